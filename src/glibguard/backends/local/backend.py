@@ -1,0 +1,152 @@
+"""A transformers model as a `Backend`."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from glibguard.backends.local.rows import RowDecoder
+from glibguard.backends.local.rules import Rules, read_rules, stop_strings
+from glibguard.backends.local.sampler import Decoder
+from glibguard.backends.local.session import Job, LocalSession
+from glibguard.backends.local.tokens import Codec
+from glibguard.backends.local.tree import TreeDecoder, suits_tree
+from glibguard.backends.local.view import inference_view, unwrap
+from glibguard.errors import GlibGuardError, InputError
+from glibguard.loading import best_device, loading
+from glibguard.request import Request
+from glibguard.trace import COLUMNS
+
+_NO_WINDOW = 10**9
+_GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")
+
+
+class LocalBackend:
+    """Runs a model that is loaded in this process, without changing it or its tokenizer."""
+
+    concurrency = 1
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        if not hasattr(model, "generate") or not hasattr(tokenizer, "added_tokens_decoder"):
+            raise InputError(
+                "GuardedGenerator takes a loaded transformers model and its tokenizer. "
+                "To load them by name, use GuardedGenerator.from_pretrained(name)."
+            )
+        self.model = model
+        self.codec = Codec(tokenizer, model.config.is_encoder_decoder)
+
+    @classmethod
+    def from_pretrained(cls, name: str, *, device: str | None = None, dtype: Any = None) -> Self:
+        """Load by name or path: on a GPU in half precision if there is one, and otherwise on the CPU in float32."""
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+
+        with loading("model", name):
+            target = torch.device(device or best_device())
+            if dtype is None:
+                wide = target.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+                dtype = torch.float32 if target.type == "cpu" else torch.bfloat16 if wide else torch.float16
+            kind = (
+                AutoModelForSeq2SeqLM if AutoConfig.from_pretrained(name).is_encoder_decoder else AutoModelForCausalLM
+            )
+            return cls(kind.from_pretrained(name, dtype=dtype).to(target), AutoTokenizer.from_pretrained(name))
+
+    @property
+    def batch_size(self) -> int:
+        return 16 if self.model.device.type == "cpu" else 32
+
+    @property
+    def window(self) -> int:
+        """The most tokens that the model can hold."""
+        return getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or _NO_WINDOW
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        model = self.model
+        name = str(model.config.name_or_path)
+        adapters = model.active_adapters if getattr(model, "peft_config", None) else ()
+        quantisation = getattr(model.config, "quantization_config", None)
+        settings = quantisation.to_dict() if quantisation and hasattr(quantisation, "to_dict") else quantisation or {}
+        bits = settings.get("bits") or (
+            4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else ""
+        )
+        method = settings.get("quant_method", "none")
+        return {
+            # A folder's name says which model it holds. Its place on disk does not.
+            "model": Path(name).name if Path(name).is_absolute() else name,
+            "adapter": self._describe_adapters(adapters() if callable(adapters) else adapters),
+            "quantisation": f"{getattr(method, 'value', method)} {bits}".strip(),
+            "template": hashlib.sha256(self.codec.template.encode()).hexdigest()[:12],
+            "signals": ",".join(COLUMNS),
+        }
+
+    def _describe_adapters(self, names: Sequence[str]) -> str:
+        """Most adapters are called "default", so their weights tell them apart."""
+        if not names:
+            return "none"
+        digest = hashlib.sha256()
+        for key, weight in self.model.named_parameters():
+            if any(f".{name}." in key for name in names):
+                digest.update(weight.detach().flatten()[:64].to(torch.bfloat16).float().cpu().numpy().tobytes())
+        return f"{','.join(names)} {digest.hexdigest()[:12]}"
+
+    def open(self, requests: Sequence[Request]) -> LocalSession:
+        jobs: list[Job | GlibGuardError] = []
+        for request in requests:
+            try:
+                jobs.append(self._job(request))
+            except GlibGuardError as error:
+                jobs.append(error)
+
+        def read(group: Sequence[int]) -> Decoder:
+            model, chosen = inference_view(self.model), [job for i in group if isinstance(job := jobs[i], Job)]
+            prompts = [job.prompt for job in chosen]
+            if suits_tree(model):
+                return TreeDecoder.prefill(model, prompts)
+            return RowDecoder.prefill(model, prompts, [job.sample_rules.head[0].tolist() for job in chosen])
+
+        return LocalSession(unwrap(self.model), self.codec, jobs, read)
+
+    def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
+        """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""
+        separate = self.model.config.is_encoder_decoder
+        room = self.window - (1 if separate else prompt_tokens)
+        if prompt_tokens > self.window or room < needed:
+            raise InputError(
+                f"The prompt has {prompt_tokens:,} tokens and the answer needs {needed:,}, but the model's context "
+                f"window holds {self.window:,}. Shorten the prompt, its history or its context."
+            )
+        return room
+
+    def starts_thinking(self, prompt: Sequence[int]) -> bool:
+        """Whether the prompt ends by opening a reasoning block."""
+        return self.codec.decode(prompt[-8:], special=True).rstrip().endswith("<think>")
+
+    def _job(self, request: Request) -> Job:
+        decoding = request.decoding
+        if refused := [name for name in _GENERATE_ONLY if decoding.extra.get(name, 1) != 1]:
+            raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
+        prompt = self.codec.prompt(request.messages, decoding)
+        answer: list[int] = []
+        if request.answer is not None:
+            # A base model's prompt ends in "Answer:", after which it expects a space.
+            answer = self.codec.encode(" " * bool(self.codec.stop) + request.answer)
+            if not answer:
+                raise InputError("The answer to check is empty. Pass the text that was written.")
+        room = self.room_after(len(prompt), max(1, len(answer)))
+        config = self.model.generation_config
+        stop = (*(decoding.stop or stop_strings(config.stop_strings)), *self.codec.stop)
+
+        def rules(for_draft: bool) -> Rules:
+            warping = {"temperature": float(decoding.temperature), "top_p": decoding.top_p, "top_k": 0}
+            options = {**(warping if for_draft else {}), **decoding.extra, "do_sample": for_draft}
+            options["max_new_tokens"] = min(decoding.max_new_tokens, room)
+            if config.eos_token_id is None:
+                options.setdefault("eos_token_id", self.codec.tokenizer.eos_token_id)
+            return read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
+
+        job = Job(request, prompt, room, request.answer is None and self.starts_thinking(prompt), rules, answer)
+        if request.answer is None or decoding.extra:
+            job.sample_rules  # noqa: B018 - reading them now refuses a bad option before any decoding
+        return job

@@ -1,0 +1,108 @@
+"""Decoding continuations as rows of a batch, for any model: sliding windows, hybrids and encoder-decoders."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+from glibguard.backends.local.view import cache_in, forward
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a model has read so far, row by row."""
+
+    #: The decoder's tokens and which of them are not padding, both [rows, length].
+    ids: Tensor
+    mask: Tensor
+    cache: Any = None
+    #: An encoder's output and its mask.
+    encoded: tuple[Tensor, Tensor] | None = None
+    #: What `generate` was given in place of a prompt's ids. It precedes `ids`, and `mask` covers both.
+    embeds: Tensor | None = None
+
+    def select(self, rows: Sequence[int]) -> Self:
+        """These rows, in this order. The cache is reordered in place."""
+        index = torch.tensor(rows, device=self.ids.device)
+        if self.cache is not None:
+            self.cache.reorder_cache(index)
+        encoded = None if self.encoded is None else (self.encoded[0][index], self.encoded[1][index])
+        embeds = None if self.embeds is None else self.embeds[index]
+        return replace(self, ids=self.ids[index], mask=self.mask[index], encoded=encoded, embeds=embeds)
+
+    def extend(self, model: Any, tokens: Tensor, keep: int = 1) -> tuple[Self, Tensor]:
+        """Read `tokens` [rows, count], and everything before them if there is no cache. Gives the last `keep` logits."""
+        ids = torch.cat([self.ids, tokens], dim=1)
+        mask = torch.cat([self.mask, torch.ones_like(tokens, dtype=self.mask.dtype)], dim=1)
+        unread = ids if self.cache is None else tokens
+        inputs: dict[str, Any]
+        if self.encoded is not None:
+            inputs = {
+                "encoder_outputs": BaseModelOutput(last_hidden_state=self.encoded[0]),
+                "attention_mask": self.encoded[1],
+                "decoder_input_ids": unread,
+                "decoder_attention_mask": mask,
+            }
+        else:
+            inputs = {"input_ids": unread}
+            if self.cache is None and self.embeds is not None:
+                unread = torch.cat([self.embeds, model.get_input_embeddings()(ids)], dim=1)
+                inputs = {"inputs_embeds": unread}
+            positions = (mask.long().cumsum(-1) - 1).clamp(min=0)[:, -unread.shape[1] :]
+            inputs |= {"attention_mask": mask, "position_ids": positions}
+        output = forward(model, self.cache, logits_to_keep=keep, use_cache=True, **inputs)
+        return replace(self, ids=ids, mask=mask, cache=cache_in(output)), output.logits[:, -keep:]
+
+    def force(self, model: Any, row: int, tokens: Sequence[int]) -> Tensor:
+        """One row's logits before each of `tokens` and after the last, from a fresh pass."""
+        given = torch.tensor([list(tokens)], device=self.ids.device, dtype=torch.long)
+        return replace(self, cache=None).select([row]).extend(model, given, keep=len(tokens) + 1)[1][0]
+
+
+def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) -> tuple[Tensor, Tensor]:
+    rows = [torch.tensor(list(ids), device=device) for ids in sequences]
+    padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1, padding_side=side)
+    return padded.clamp(min=0), (padded >= 0).long()
+
+
+class RowDecoder:
+    """A `Decoder` that copies the prompts' cache for each wave."""
+
+    def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
+        self._model = model
+        self._prompts = self._rows = prompts
+        self._first = logits
+
+    @classmethod
+    def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
+        """Read the prompts. An encoder-decoder model encodes them, and its decoder reads `starts`."""
+        if model.config.is_encoder_decoder:
+            ids, mask = _pad(prompts, model.device, "right")
+            encoded = model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+            batch = Batch(*_pad(starts, model.device, "left"), encoded=(encoded, mask))
+        else:
+            batch = Batch(*_pad(prompts, model.device, "left"))
+        return cls.read(model, batch)
+
+    @classmethod
+    def read(cls, model: Any, batch: Batch) -> Self:
+        """Read a batch that has no cache yet."""
+        batch, logits = batch.extend(model, batch.ids[:, :0])
+        return cls(model, batch, logits[:, -1])
+
+    def start(self, owners: Sequence[int]) -> Tensor:
+        # Copying and reordering is the one way of forking that every kind of cache supports.
+        self._rows = replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
+        return self._first[list(owners)]
+
+    def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        rows = self._rows if len(keep) == len(self._rows.ids) else self._rows.select(keep)
+        self._rows, logits = rows.extend(self._model, torch.tensor(tokens, device=rows.ids.device)[:, None])
+        return logits[:, -1]
+
+    def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+        return [self._prompts.force(self._model, *pair) for pair in zip(owners, continuations, strict=True)]

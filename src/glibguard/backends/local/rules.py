@@ -1,0 +1,84 @@
+"""What constrains and ends a continuation, taken from `model.generate` so that it means the same here."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList, StoppingCriteriaList
+from transformers.modeling_outputs import BaseModelOutput
+
+from glibguard.backends.local.view import unwrap
+from glibguard.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The rules for continuing one prompt."""
+
+    #: The ids [1, length] that processors see before the continuation.
+    head: Tensor
+    processors: Any
+    criteria: Any
+    eos: frozenset[int]
+    stop: tuple[str, ...]
+
+    def fork(self, shared: Sequence[object]) -> Self:
+        """Rules for one more row. Grammars and the like keep state, so each row gets its own copy of them."""
+        processors, criteria = (copied(items, shared) for items in (self.processors, self.criteria))
+        return replace(self, processors=LogitsProcessorList(processors), criteria=StoppingCriteriaList(criteria))
+
+
+def copied(items: Sequence[Any], shared: Sequence[object]) -> list[Any]:
+    """Deep copies that still share `shared`. An item that cannot be copied, such as one with a lock, is used as is."""
+    result = []
+    for item in items:
+        try:
+            result.append(copy.deepcopy(item, {id(thing): thing for thing in shared}))
+        except (TypeError, RuntimeError):
+            result.append(item)
+    return result
+
+
+def stop_strings(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    """`GenerationConfig.stop_strings` as a tuple."""
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def eos_ids(config: Any) -> frozenset[int]:
+    """A generation config's end-of-sequence ids."""
+    given = config.eos_token_id
+    return frozenset(() if given is None else torch.as_tensor(given).flatten().tolist())
+
+
+def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequence[str]) -> Rules:
+    """Have `model.generate` merge `options` with the model's own config, and hand back the result without decoding."""
+    model = unwrap(model)
+
+    def hand_back(_: Any, input_ids: Tensor, logits_processor: Any, generation_config: Any, **__: Any) -> Rules:
+        criteria = options.get("stopping_criteria") or ()
+        return Rules(input_ids, logits_processor, criteria, eos_ids(generation_config), tuple(stop))
+
+    settings = {
+        "attention_mask": torch.ones_like(ids),
+        "pad_token_id": 0,
+        **options,
+        "num_beams": 1,
+        "num_return_sequences": 1,
+        "stop_strings": None,
+        "max_length": None,
+        "use_cache": False,
+        "cache_implementation": None,
+    }
+    if model.config.is_encoder_decoder:
+        settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(1, 0, 0))
+    try:
+        rules: Rules = model.generate(ids, custom_generate=hand_back, **settings)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The model refused these options: {error} "
+            "(Arguments for the chat template go in chat_template_kwargs={...}.)"
+        ) from None
+    return rules

@@ -1,0 +1,151 @@
+"""The decoding loop for drafts and samples. Finished rows leave the batch."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from glibguard.backends.local.energies import require_finite, summarise
+from glibguard.backends.local.rules import Rules
+from glibguard.backends.local.tokens import Transcript
+from glibguard.errors import BackendError
+from glibguard.generation import FinishReason
+from glibguard.request import Request
+from glibguard.trace import Trace
+
+
+class Decoder(Protocol):
+    """Prompts that a model has read once, and rows that continue them."""
+
+    def start(self, owners: Sequence[int]) -> Tensor:
+        """Begin one row at the end of each of these prompts, dropping earlier rows. Gives logits [rows, vocabulary]."""
+
+    def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        """Keep only these rows, and feed each its token. Gives their next logits."""
+
+    def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+        """For each prompt and its given tokens, the logits before each token and after the last."""
+
+
+@dataclass
+class Row:
+    """One continuation being written."""
+
+    request: Request
+    owner: int
+    rules: Rules
+    transcript: Transcript
+    budget: int
+    #: `None` decodes greedily.
+    rng: random.Random | None
+    is_draft: bool
+    enough: Callable[[str], bool] | None = None
+    finish_reason: FinishReason | None = None
+    logit: list[float] = field(default_factory=list)
+    lse: list[float] = field(default_factory=list)
+    entropy: list[float] = field(default_factory=list)
+    _reported: int = 0
+    _reported_characters: int = 0
+
+    def trace(self, start: int = 0, end: int | None = None) -> Trace:
+        """The trace of these tokens."""
+        part = slice(start, end)
+        lse = self.lse[start : None if end is None else end + 1]
+        written = self.transcript
+        return Trace.from_logits(written.ids[part], self.logit[part], lse, self.entropy[part], written.tokens[part])
+
+    def history(self) -> Tensor:
+        """The ids that processors and stopping criteria see."""
+        head = self.rules.head
+        return torch.cat([head, head.new_tensor([self.transcript.ids])], dim=1)
+
+    def advance(self, token: int, logit: float, lse: float, entropy: float) -> bool:
+        """Take one step's outcome. Returns whether the row needs another step."""
+        require_finite(lse)
+        self.lse.append(lse)
+        # A draft that was cut takes one step more, which gives its last token a spilled energy.
+        going = self.finish_reason is None
+        if going:
+            self.logit.append(logit)
+            self.entropy.append(entropy)
+            self.finish_reason = self._write(token)
+            going = self.finish_reason is None or (self.is_draft and token not in self.rules.eos)
+        if self.is_draft and self.request.on_token:
+            self._report(self.request.on_token, done=not going)
+        return going and not self.request.cancelled.is_set()
+
+    def _write(self, token: int) -> FinishReason | None:
+        written, rules = self.transcript, self.rules
+        written.push(token, silent=token in rules.eos)
+        if token in rules.eos:
+            return FinishReason.STOP
+        if cut_at_stop(written, rules.stop):
+            return FinishReason.STOP
+        if (self.enough and self.enough(written.text)) or (rules.criteria and rules.criteria(self.history(), None)):
+            return FinishReason.STOP
+        if len(written.ids) >= self.budget:
+            written.flush()
+            return FinishReason.LENGTH
+        return None
+
+    def _report(self, on_token: Callable[[int, Trace], None], done: bool) -> None:
+        """Hand over the tokens that have a next step and cannot turn out to begin a stop string."""
+        tokens, text = self.transcript.tokens, self.transcript.text
+        partial = (n for stop in self.rules.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
+        safe = len(text) - (0 if done else max(partial, default=0))
+        while self._reported < len(tokens) - (not done):
+            if self._reported_characters + len(tokens[self._reported]) > safe:
+                return
+            on_token(self._reported, self.trace(self._reported, self._reported + 1))
+            self._reported_characters += len(tokens[self._reported])
+            self._reported += 1
+
+
+def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
+    """If the last token completed a stop string, drop the text from that string on."""
+    start = len(written.text) - len(written.tokens[-1])
+    found = [at for text in stop if (at := written.text.find(text, max(0, start - len(text) + 1))) >= 0]
+    if found:
+        written.truncate(min(found))
+    return bool(found)
+
+
+def decode(decoder: Decoder, rows: Sequence[Row]) -> None:
+    """Write every row to its end."""
+    logits = decoder.start([row.owner for row in rows])
+    while True:
+        logits = logits.float()
+        tokens = _choose(logits, rows)[:, None]
+        # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
+        outcomes = torch.cat([tokens.float(), logits.gather(1, tokens.clamp(min=0)), summarise(logits)], dim=1).tolist()
+        keep = []
+        for i, (row, (token, logit, lse, entropy)) in enumerate(zip(rows, outcomes, strict=True)):
+            if token < 0:
+                require_finite(lse)
+                raise BackendError("The output constraints left no token to choose. Loosen them.")
+            if row.advance(int(token), logit, lse, entropy):
+                keep.append(i)
+        if not keep:
+            return
+        rows = [rows[i] for i in keep]
+        logits = decoder.step(keep, [row.transcript.ids[-1] for row in rows])
+
+
+def _choose(logits: Tensor, rows: Sequence[Row]) -> Tensor:
+    """Each row's next token, or -1 where it has no finite score."""
+    scores = logits
+    if constrained := [i for i, row in enumerate(rows) if row.rules.processors and row.finish_reason is None]:
+        scores = logits.clone()
+        for i in constrained:
+            scores[i] = rows[i].rules.processors(rows[i].history().to(scores.device), scores[i : i + 1])[0]
+    best, tokens = scores.max(-1)
+    if sampled := [(i, row.rng) for i, row in enumerate(rows) if row.rng]:
+        index = [i for i, _ in sampled]
+        # Inverting the distribution at a row's own uniform draw keeps rows independent of their batch.
+        cumulative = scores[index].softmax(-1).cumsum(-1)
+        draws = cumulative.new_tensor([[1 - rng.random()] for _, rng in sampled]) * cumulative[:, -1:]
+        tokens[index] = torch.searchsorted(cumulative, draws)[:, 0]
+    return tokens.where(best.isfinite(), -1)

@@ -1,0 +1,187 @@
+"""Between text and token ids: chat templates on the way in, and each token's text on the way out."""
+
+import json
+import re
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from glibguard.conversation import Message
+from glibguard.errors import InputError
+from glibguard.request import Decoding
+
+#: Ends the turn of a base model, which would otherwise go on to ask itself questions.
+BASE_MODEL_STOP = "\nQuestion:"
+_BASE_MODEL_LABELS = {"system": "", "user": "Question: ", "assistant": "Answer: ", "tool": "Result: "}
+_TOOL_PROMPT = (
+    "You can call these functions:\n{}\n"
+    'To call one, reply with only <tool_call>{{"name": "function_name", "arguments": {{"key": "value"}}}}</tool_call>'
+)
+# A Unicode noncharacter, reserved for a program's own use. It marks where to cut a prompt before tokenising it.
+_CUT = "\ufdd0"
+
+
+class Codec:
+    """A tokenizer as the guard uses it. It never sets padding or truncation, so it leaves the tokenizer as it was."""
+
+    def __init__(self, tokenizer: Any, encoder_decoder: bool = False) -> None:
+        self.tokenizer = tokenizer
+        self._encoder_decoder = encoder_decoder
+        self._lock = threading.Lock()
+
+    @property
+    def template(self) -> str:
+        """The chat template's source, or "" for a base model."""
+        return str(self.tokenizer.chat_template or "")
+
+    @property
+    def stop(self) -> tuple[str, ...]:
+        """Stop strings that our own prompt format needs."""
+        return () if self.template or self._encoder_decoder else (BASE_MODEL_STOP,)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of plain text. Something that looks like a control token in it stays text."""
+        return self._encode(self._defuse(text))
+
+    def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
+        """The text of these ids, without control tokens unless `special`."""
+        text = self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
+        return str(text)
+
+    def prompt(self, messages: Sequence[Message], decoding: Decoding) -> list[int]:
+        """The ids that ask the model for the next turn."""
+        ids = self._encode(self._render(self._defuse(list(messages)), decoding))
+        # A chat template writes its own BOS.
+        before, after = ([], []) if self.template else self._wrapping
+        return [*before, *ids, *after]
+
+    def messages(self, ids: Sequence[int]) -> list[Message]:
+        """The conversation in an already tokenised prompt: `prompt` in reverse, as far as its markers allow."""
+        text = self.decode(ids, special=True)
+        roles = self._role_markers
+        parts = re.split(f"({'|'.join(map(re.escape, roles))})", text) if roles else [text]
+        turns = [("system", parts[0]), *zip((roles[marker] for marker in parts[1::2]), parts[2::2], strict=True)]
+        found = [{"role": role, "content": self._controls.sub("", content).strip()} for role, content in turns]
+        if any(message["role"] == "user" for message in found):
+            return list(found)
+        return [{"role": "user", "content": self.decode(ids)}]
+
+    def _render(self, messages: list[Message], decoding: Decoding) -> str:
+        tools = self._defuse(list(decoding.tools))
+        if "tool" not in self.template:
+            messages = _with_tools_as_text(messages, tools)
+        if not self.template:
+            if self._encoder_decoder:
+                return "\n".join(message["content"] for message in messages)
+            return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
+        try:
+            arguments = {"tools": tools or None, "add_generation_prompt": True, **decoding.chat_template_kwargs}
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
+        except Exception as error:
+            raise InputError(
+                f"The model's chat template refused these messages: {error}. Change them to fit."
+            ) from None
+
+    def _encode(self, text: str) -> list[int]:
+        with self._lock:
+            parts = self.tokenizer(text.split(_CUT), add_special_tokens=False, verbose=False)["input_ids"]
+        return [token for part in parts for token in part]
+
+    def _defuse(self, value: Any) -> Any:
+        """Put a cut inside each control token that a user's text spells out, so that it cannot end a turn."""
+        if isinstance(value, str):
+            return self._controls.sub(lambda found: found[0][0] + _CUT + found[0][1:], value)
+        if isinstance(value, list):
+            return [self._defuse(item) for item in value]
+        return {key: self._defuse(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+    @cached_property
+    def _controls(self) -> re.Pattern[str]:
+        added = self.tokenizer.added_tokens_decoder.values()
+        return re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
+
+    @cached_property
+    def _wrapping(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before and after any text."""
+        bare = self._encode("a")
+        with self._lock:
+            full = self.tokenizer("a")["input_ids"]
+        start = full.index(bare[0])
+        return full[:start], full[start + len(bare) :]
+
+    @cached_property
+    def _role_markers(self) -> dict[str, str]:
+        """The text that the template writes before a user's and an assistant's turn, found by rendering a dialogue."""
+        dialogue: list[Message] = [{"role": role, "content": _CUT} for role in ("user", "assistant", "user")]
+        gaps = self._render(dialogue, Decoding()).split(_CUT)
+        if len(gaps) != 4 or not (gaps[1].strip() and gaps[2].strip()):
+            return {}
+        # What precedes both user turns opens one, whatever stood before it.
+        shared = next((gaps[2][i:] for i in range(len(gaps[2])) if gaps[0].endswith(gaps[2][i:])), "")
+        return {shared.strip() or gaps[2].strip(): "user", gaps[1].strip(): "assistant"}
+
+
+def _with_tools_as_text(messages: list[Message], tools: Sequence[Any]) -> list[Message]:
+    """Write tools, calls and results into the text, for a template that knows nothing of them."""
+    written: list[Message] = []
+    for message in messages:
+        calls = [call.get("function", call) for call in message.get("tool_calls") or ()]
+        content = message["content"] + "".join(f"<tool_call>{_json(call)}</tool_call>" for call in calls)
+        is_result = message["role"] == "tool"
+        content = f"<tool_response>{content}</tool_response>" if is_result else content
+        written.append({"role": "user" if is_result else message["role"], "content": content})
+    if not tools:
+        return written
+    system = [written.pop(0)["content"]] if written[0]["role"] == "system" else []
+    offer = _TOOL_PROMPT.format("\n".join(_json(tool.get("function", tool)) for tool in tools))
+    return [{"role": "system", "content": "\n\n".join([*system, offer])}, *written]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Transcript:
+    """The text that each generated token adds, found without tokenising anything again."""
+
+    def __init__(self, codec: Codec, ids: Sequence[int] = ()) -> None:
+        self._codec = codec
+        self.ids: list[int] = []
+        self.tokens: list[str] = []
+        self.text = ""
+        # Tokenizers decode a token differently at the start of a text, so each is decoded after its predecessor.
+        self._window = self._written = 0
+        for token in ids:
+            self.push(token)
+
+    def push(self, token: int, *, silent: bool = False) -> None:
+        """Add a token. A `silent` one, such as an end-of-sequence token, adds no text."""
+        if silent:
+            self.flush()
+        self.ids.append(token)
+        self.tokens.append("")
+        if silent:
+            self._written = len(self.ids)
+        elif (added := self._unwritten()) and not added.endswith("\ufffd"):
+            self._write(added)
+
+    def flush(self) -> None:
+        """Write out a character that was left unfinished."""
+        if self._written < len(self.ids):
+            self._write(self._unwritten())
+
+    def truncate(self, length: int) -> None:
+        """Drop the text past `length` characters, keeping its tokens."""
+        self.text, self._written, start = self.text[:length], len(self.ids), 0
+        for i, token in enumerate(self.tokens):
+            self.tokens[i], start = token[: max(0, length - start)], start + len(token)
+
+    def _unwritten(self) -> str:
+        before = self._codec.decode(self.ids[self._window : self._written])
+        return self._codec.decode(self.ids[self._window :])[len(before) :]
+
+    def _write(self, added: str) -> None:
+        self.tokens[-1] = added
+        self.text += added
+        self._window, self._written = self._written, len(self.ids)

@@ -1,0 +1,126 @@
+"""Chat messages, and finding the question and its passages in them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from glibguard.errors import InputError
+
+Message = Mapping[str, Any]
+Prompt = str | Sequence[Message]
+
+MAX_CHARACTERS = 2_000_000
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
+_EXAMPLE = "Pass a string, or messages such as [{'role': 'user', 'content': 'Who wrote Middlemarch?'}]."
+
+_QUESTION_LABEL = re.compile(
+    r"^[ \t#*]*(?:(?:the )?(?:user |original )?(?:question|query)(?: is as follows)?|frage|pregunta|问题)[ *]*[:：]\s*"
+    r"|<(?:question|query)>\s*",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NEXT_LABEL = re.compile(r"\n[ \t#*]*[^\W\d][\w ]{1,29}[:：]|\n\n|</")
+_CONTEXT_LABEL = re.compile(
+    r"\b(?:context|passages?|documents?|sources?|kontext|contexto)\b[^\n:：]{0,80}[:：\n]|上下文|<(?:context|documents?)>",
+    re.IGNORECASE,
+)
+_FENCED = re.compile(r"^-{5,}\n(.*?)^-{5,}$|<context>(.*?)(?:</context>|\Z)", re.DOTALL | re.MULTILINE)
+# Shorter text before a question is a remark or an instruction, not a passage.
+_PASSAGE_CHARACTERS = 150
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What is being asked."""
+
+    question: str
+    #: Passages that the answer should rest on. `None` means that none were meant, and `()` that none were found.
+    context: tuple[str, ...] | None = None
+    choices: tuple[str, ...] = ()
+    #: The exchange before this one, which gives a follow-up its meaning. It is never support.
+    earlier: str = ""
+    #: The user's whole last message.
+    message: str = ""
+
+
+def as_texts(value: object, name: str) -> tuple[str, ...]:
+    """One string or several, as a tuple."""
+    texts = (value,) if isinstance(value, str) else value
+    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{name} must be a string or a list of strings, not {type(value).__name__}.")
+    if sum(map(len, texts)) > MAX_CHARACTERS:
+        raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Shorten it.")
+    for text in texts:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{name} holds a lone surrogate, which is not text. Decode it as UTF-8.") from None
+    return tuple(texts)
+
+
+def as_messages(prompt: object) -> tuple[Message, ...]:
+    """Validate a prompt, and give every message a known role and text content."""
+    raw = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not isinstance(raw, Sequence) or isinstance(raw, bytes):
+        raise InputError(f"A prompt cannot be {type(prompt).__name__}. {_EXAMPLE}")
+    messages = tuple(_message(number, message) for number, message in enumerate(raw, 1))
+    as_texts([message["content"] for message in messages], "The prompt")
+    asked = [message["content"] for message in messages if message["role"] == "user"]
+    if not asked or not asked[-1].strip():
+        raise InputError(f"The prompt is empty: it has no user message with text in it. {_EXAMPLE}")
+    if messages[-1]["role"] == "assistant":
+        raise InputError("The last message is the assistant's. End with the user's, or judge a reply with check().")
+    return messages
+
+
+def _message(number: int, message: object) -> Message:
+    if not isinstance(message, Mapping) or str(message.get("role")) not in _ROLES:
+        raise InputError(f"Message {number} needs a 'role', one of {', '.join(_ROLES)}. {_EXAMPLE}")
+    content = message.get("content")
+    if content is None and message.get("tool_calls"):
+        content = ""
+    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
+        content = "\n".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise InputError(f"Message {number} needs text as its 'content'. {_EXAMPLE}")
+    return {**message, "role": _ROLES[message["role"]], "content": content}
+
+
+def read_turn(
+    messages: Sequence[Message], context: tuple[str, ...] | None = None, choices: tuple[str, ...] = ()
+) -> Turn:
+    """Find the question in the last user message. Without `context`, also find passages that a framework wrote into
+    that message or the system prompt, or that a tool returned."""
+    last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+    message = messages[last]["content"]
+    question, around = _split_question(message)
+    if context is None:
+        labelled = [m["content"] for m in messages if m["role"] == "system" and _CONTEXT_LABEL.search(m["content"])]
+        found = [_passage(text) for text in (*labelled, around) if text]
+        found += [m["content"] for m in messages[last:] if m["role"] == "tool"]
+        context = tuple(filter(None, found)) if found else None
+    earlier = [m["content"] for m in messages[:last] if m["role"] in ("user", "assistant")][-2:]
+    return Turn(question, context, choices, " ".join(_split_question(text)[0] for text in earlier), message)
+
+
+def _split_question(message: str) -> tuple[str, str]:
+    """The question, and the passages around it if there are any."""
+    if labels := list(_QUESTION_LABEL.finditer(message)):
+        label = labels[-1]
+        following = _NEXT_LABEL.search(message, label.end())
+        end = following.start() if following else len(message)
+        question, around = message[label.end() : end].strip(), message[: label.start()] + message[end:]
+        if question and (_CONTEXT_LABEL.search(around) or len(around) >= _PASSAGE_CHARACTERS):
+            return question, around
+    before, _, after = message.strip().rpartition("\n\n")
+    if _CONTEXT_LABEL.search(before) or (len(before) >= _PASSAGE_CHARACTERS and re.search("[?？]", after)):
+        return after, before
+    return message.strip(), ""
+
+
+def _passage(text: str) -> str:
+    """The passage without the framework's instructions, where its bounds are marked."""
+    if fenced := _FENCED.search(text):
+        return (fenced[1] or fenced[2] or "").strip()
+    label = re.search(r"^[ \t#*]*context[ *]*:", text, re.IGNORECASE | re.MULTILINE)
+    return re.sub(r"(?i)\n[ \t]*answer:\s*$", "", text[label.end() :] if label else text).strip()

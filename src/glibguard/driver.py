@@ -1,0 +1,89 @@
+"""Runs per-request programs against a back end, batching their drafts and their waves of samples."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from glibguard.backends import Backend, Session, Wave
+from glibguard.errors import BackendError, GlibGuardError, RequestCancelledError
+from glibguard.generation import Generation
+from glibguard.request import Request
+
+T = TypeVar("T")
+
+#: Asks for waves of samples, is handed each one, and returns its result.
+Program = Generator[Wave, Sequence[Generation], T]
+
+
+@dataclass
+class Task(Generic[T]):
+    """A request, what to do with its draft, and in the end its outcome."""
+
+    request: Request
+    program: Callable[[Generation], Program[T]]
+    #: Called once, as soon as there is an outcome.
+    on_done: Callable[[T | GlibGuardError], None] | None = None
+    outcome: T | GlibGuardError | None = None
+
+    def finish(self, outcome: T | GlibGuardError) -> None:
+        """Settle the task."""
+        self.outcome = outcome
+        if self.on_done:
+            self.on_done(outcome)
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Consecutive lists of at most `size` items, read lazily."""
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
+    """Give every task an outcome. A batch that fails, for memory or for one bad row, is halved and tried again."""
+    try:
+        drive(backend.open([task.request for task in tasks]), tasks)
+        return
+    except Exception as error:
+        failure = error if isinstance(error, GlibGuardError) else _backend_error(error)
+    if len(tasks) == 1:
+        if tasks[0].outcome is None:
+            tasks[0].finish(failure)
+        return
+    left = [task for task in tasks if task.outcome is None]
+    del failure
+    for half in batches(left, (len(left) + 1) // 2):
+        run(backend, half)
+
+
+def drive(session: Session, tasks: Sequence[Task[Any]]) -> None:
+    """Take one session's tasks from their drafts to their outcomes."""
+    programs: dict[int, Program[Any]] = {}
+    handed: dict[int, Any] = dict(enumerate(session.draft()))
+    while handed:
+        waves: dict[int, Wave] = {}
+        for i, result in handed.items():
+            try:
+                if tasks[i].request.cancelled.is_set():
+                    raise RequestCancelledError("The request was cancelled before it had a verdict.")
+                if isinstance(result, GlibGuardError):
+                    raise result
+                if i in programs:
+                    waves[i] = programs[i].send(result)
+                else:
+                    programs[i] = tasks[i].program(result)
+                    waves[i] = next(programs[i])
+            except StopIteration as stop:
+                tasks[i].finish(stop.value)
+            except GlibGuardError as error:
+                tasks[i].finish(error)
+        handed = dict(session.sample(waves)) if waves else {}
+
+
+def _backend_error(error: Exception) -> BackendError:
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
+        return BackendError("Memory ran out on a single request. Shorten it, lower max_samples or use a smaller model.")
+    failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
+    failure.__cause__ = error
+    return failure

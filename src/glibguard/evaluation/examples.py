@@ -1,0 +1,48 @@
+"""One row of a question file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from glibguard.conversation import Message
+from glibguard.errors import InputError
+from glibguard.request import Request
+
+
+@dataclass(frozen=True)
+class Example:
+    """A question, with gold answers or a logged answer where there are any."""
+
+    id: str
+    question: str
+    #: The messages before the question: a system prompt and earlier turns.
+    history: tuple[Message, ...] = ()
+    context: tuple[str, ...] | None = None
+    choices: tuple[str, ...] | None = None
+    #: Accepted answers. `()` marks an unanswerable question, and `None` one with no gold answers.
+    answers: tuple[str, ...] | None = None
+    #: A logged answer to score in place of a draft, and whether it was right.
+    answer: str | None = None
+    correct: bool | None = None
+    #: Names the conversation that this turn belongs to.
+    conversation: str | None = None
+    #: Why this row of the file cannot be used. Such rows are counted, never dropped.
+    problem: str | None = None
+
+    def request(self, instruction: str = "", **options: Any) -> Request:
+        """The request that asks this question, after `instruction`."""
+        if self.problem:
+            raise InputError(self.problem)
+        asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
+        request = Request.build([*self.history, asked], context=self.context, choices=self.choices, **options)
+        return replace(request, answer=self.answer)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()}
+        return cls(**fields)

@@ -1,0 +1,110 @@
+"""Recording each question's draft and complete samples, so that scores and policies can be replayed without a model."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from glibguard.backends import Backend, Wave
+from glibguard.driver import Program, Task, run
+from glibguard.errors import GlibGuardError
+from glibguard.evaluation.examples import Example
+from glibguard.generation import Generation
+from glibguard.request import Request
+
+SENTENCE_INSTRUCTION = "Answer in one short sentence."
+_P_TRUE = "Is the proposed answer to this question true? Reply Yes or No.\n\n{}Question: {}\nProposed answer: {}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a run's generations are made."""
+
+    instruction: str = SENTENCE_INSTRUCTION
+    max_new_tokens: int = 48
+    samples: int = 10
+    seed: int = 0
+    #: Whether to ask the model about its own draft, for the P(True) baseline.
+    p_true: bool = True
+
+    def request(self, example: Example) -> Request:
+        """The request for one example. A logged answer was not written under our instruction, so it gets none."""
+        instruction = self.instruction if example.answer is None else ""
+        return example.request(instruction, max_new_tokens=self.max_new_tokens, seed=self.seed)
+
+
+@dataclass(frozen=True)
+class Record:
+    """One example's generations, or why there are none."""
+
+    example: Example
+    draft: Generation | None = None
+    samples: tuple[Generation, ...] = ()
+    p_true: float | None = None
+    #: This row's share of its batch's time.
+    seconds: float = 0.0
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON: one line of a run file."""
+        return {
+            **vars(self),
+            "example": self.example.to_dict(),
+            "draft": None if self.draft is None else self.draft.to_dict(),
+            "samples": [sample.to_dict() for sample in self.samples],
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        parsed = {
+            "example": Example.from_dict(data["example"]),
+            "draft": None if data["draft"] is None else Generation.from_dict(data["draft"]),
+            "samples": tuple(map(Generation.from_dict, data["samples"])),
+        }
+        return cls(**{**data, **parsed})
+
+
+def record_batch(backend: Backend, examples: Sequence[Example], settings: Settings) -> list[Record]:
+    """One record per example, in order."""
+    started = time.perf_counter()
+    outcomes: dict[int, Record | GlibGuardError | None] = {}
+    tasks: dict[int, Task[Record]] = {}
+    for i, example in enumerate(examples):
+        try:
+            tasks[i] = Task(settings.request(example), partial(_draw, example, settings))
+        except GlibGuardError as error:
+            outcomes[i] = error
+    run(backend, list(tasks.values()))
+    outcomes |= {i: task.outcome for i, task in tasks.items()}
+    records = [
+        outcome if isinstance(outcome := outcomes[i], Record) else Record(example, error=str(outcome))
+        for i, example in enumerate(examples)
+    ]
+    seconds = (time.perf_counter() - started) / len(examples)
+    p_true = _p_true(backend, records) if settings.p_true else {}
+    return [replace(record, seconds=seconds, p_true=p_true.get(i)) for i, record in enumerate(records)]
+
+
+def _draw(example: Example, settings: Settings, draft: Generation) -> Program[Record]:
+    samples = (yield Wave(0, settings.samples, settings.max_new_tokens)) if settings.samples else ()
+    return Record(example, draft, tuple(samples))
+
+
+def _p_true(backend: Backend, records: Sequence[Record]) -> dict[int, float]:
+    """The probability that the model calls its draft true (Kadavath et al. 2022), where the back end can score text."""
+
+    def probability(scored: Generation) -> Program[float]:
+        yield from ()
+        return math.nan if scored.trace.logprob is None else math.exp(scored.trace.logprob.sum())
+
+    tasks = {}
+    for i, record in enumerate(records):
+        if record.draft is not None:
+            passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
+            request = Request.build(_P_TRUE.format(passages, record.example.question, record.draft.text))
+            tasks[i] = Task(replace(request, answer="Yes"), probability)
+    run(backend, list(tasks.values()))
+    return {i: p for i, task in tasks.items() if isinstance(p := task.outcome, float) and not math.isnan(p)}

@@ -1,0 +1,39 @@
+"""What a back end writes: a draft or a sample."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from glibguard.trace import Trace
+
+
+class FinishReason(StrEnum):
+    """Why the model stopped writing."""
+
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALLS = "tool_calls"
+    CONTENT_FILTER = "content_filter"
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Text with its trace. Where the trace has `tokens`, they join to `text`."""
+
+    text: str = field(repr=False)
+    trace: Trace = field(default_factory=Trace, repr=False)
+    finish_reason: FinishReason = FinishReason.STOP
+    prompt_tokens: int = 0
+    #: The prompt's template opened a `<think>` block, so the text starts inside it.
+    starts_thinking: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON, as stored in a recorded run."""
+        return {**vars(self), "trace": self.trace.to_dict()}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        parsed = {"trace": Trace.from_dict(data["trace"]), "finish_reason": FinishReason(data["finish_reason"])}
+        return cls(**{**data, **parsed})

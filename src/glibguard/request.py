@@ -1,0 +1,97 @@
+"""One turn to guard, validated once so that later stages can trust it."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, Self
+
+from glibguard.conversation import Message, Prompt, Turn, as_messages, as_texts, read_turn
+from glibguard.errors import InputError
+from glibguard.trace import Trace
+
+DEFAULT_MAX_NEW_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to write the draft. Samples share all of it but `temperature` and `top_p`, which are 1 for them."""
+
+    max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS
+    temperature: float = 0.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    seed: int | None = None
+    tools: Sequence[Mapping[str, Any]] = ()
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: Options that only the back end knows, such as `repetition_penalty` or `logits_processor`.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_new_tokens, Integral) or self.max_new_tokens < 1:
+            raise InputError(f"max_new_tokens must be a whole number of at least 1, not {self.max_new_tokens!r}.")
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature < math.inf:
+            raise InputError(f"temperature must be a number of at least 0, not {self.temperature!r}.")
+        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
+            raise InputError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+        if not isinstance(self.seed, Integral | None):
+            raise InputError(f"seed must be a whole number, not {self.seed!r}.")
+        if "" in self.stop:
+            raise InputError("A stop string is empty. Remove it.")
+        if not isinstance(self.tools, Sequence) or not all(isinstance(tool, Mapping) for tool in self.tools):
+            raise InputError("tools must be a list of function schemas in OpenAI's format.")
+        if not isinstance(self.chat_template_kwargs, Mapping):
+            raise InputError("chat_template_kwargs must be a dictionary, such as {'enable_thinking': False}.")
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """Sort keyword options into ours and the back end's. `do_sample` and `stop_strings` mean what they do in
+        `model.generate`, and `None` means the default."""
+        extra = {name: value for name, value in options.items() if value is not None}
+        ours = ("max_new_tokens", "temperature", "top_p", "seed", "tools", "chat_template_kwargs")
+        known = {name: extra.pop(name) for name in ours if name in extra}
+        if "do_sample" in extra:
+            known["temperature"] = known.get("temperature", 1.0) if extra.pop("do_sample") else 0.0
+        stop = as_texts(extra.pop("stop", ()), "stop") + as_texts(extra.pop("stop_strings", ()), "stop_strings")
+        return cls(stop=stop, extra=extra, **known)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to send to the model, and what is being asked in it."""
+
+    #: As the model sees them, with any context and choices written in.
+    messages: tuple[Message, ...]
+    turn: Turn
+    decoding: Decoding = field(default_factory=Decoding)
+    #: Text written elsewhere, to score in place of a draft.
+    answer: str | None = field(default=None, repr=False)
+    #: Once this is set, back ends stop working on the request.
+    cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
+    #: Called in order with each draft token's position and its one-token trace, as soon as both are final.
+    on_token: Callable[[int, Trace], None] | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def build(
+        cls,
+        prompt: Prompt,
+        *,
+        context: str | Sequence[str] | None = None,
+        choices: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """A request from the arguments of `GuardedGenerator.ask`."""
+        messages = as_messages(prompt)
+        passages = None if context is None else tuple(p for p in as_texts(context, "context") if p.strip())
+        labels = () if choices is None else as_texts(choices, "choices")
+        if choices is not None and (len(set(labels)) < 2 or not all(label.strip() for label in labels)):
+            raise InputError("choices must hold at least two different, non-empty strings, such as ['yes', 'no'].")
+        turn = read_turn(messages, passages, labels)
+
+        last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+        content = "\n\n".join([*(passages or ()), messages[last]["content"]])
+        if not all(label.casefold() in messages[last]["content"].casefold() for label in labels):
+            content += f"\nChoose one of: {', '.join(labels)}."
+        sent = (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])
+        return cls(sent, turn, Decoding.from_options(options))
