@@ -1,0 +1,68 @@
+"""What the classifier sees of a sentence: a multilingual embedding, and hashed n-grams for its exact wording."""
+
+import re
+import threading
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glibguard.errors import JudgeError
+from glibguard.loading import loading
+
+MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BUCKETS = 2**14
+_TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\w+|[^\w\s]")
+
+
+def ngrams(text: str) -> NDArray[np.intp]:
+    """The buckets of a text's words, word pairs and opening words."""
+    # Closing punctuation is left out so that a missing question mark cannot count against a question.
+    words = _TOKEN.findall(text.casefold().strip(" .?!。？！¿¡"))
+    grams = [*words, *map(" ".join, pairwise(["^", *words, "$"])), "^^" + " ".join(words[:2])]
+    grams += [f"{word[:5]}~" for word in words if len(word) >= 5]
+    return np.unique([zlib.crc32(gram.encode(errors="replace")) % BUCKETS for gram in grams])
+
+
+class Encoder:
+    """Embeds sentences on the CPU. It loads on first use and may be shared between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loaded: tuple[Any, Any] | None = None
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """One row for each text."""
+        # The lock covers use as well as loading, since a fast tokenizer changes its own settings on each call.
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = _load()
+            try:
+                return _embed(*self._loaded, texts)
+            except Exception as error:
+                raise JudgeError(
+                    f"The triage model failed with {type(error).__name__}. Retry, or check every turn instead."
+                ) from error
+
+
+def _load() -> tuple[Any, Any]:
+    with loading("triage model", MODEL):
+        import torch
+        from transformers import AutoModel, AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, dtype=torch.float32).eval()
+
+
+def _embed(tokenizer: Any, model: Any, texts: Sequence[str]) -> NDArray[np.float32]:
+    import torch
+
+    batch = tokenizer(list(texts), padding=True, truncation=True, max_length=256, return_tensors="pt")
+    with torch.inference_mode():
+        layers = model(**batch, output_hidden_states=True).hidden_states
+    mask = batch["attention_mask"].unsqueeze(-1)
+    # The last layer is trained to keep the topic; the middle one and the first word keep more of the sentence's form.
+    views = [(layers[n] * mask).sum(1) for n in (6, 12)] + [layers[6][:, 1]]
+    return np.asarray(torch.cat([torch.nn.functional.normalize(view) for view in views], 1), dtype=np.float32)

@@ -1,0 +1,70 @@
+"""Cutting a message into the sentences and clauses that are classified."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+QUOTED = '"…"'
+# No alternative can run past its own opening mark, so a message of unclosed quotes still takes linear time.
+_QUOTATION = re.compile(
+    r'```.*?```|""".*?"""|(?<!\w)"[^"]+"|„[^„“”]+[“”]|“[^“”]+”|«[^«»]+»|「[^「」]+」'
+    r"|(?<!\w)['‘](?:[^'‘’\n]|(?<=\w)['’](?=\w))+['’](?!\w)",
+    re.DOTALL,
+)
+_SENTENCE_END = re.compile(
+    r"(?:(?<!\b\w)(?<!\b[DM]r)(?<!\bMrs)(?<!\bSt)(?<!\bvs)\.|[!?:])\s+"
+    r'|[。！？：؟।]\s*|\n\s*|(?<=…")[ ]+(?=[A-ZÀ-Þ¿])'
+)
+_ASIDE = (
+    r"\b(?:also|btw|by the way|p\.?s|separately|unrelated|außerdem|übrigens|además|por cierto|au fait|кстати)\b"
+    r"|另外|顺便|ところで|ちなみに"
+)
+_JOINT = re.compile(rf"[,;]\s|[，、；()—]|\s[-–]\s|\b(?:and|but|then|plus|und|y|et|e|и)\s|然后|{_ASIDE}", re.IGNORECASE)
+_OPENS_ASIDE = re.compile(rf"\W*(?:oh\W+)?(?:and\b|{_ASIDE})", re.IGNORECASE)
+_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]{1,2}|\w+")
+# A question that ends a shorter paste is taken as part of the paste.
+_ENDING_CHARACTERS = 300
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A sentence, and the offset at which the next one starts."""
+
+    text: str
+    end: int
+    #: It ends in a colon or a line break, so pasted text may follow.
+    introduces: bool
+
+
+def without_quotations(message: str) -> str:
+    """The message with a mark in place of each quotation and code block: they are material, not requests."""
+    return _QUOTATION.sub(QUOTED, message.strip())
+
+
+def sentences(text: str) -> Iterator[Sentence]:
+    """The sentences of a text, found lazily."""
+    start = 0
+    for mark in _SENTENCE_END.finditer(text + "\n"):
+        if sentence := text[start : mark.end()].strip():
+            yield Sentence(sentence, mark.end(), mark[0][0] in ":：" or "\n" in mark[0])
+        start = mark.end()
+
+
+def clauses(sentence: str) -> list[str]:
+    """The parts of a compound sentence that are long enough to ask something on their own."""
+    parts = [part.strip() for part in _JOINT.split(sentence)]
+    return [part for part in parts if len(_WORD.findall(part)) >= 3] if len(parts) > 1 else []
+
+
+def afterword(paste: str) -> list[str]:
+    """The sentences at the end of pasted text that may be the user's own words again."""
+    paste = paste.strip()
+    ending = [sentence.text for sentence in sentences(paste[-_ENDING_CHARACTERS:])][-3:]
+    if paste.startswith(QUOTED):
+        return ending
+    for index, sentence in enumerate(ending[1:], 1):
+        if _OPENS_ASIDE.match(sentence):
+            return ending[index:]
+    if len(paste) > _ENDING_CHARACTERS:
+        return ending[-2:]
+    return [sentence.text for sentence in sentences(paste.rpartition("\n")[2])][-3:] if "\n" in paste else []
