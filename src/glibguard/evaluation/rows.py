@@ -1,0 +1,166 @@
+"""Turning one row of a question file, whatever its format, into an `Example`."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from glibguard.conversation import Message, as_messages, as_texts
+from glibguard.errors import InputError
+from glibguard.evaluation.examples import Example
+
+#: Each field, and the column names that mean it, best first.
+COLUMNS = {
+    "id": ("id", "question_id"),
+    "question": ("question", "questions", "query", "prompt", "input"),
+    "messages": ("messages",),
+    "history": ("history",),
+    "context": ("context", "contexts", "passage", "passages", "documents"),
+    "choices": ("choices", "options"),
+    "answers": ("answers", "gold", "gold_answer", "gold_answers", "correct_answer", "reference", "ground_truth"),
+    "answer": ("answer", "response", "output", "completion"),
+    "correct": ("correct", "is_correct"),
+    "conversation": ("conversation", "conversation_id"),
+}
+_TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "correct", "right", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "incorrect", "wrong", "falsch", "faux", "falso"), False),
+}
+
+
+def column_name(heading: str) -> str:
+    """A heading without its case, padding and punctuation: " Gold Answer?" is `gold_answer`."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()))
+
+
+def to_example(row: object, *, number: int, place: str) -> Example:
+    """The example in the `number`th row. If it cannot be used, its `problem` names `place` and says why."""
+    name = str(number)
+    try:
+        if isinstance(row, InputError):
+            raise row
+        if not isinstance(row, Mapping):
+            raise InputError('A row must be an object, such as {"question": "Who wrote Middlemarch?"}.')
+        fields = _fields(row.items())
+        name = _text(fields.get("id"), "id") or name
+        example = _example(name, fields)
+        example.request()
+    except InputError as error:
+        return Example(name, "", problem=f"{place}: {error}")
+    return example
+
+
+def gold_answers(value: object) -> tuple[str, ...] | None:
+    """The answers in a cell or field. A date that a spreadsheet rewrote is restored, unless that takes a guess."""
+    answers = _texts(value, "answers")
+    if answers is None or len(answers) != 1:
+        return answers
+    if re.fullmatch(r"\d[.,]\d+E\+\d\d", answers[0]):
+        raise InputError(f"A spreadsheet has rounded the answer {answers[0]}. Format the column as text and retype it.")
+    if date := re.fullmatch(r"(\d{4})[/.](\d\d?)[/.](\d\d?)", answers[0]):
+        year, month, day = map(int, date.groups())
+    elif date := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})", answers[0]):
+        year, (month, day) = int(date[3]), sorted((int(date[1]), int(date[2])))
+        if month != day and day <= 12:
+            raise InputError(f"The date {answers[0]} can be read two ways. Write it as year-month-day.")
+    else:
+        return answers
+    return (f"{year}-{month:02}-{day:02}",)
+
+
+def _fields(items: Iterable[tuple[object, Any]]) -> dict[str, Any]:
+    given = {column_name(str(key)): value for key, value in items if not _blank(value)}
+    return {field: given[name] for field, names in COLUMNS.items() for name in reversed(names) if name in given}
+
+
+def _blank(value: object) -> bool:
+    # Data frames export a missing value as NaN, the one value that differs from itself.
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
+def _example(name: str, fields: Mapping[str, Any]) -> Example:
+    history, answer = _history(fields.get("history", [])), _text(fields.get("answer"), "answer")
+    if "messages" in fields:
+        messages = _history(fields["messages"])
+        if messages and messages[-1]["role"] == "assistant":
+            answer, messages = answer or messages[-1]["content"].strip(), messages[:-1]
+        if not messages or messages[-1]["role"] != "user":
+            raise InputError("messages must end with the user's question, or with the assistant's reply to it.")
+        history, question = history + messages[:-1], messages[-1]["content"].strip()
+    elif not (question := _text(fields.get("question"), "question")):
+        raise InputError("There is no question. Fill in `question` or `messages`.")
+    if "correct" in fields and answer is None:
+        raise InputError("`correct` is given with no logged `answer` for it to describe. Add the answer.")
+    return Example(
+        name,
+        question,
+        history=history,
+        context=_texts(fields.get("context"), "context", split=False),
+        choices=_texts(fields.get("choices"), "choices") or None,
+        answers=gold_answers(fields.get("answers")),
+        answer=answer,
+        correct=_truth(fields.get("correct")),
+        conversation=_text(fields.get("conversation"), "conversation"),
+    )
+
+
+def _text(value: object, name: str) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, int | float):
+        value = str(value).removesuffix(".0")
+    if not isinstance(value, str):
+        raise InputError(f"`{name}` must be text, not {type(value).__name__}.")
+    return as_texts(value, name)[0].replace("\r\n", "\n").replace("\xa0", " ").strip()
+
+
+def _texts(value: object, name: str, *, split: bool = True) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    value = _unpacked(value)
+    if isinstance(value, Mapping) and "text" in value:  # SQuAD's form
+        value = value["text"]
+    if isinstance(value, str) and split:
+        value = re.split(r"[|\n]", value)
+    items = value if isinstance(value, list | tuple) else [value]
+    texts = tuple(text for item in items if (text := _text(item, name)))
+    # Blank gold answers are missing ones. Only a list that was written empty marks a question as unanswerable.
+    return None if items and not texts else texts
+
+
+def _unpacked(value: object) -> object:
+    """The list that a cell spells out, in JSON or as Python prints it. Anything else is returned as it is."""
+    if not isinstance(value, str) or not re.match(r"\s*\[\s*(?:[\]\"'{]|-?[\d., ]+\]\s*$)", value):
+        return value
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return parse(value.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return value
+
+
+def _history(value: object) -> tuple[Message, ...]:
+    turns = _unpacked(value)
+    if not isinstance(turns, list | tuple):
+        raise InputError("`history` and `messages` must be lists of {role, content} or {question, answer} objects.")
+    messages = []
+    for turn in turns:
+        if isinstance(turn, Mapping) and "role" not in turn and "question" in turn:
+            messages.append({"role": "user", "content": _text(turn["question"], "question")})
+            messages.append({"role": "assistant", "content": _text(turn.get("answer"), "answer")})
+        else:
+            messages.append(turn)
+    # `as_messages` validates a whole prompt, which has to end with a question.
+    return as_messages([*messages, {"role": "user", "content": "?"}])[:-1]
+
+
+def _truth(value: object) -> bool | None:
+    if value is None:
+        return None
+    if (truth := _TRUTH.get(str(value).strip().casefold())) is None:
+        raise InputError(f"`correct` must be true or false (or yes, no, 1, 0), not {str(value)[:20]!r}.")
+    return truth
