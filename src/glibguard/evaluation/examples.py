@@ -1,7 +1,9 @@
 """One row of a question file."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
 from typing import Any, Self
 
 from glibguard.conversation import Message
@@ -36,6 +38,12 @@ class Example:
         asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
         request = Request.build([*self.history, asked], context=self.context, choices=self.choices, **options)
         return replace(request, answer=self.answer)
+
+    @property
+    def digest(self) -> str:
+        """Identifies the row's content, wherever in a file it stands."""
+        content = json.dumps({**self.to_dict(), "problem": bool(self.problem)}, sort_keys=True)
+        return sha256(content.encode()).hexdigest()[:16]
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON."""

@@ -75,11 +75,8 @@ def _json_rows(lines: Iterator[str]) -> Rows:
             raise InputError("It must hold one JSON object a line. Convert it with: jq -c '.[]' (a list) or jq -c .")
         try:
             yield number, json.loads(text.removesuffix(","), strict=False)
-        except (ValueError, RecursionError) as error:
-            yield (
-                number,
-                InputError(f"This is not JSON ({getattr(error, 'msg', 'too large')}). Write one object a line."),
-            )
+        except (ValueError, RecursionError):
+            yield number, InputError("This is not JSON. Write one whole object a line.")
 
 
 def _table_rows(lines: Iterator[str]) -> Rows:
