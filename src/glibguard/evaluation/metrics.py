@@ -1,0 +1,94 @@
+"""How well a score separates wrong answers from right ones. Higher scores are riskier, and wrong is the positive class.
+
+Each metric takes `weights`, a row of counts per resample, and returns a value per row. Row 0 is the data as they are.
+Methods that share the weights are paired, so the difference of their results is the bootstrap of their difference.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+RESAMPLES = 1000
+BINS = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% percentile-bootstrap interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, results: Values) -> Self | None:
+        """From a metric's results. `None` if the metric is undefined, as AUROC is when no answer is wrong."""
+        if np.isnan(results[0]):
+            return None
+        low, high = np.nanpercentile(results, [2.5, 97.5])
+        return cls(float(results[0]), float(low), float(high))
+
+
+def resample(groups: Sequence[str], *, seed: int = 0) -> Values:
+    """Weights that draw whole groups with replacement, because rows of one group are not independent."""
+    names, group = np.unique(groups, return_inverse=True)
+    counts = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
+    return np.vstack([np.ones(len(group)), counts[:, group]])
+
+
+def _levels(scores: Values, wrong: Flags, weights: Values) -> tuple[Values, Values]:
+    """The weight of wrong and of right answers at each distinct score, riskiest first."""
+    # Rounding keeps equal entropies tied, whatever order their terms were added in.
+    keys = -np.round(scores, 10)
+    order = np.argsort(keys)
+    starts = np.unique(keys[order], return_index=True)[1]
+    ordered = weights[:, order]
+    bad = np.add.reduceat(ordered * wrong[order], starts, axis=1)
+    return bad, np.add.reduceat(ordered, starts, axis=1) - bad
+
+
+def _ratio(top: Values, bottom: Values) -> Values:
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)  # type: ignore[no-any-return]
+
+
+def auroc(scores: Values, wrong: Flags, weights: Values) -> Values:
+    """The chance that a wrong answer scores above a right one, with ties counting half."""
+    bad, good = _levels(scores, wrong, weights)
+    return _ratio((good * (bad.cumsum(1) - bad / 2)).sum(1), bad.sum(1) * good.sum(1))
+
+
+def aupr(scores: Values, wrong: Flags, weights: Values) -> Values:
+    """Average precision at finding wrong answers. Chance is the share that are wrong."""
+    bad, good = _levels(scores, wrong, weights)
+    precision = np.nan_to_num(_ratio(bad.cumsum(1), (bad + good).cumsum(1)))
+    return _ratio((bad * precision).sum(1), bad.sum(1))
+
+
+def risk_bins(risks: Values) -> NDArray[np.int64]:
+    """Which of ten equal bins each risk is in."""
+    return np.minimum((risks * BINS).astype(np.int64), BINS - 1)
+
+
+def calibration_error(risks: Values, wrong: Flags, weights: Values) -> Values:
+    """The gap between mean risk and the share of wrong answers, averaged over ten equal bins by their size."""
+    gaps = np.eye(BINS)[risk_bins(risks)] * (risks - wrong)[:, None]
+    return _ratio(np.abs(weights @ gaps).sum(1), weights.sum(1))
+
+
+def roc_curve(scores: Values, wrong: Flags) -> tuple[Values, Values]:
+    """The shares of right and of wrong answers withheld, as the threshold falls."""
+    bad, good = (np.append(0, level[0].cumsum()) for level in _levels(scores, wrong, np.ones((1, len(scores)))))
+    return good / max(good[-1], 1), bad / max(bad[-1], 1)
+
+
+def error_at_coverage(scores: Values, wrong: Flags, coverage: Values) -> Values:
+    """The share of wrong answers when each share of the questions is served, safest first. Ties are split evenly."""
+    bad, good = (np.append(0, level[0].cumsum()) for level in _levels(-scores, wrong, np.ones((1, len(scores)))))
+    served = coverage * len(scores)
+    return _ratio(np.interp(served, bad + good, bad), served)
