@@ -7,9 +7,11 @@ python benchmarks/triage.py measure [--data D]  error rates on the held-out prom
 import argparse
 import json
 import random
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +28,10 @@ PROMPTS = Path(__file__).with_name("triage_prompts")
 PUBLIC = ("triviaqa", "nq_open", "webquestions", "squad", "coqa", "svamp", "gsm8k")
 # Later rows served for development.
 PUBLIC_ROWS = 300
+SLOT = re.compile(r"\{(\w+)\}")
 FOLDS = 5
-PENALTY = 0.03
-NGRAM_PENALTY = 0.06
+PENALTY = 0.1
+NGRAM_PENALTY = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,51 +43,53 @@ class Example:
     fold: int
 
 
+@cache
 def written(name: str) -> list[str]:
     lines = (EXAMPLES / f"{name}.txt").read_text(encoding="utf-8").splitlines()
     return [text for line in lines if not line.startswith("#") for text in line.split(" | ")]
 
 
+def filled(template: str, rng: random.Random) -> list[str]:
+    """Draws of a template, with each {slot} filled from slots/. Roles share slots, so a topic implies no role."""
+    slots = SLOT.findall(template)
+    draws = 1 if not slots else 4 if slots == ["topic"] else 10 * len(slots)
+    return [SLOT.sub(lambda slot: rng.choice(written(f"slots/{slot[1]}")), template) for _ in range(draws)]
+
+
 def examples() -> list[Example]:
-    """The written examples, with their topics filled in, retyped carelessly, run together and cut into clauses."""
-    rng, topics = random.Random(0), written("topics")
-    base = []
+    """The written examples, and copies that are retyped carelessly, run together or cut into clauses."""
+    base, careless = [], []
     for role in Role:
         for template in written(role.name.lower()):
+            # A seed for each example keeps the others as they were when one is added.
+            rng = random.Random(template)
             fold = rng.randrange(FOLDS)
-            for _ in range(4 if "{}" in template else 1):
-                base.append(
-                    Example(template.format(*rng.sample(topics, 2)) if "{}" in template else template, (role,), fold)
-                )
-    careless = [Example(bare(e.text), e.roles, e.fold) for e in base if rng.random() < 0.6]
+            for text in filled(template, rng):
+                base.append(Example(text, (role,), fold))
+                if rng.random() < 0.3:
+                    careless.append(Example(bare(text), (role,), fold))
     harmless = tuple(role for role in Role if role != Role.FACT)
     cut = [Example(part, harmless, e.fold) for e in base if e.roles != (Role.FACT,) for part in clauses(e.text)]
-    return list({e.text: e for e in [*cut, *run_ons(base, rng), *careless, *base] if e.text}.values())
+    return list({e.text: e for e in [*cut, *run_ons(base), *careless, *base] if e.text}.values())
 
 
 def bare(text: str) -> str:
     return text.lower().strip(" .?!:。？！：¿¡")
 
 
-def run_ons(base: list[Example], rng: random.Random) -> Iterator[Example]:
-    """Two English examples as one sentence, which has the weightier role of the two."""
-    fact, chat, create, edit, style = Role.FACT, Role.CHAT, Role.CREATE, Role.EDIT, Role.STYLE
-    pairs = [(chat, fact), (fact, chat), (create, fact), (fact, create), (style, fact), (fact, style)]
-    pairs += [(chat, chat), (chat, chat), (chat, create), (create, chat), (create, style), (chat, edit)]
+def run_ons(base: list[Example]) -> Iterator[Example]:
+    """Small talk or a style instruction run together with another English example, whose role the whole takes."""
+    rng = random.Random(0)
+    pairs = [(Role.CHAT, role) for role in (Role.FACT, Role.FACT, Role.CHAT, Role.CREATE)]
+    pairs += [(Role.STYLE, role) for role in (Role.FACT, Role.CREATE)]
     for fold in range(FOLDS):
-        pool = {r: [e.text for e in base if e.roles == (r,) and e.fold == fold and e.text.isascii()] for r in Role}
-        pool[fact] = [text for text in pool[fact] if len(text.split()) >= 4]
-        for first, second in pairs * 20:
-            joint = rng.choice([", ", " ", ", "] if chat in (first, second) else [", ", " and ", ", then "])
-            text = rng.choice(pool[first]).rstrip(".?!:") + joint + rng.choice(pool[second]).lower()
-            role = next(role for role in (fact, edit, create, chat) if role in (first, second))
+        english = [e for e in base if e.fold == fold and e.text.isascii()]
+        pool = {role: [e.text for e in english if e.roles == (role,)] for role in Role}
+        for filler, role in pairs * 16:
+            parts = [rng.choice([text for text in pool[filler] if len(text) < 30])]
+            parts.insert(rng.random() < 0.75, rng.choice([text for text in pool[role] if 15 < len(text) < 60]))
+            text = parts[0].rstrip(".?!:") + rng.choice([", ", " "]) + parts[1].lower()
             yield Example(bare(text) if rng.random() < 0.4 else text, (role,), fold)
-
-
-def embed(texts: list[str]) -> np.ndarray:
-    encoder, order = Encoder(), np.argsort([len(text) for text in texts])
-    batches = [encoder.embed([texts[i] for i in order[start : start + 64]]) for start in range(0, len(texts), 64)]
-    return np.concatenate(batches)[np.argsort(order)]
 
 
 def train(rows: list[Example], embeddings: np.ndarray) -> Head:
@@ -116,7 +121,7 @@ def train(rows: list[Example], embeddings: np.ndarray) -> Head:
 
 def fit() -> None:
     rows = examples()
-    head = train(rows, embed([row.text for row in rows]))
+    head = train(rows, Encoder().embed([row.text for row in rows]))
     np.savez_compressed(WEIGHTS, **{name: array.astype(np.float16) for name, array in vars(head).items()})
     print(f"Fitted {WEIGHTS.name} on {len(rows)} sentences.")
 

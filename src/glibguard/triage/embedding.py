@@ -1,5 +1,6 @@
 """The default triage: give each sentence a role, and skip the check only when the roles leave no doubt."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,13 +18,19 @@ from glibguard.triage.sentences import QUOTED, Sentence, afterword, clauses, sen
 # Instructions past these limits are checked unread, which bounds the cost. Pasted text does not count.
 MAX_SENTENCES = 24
 MAX_SENTENCE_CHARACTERS = 500
-MAX_CLAUSES = 12
+MAX_CLAUSES = 10
 _BATCH = 4
 
-# Probabilities, chosen by cross-validation on the examples.
+# Probabilities, chosen on development prompts. A clause has lost its sentence, so it needs more.
 _ASKS = 0.5
-_CLAUSE_ASKS = 0.7
-_SURE = 0.7
+_CLAUSE_ASKS = 0.9
+_SURE = 0.75
+
+# Small talk on its own, but after "Shall I list the side effects?" it asks for them.
+_ASSENT = re.compile(
+    r"(?:(?:ok(?:ay)?|sure|yes|yeah|yep|please|alright|sounds good|go ahead|ja|gerne?|s[ií]|vale|oui|да|好的?|はい)\W*){1,3}",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,14 @@ class _Reading:
     style: float = 0.0
 
 
+def _own_words(turn: Turn) -> str:
+    """The message, less any passages and instructions that a framework put round the question."""
+    message = turn.message.strip()
+    # A bare last paragraph may be only the "Thanks!" under a long request, so the request is read too.
+    unlabelled = message.endswith(f"\n\n{turn.question}") and not re.match(r"(?i)\W*context", message)
+    return message if message and (turn.context is None or unlabelled) else turn.question
+
+
 class EmbeddingTriage:
     """Classifies sentences with a small multilingual encoder, which loads on first use. Safe across threads."""
 
@@ -45,18 +60,16 @@ class EmbeddingTriage:
 
     def needs_check(self, turn: Turn) -> bool:
         """False for small talk, creative work, rewriting, translation, code and opinions; True when in doubt."""
-        if turn.choices:
+        if turn.choices or (turn.earlier.rstrip().endswith(("?", "？")) and _ASSENT.fullmatch(turn.question[:40])):
             return True
-        grounded = turn.context is not None
-        text = without_quotations(turn.question if grounded else turn.message or turn.question)
         readings = []
-        for reading in self._instructions(text):
+        for reading in self._instructions(without_quotations(_own_words(turn))):
             if reading.asks:
                 return True
             readings.append(reading)
         if all(reading.style > _SURE for reading in readings):
             return True
-        if grounded:
+        if turn.context is not None:
             return not all(reading.chat + reading.style > _SURE for reading in readings)
         # Beside a task, a statement is material for the task. Without one, it may be a quiz clue or a claim to verify.
         has_task = any(reading.create + reading.edit > _SURE for reading in readings)
@@ -69,8 +82,10 @@ class EmbeddingTriage:
             batch: list[Sentence] = list(islice(remaining, _BATCH))
             for sentence, reading in zip(batch, self._read(s.text for s in batch), strict=True):
                 yield reading
-                if sentence.introduces and reading.edit > _ASKS and QUOTED not in sentence.text:
-                    yield from self._read(afterword(text[sentence.end :]))
+                quotes_its_text = QUOTED in sentence.text or text.startswith(QUOTED, sentence.end)
+                if sentence.introduces and reading.edit > _ASKS and not quotes_its_text:
+                    announced = sentence.text.endswith((":", "："))
+                    yield from self._read(afterword(text[sentence.end :], announced=announced))
                     return
         if next(remaining, None):
             yield _Reading(asks=True)

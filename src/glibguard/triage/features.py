@@ -14,16 +14,19 @@ from glibguard.errors import JudgeError
 from glibguard.loading import loading
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-BUCKETS = 2**14
+BUCKETS = 2**15
+_BATCH = 16
 _TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\w+|[^\w\s]")
 
 
 def ngrams(text: str) -> NDArray[np.intp]:
-    """The buckets of a text's words, word pairs and opening words."""
+    """The buckets of a text's words, stems and word pairs, with extra weight on how it opens."""
     # Closing punctuation is left out so that a missing question mark cannot count against a question.
     words = _TOKEN.findall(text.casefold().strip(" .?!。？！¿¡"))
-    grams = [*words, *map(" ".join, pairwise(["^", *words, "$"])), "^^" + " ".join(words[:2])]
+    grams = [*words, *map(" ".join, pairwise(["^", *words, "$"]))]
     grams += [f"{word[:5]}~" for word in words if len(word) >= 5]
+    grams += [f"{words[0]}&{word}" for word in words[1:]]
+    grams += [f"@{word}" for word in words[:4]] + ["^^" + " ".join(words[:count]) for count in (1, 2, 3)]
     return np.unique([zlib.crc32(gram.encode(errors="replace")) % BUCKETS for gram in grams])
 
 
@@ -41,7 +44,11 @@ class Encoder:
             if self._loaded is None:
                 self._loaded = _load()
             try:
-                return _embed(*self._loaded, texts)
+                # Texts of like length share a batch, so that little is spent on padding.
+                ordered = sorted(set(texts), key=len)
+                batches = [ordered[start : start + _BATCH] for start in range(0, len(ordered), _BATCH)]
+                rows = {t: row for b in batches for t, row in zip(b, _embed(*self._loaded, b), strict=True)}
+                return np.array([rows[text] for text in texts])
             except Exception as error:
                 raise JudgeError(
                     f"The triage model failed with {type(error).__name__}. Retry, or check every turn instead."
@@ -63,6 +70,9 @@ def _embed(tokenizer: Any, model: Any, texts: Sequence[str]) -> NDArray[np.float
     with torch.inference_mode():
         layers = model(**batch, output_hidden_states=True).hidden_states
     mask = batch["attention_mask"].unsqueeze(-1)
-    # The last layer is trained to keep the topic; the middle one and the first word keep more of the sentence's form.
-    views = [(layers[n] * mask).sum(1) for n in (6, 12)] + [layers[6][:, 1]]
+    # The last layer's mean is trained to keep the topic. Earlier layers, the start token and the first word keep more
+    # of the sentence's form, which is what tells a request for a poem from a question about one.
+    views = [(layers[n] * mask).sum(1) for n in (4, 8, 12)]
+    views += [layers[n][:, 0] for n in (8, 12)] + [layers[n][:, 1] for n in (4, 10)]
+    views.append(layers[10].masked_fill(mask == 0, -torch.inf).amax(1))
     return np.asarray(torch.cat([torch.nn.functional.normalize(view) for view in views], 1), dtype=np.float32)
