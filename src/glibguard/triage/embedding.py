@@ -28,7 +28,8 @@ _SURE = 0.75
 
 # Small talk on its own, but after "Shall I list the side effects?" it asks for them.
 _ASSENT = re.compile(
-    r"(?:(?:ok(?:ay)?|sure|yes|yeah|yep|please|alright|sounds good|go ahead|ja|gerne?|s[ií]|vale|oui|да|好的?|はい)\W*){1,3}",
+    r"(?:(?:ok(?:ay)?|sure|yes|yeah|yep|please|alright|sounds good|go ahead"
+    r"|ja|gerne?|s[ií]|vale|oui|да|好的?|はい)\W*){1,3}",
     re.IGNORECASE,
 )
 
