@@ -1,0 +1,47 @@
+"""A guardrail for LLM generation that answers, flags or abstains."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from glibguard.backends.local.processor import EnergyLogitsProcessor
+    from glibguard.calibration import Calibration
+    from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
+    from glibguard.guard import GuardedGenerator
+    from glibguard.policy import GhostGuard
+    from glibguard.streaming import TextEvent, VerdictEvent
+    from glibguard.trace import Trace
+    from glibguard.verdict import Action, Cause, Span, Verdict
+
+__all__ = [
+    "Action",
+    "BackendError",
+    "Calibration",
+    "CalibrationError",
+    "Cause",
+    "EnergyLogitsProcessor",
+    "GhostGuard",
+    "GlibGuardError",
+    "GuardedGenerator",
+    "InputError",
+    "JudgeError",
+    "Span",
+    "TextEvent",
+    "Trace",
+    "Verdict",
+    "VerdictEvent",
+]
+
+# Searched in order and on first use, lightest first: the command line's help loads none, and only the last needs torch.
+_MODULES = ("errors", "verdict", "policy", "streaming", "calibration", "guard", "backends.local.processor")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'glibguard' has no attribute {name!r}")
+    modules = (import_module(f"glibguard.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

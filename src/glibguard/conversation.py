@@ -27,6 +27,7 @@ _CONTEXT_LABEL = re.compile(
 _FENCED = re.compile(r"^-{5,}\n(.*?)^-{5,}$|<context>(.*?)(?:</context>|\Z)", re.DOTALL | re.MULTILINE)
 # Shorter text before a question is a remark or an instruction, not a passage.
 _PASSAGE_CHARACTERS = 150
+_EARLIER_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Turn:
     earlier: str = ""
     #: The user's whole last message.
     message: str = ""
+
+    @property
+    def in_context(self) -> str:
+        """The question for a judge: after the end of the exchange before it, whose own questions are made statements."""
+        earlier = re.sub("[?？]", ".", self.earlier[-_EARLIER_CHARACTERS:])
+        return f"{earlier}\n{self.question}" if earlier else self.question
 
 
 def as_texts(value: object, name: str) -> tuple[str, ...]:

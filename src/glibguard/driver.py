@@ -1,15 +1,18 @@
 """Runs per-request programs against a back end, batching their drafts and their waves of samples."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from glibguard.backends import Backend, Session, Wave
-from glibguard.errors import BackendError, GlibGuardError, RequestCancelledError
+from glibguard.errors import BackendError, GlibGuardError, InputError, RequestCancelledError
 from glibguard.generation import Generation
 from glibguard.request import Request
 
+R = TypeVar("R")
 T = TypeVar("T")
 
 #: Asks for waves of samples, is handed each one, and returns its result.
@@ -40,6 +43,24 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]]) -> list[T | GlibGuardError]:
+    """Each row's outcome, in order. A row that `start` refuses has that error as its outcome."""
+    started: list[Task[T] | GlibGuardError] = []
+    for row in rows:
+        try:
+            started.append(start(row))
+        except GlibGuardError as error:
+            started.append(error)
+    groups = batches((task for task in started if isinstance(task, Task)), backend.batch_size)
+    if backend.concurrency == 1:
+        for group in groups:
+            run(backend, group)
+    else:
+        with ThreadPoolExecutor(backend.concurrency) as workers:
+            list(workers.map(partial(run, backend), groups))
+    return [cast(T, task.outcome) if isinstance(task, Task) else task for task in started]
+
+
 def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
     """Give every task an outcome. A batch that fails, for memory or for one bad row, is halved and tried again."""
     try:
@@ -47,11 +68,10 @@ def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
         return
     except Exception as error:
         failure = error if isinstance(error, GlibGuardError) else _backend_error(error)
-    if len(tasks) == 1:
-        if tasks[0].outcome is None:
-            tasks[0].finish(failure)
-        return
     left = [task for task in tasks if task.outcome is None]
+    if len(tasks) == 1 and left:
+        left.pop().finish(failure)
+    # Its traceback holds the failed batch's tensors.
     del failure
     for half in batches(left, (len(left) + 1) // 2):
         run(backend, half)
@@ -79,6 +99,18 @@ def drive(session: Session, tasks: Sequence[Task[Any]]) -> None:
             except GlibGuardError as error:
                 tasks[i].finish(error)
         handed = dict(session.sample(waves)) if waves else {}
+
+
+def replay(program: Program[T], samples: Sequence[Generation]) -> T:
+    """Run a program on recorded samples."""
+    try:
+        wave = next(program)
+        while wave.start + wave.count <= len(samples):
+            wave = program.send([wave.shorten(sample) for sample in samples[wave.start : wave.start + wave.count]])
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise InputError(f"The policy wants more than the {len(samples)} recorded samples. Lower max_samples.")
 
 
 def _backend_error(error: Exception) -> BackendError:

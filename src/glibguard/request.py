@@ -3,13 +3,13 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 from glibguard.conversation import Message, Prompt, Turn, as_messages, as_texts, read_turn
 from glibguard.errors import InputError
-from glibguard.trace import Trace
+from glibguard.generation import Generation
 
 DEFAULT_MAX_NEW_TOKENS = 256
 
@@ -69,8 +69,8 @@ class Request:
     answer: str | None = field(default=None, repr=False)
     #: Once this is set, back ends stop working on the request.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
-    #: Called in order with each draft token's position and its one-token trace, as soon as both are final.
-    on_token: Callable[[int, Trace], None] | None = field(default=None, compare=False, repr=False)
+    #: Called in order with each draft token's position and that token alone, as soon as its trace is final.
+    on_token: Callable[[int, Generation], None] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def build(
@@ -95,3 +95,20 @@ class Request:
             content += f"\nChoose one of: {', '.join(labels)}."
         sent = (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])
         return cls(sent, turn, Decoding.from_options(options))
+
+    @classmethod
+    def for_answer(cls, question: Prompt, answer: str, **options: Any) -> Self:
+        """A request to score `answer` in place of a draft."""
+        if not isinstance(answer, str):
+            raise InputError(f"The answer to check must be a string, not {type(answer).__name__}.")
+        return replace(cls.build(question, **options), answer=as_texts(answer, "The answer")[0])
+
+    @classmethod
+    def for_row(cls, row: object, **options: Any) -> Self:
+        """`for_answer`, from a row of `GuardedGenerator.check_many`."""
+        if isinstance(row, Sequence) and not isinstance(row, str) and len(row) <= 3:
+            row = dict(zip(("question", "answer", "context"), row, strict=False))
+        if not isinstance(row, Mapping) or not {"question", "answer"} <= row.keys():
+            raise InputError("A row must be (question, answer), (question, answer, context), or have those keys.")
+        own = {name: row[name] for name in ("context", "choices") if row.get(name) is not None}
+        return cls.for_answer(row["question"], row["answer"], **{**options, **own})

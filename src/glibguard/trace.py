@@ -108,6 +108,11 @@ class Trace:
             )
         return float(POOLINGS[how](values))
 
+    def head(self, count: int) -> Self:
+        """The first `count` tokens."""
+        parts = {name: getattr(self, name) for name in ("token_ids", "tokens", *COLUMNS)}
+        return type(self)(**{name: part[:count] for name, part in parts.items() if part is not None})
+
     @cached_property
     def _ends(self) -> NDArray[np.int64]:
         return np.cumsum([len(token) for token in self.tokens], dtype=np.int64)

@@ -1,11 +1,11 @@
 """Back ends make tokens and traces. Everything else in the guard is the same for all of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from glibguard.errors import GlibGuardError
-from glibguard.generation import Generation
+from glibguard.generation import FinishReason, Generation
 from glibguard.request import Request
 
 
@@ -21,6 +21,17 @@ class Wave:
     max_new_tokens: int
     #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
     enough: Callable[[str], bool] | None = None
+
+    def shorten(self, sample: Generation) -> Generation:
+        """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
+        text, tokens = "", sample.trace.tokens
+        for count, token in enumerate(tokens[:-1], 1):
+            text += token
+            done = self.enough is not None and self.enough(text)
+            if done or count == self.max_new_tokens:
+                reason = FinishReason.STOP if done else FinishReason.LENGTH
+                return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
+        return sample
 
 
 class Session(Protocol):

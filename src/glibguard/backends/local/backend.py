@@ -132,8 +132,7 @@ class LocalBackend:
         if request.answer is not None:
             # A base model's prompt ends in "Answer:", after which it expects a space.
             answer = self.codec.encode(" " * bool(self.codec.stop) + request.answer)
-            if not answer:
-                raise InputError("The answer to check is empty. Pass the text that was written.")
+            answer = answer or self.codec.encode(" ")
         room = self.room_after(len(prompt), max(1, len(answer)))
         config = self.model.generation_config
         stop = (*(decoding.stop or stop_strings(config.stop_strings)), *self.codec.stop)

@@ -12,7 +12,7 @@ from glibguard.backends.local.energies import require_finite, summarise
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.tokens import Transcript
 from glibguard.errors import BackendError
-from glibguard.generation import FinishReason
+from glibguard.generation import FinishReason, Generation
 from glibguard.request import Request
 from glibguard.trace import Trace
 
@@ -42,6 +42,7 @@ class Row:
     #: `None` decodes greedily.
     rng: random.Random | None
     is_draft: bool
+    starts_thinking: bool = False
     enough: Callable[[str], bool] | None = None
     finish_reason: FinishReason | None = None
     logit: list[float] = field(default_factory=list)
@@ -91,7 +92,7 @@ class Row:
             return FinishReason.LENGTH
         return None
 
-    def _report(self, on_token: Callable[[int, Trace], None], done: bool) -> None:
+    def _report(self, on_token: Callable[[int, Generation], None], done: bool) -> None:
         """Hand over the tokens that have a next step and cannot turn out to begin a stop string."""
         tokens, text = self.transcript.tokens, self.transcript.text
         partial = (n for stop in self.rules.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
@@ -99,7 +100,8 @@ class Row:
         while self._reported < len(tokens) - (not done):
             if self._reported_characters + len(tokens[self._reported]) > safe:
                 return
-            on_token(self._reported, self.trace(self._reported, self._reported + 1))
+            trace = self.trace(self._reported, self._reported + 1)
+            on_token(self._reported, Generation(trace.tokens[0], trace, starts_thinking=self.starts_thinking))
             self._reported_characters += len(tokens[self._reported])
             self._reported += 1
 

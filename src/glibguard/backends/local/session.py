@@ -132,7 +132,8 @@ class LocalSession:
         rules = (job.read_rules(True) if sampled else job.sample_rules).fork(self._shared)
         rng = random.Random(draft_seed(job.request)) if sampled else None
         budget = min(decoding.max_new_tokens, job.room)
-        return Row(job.request, owner, rules, Transcript(self._codec), budget, rng, is_draft=True)
+        written = Transcript(self._codec)
+        return Row(job.request, owner, rules, written, budget, rng, is_draft=True, starts_thinking=job.starts_thinking)
 
     def _sample_rows(self, job: Job, owner: int, wave: Wave) -> list[Row]:
         return [

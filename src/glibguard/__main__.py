@@ -1,0 +1,3 @@
+from glibguard.cli import main
+
+main()

@@ -1,0 +1,107 @@
+"""Reading a generation: what it claims, and whether it got as far as its answer."""
+
+import re
+from dataclasses import dataclass, replace
+
+from glibguard.conversation import Turn
+from glibguard.errors import JudgeError
+from glibguard.generation import FinishReason, Generation
+from glibguard.locators import ChoiceLocator, HeuristicLocator, Location, Locator
+from glibguard.locators.choices import lettered_options
+from glibguard.text.questions import read_question
+from glibguard.text.structure import answer_start, json_values, opens_json
+from glibguard.text.words import first_word, split_sentences, split_words
+
+# A JSON string with more words than this is prose, which two replies can phrase differently.
+_EXACT_WORDS = 3
+_FOLLOWED = re.compile(r"\W+\w+\W+\w+\W")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A generation's claims, placed in its whole text. There are no `answers` only if it says nothing."""
+
+    text: str
+    #: Where the reply begins, after any reasoning.
+    start: int
+    answers: tuple[Location, ...] = ()
+    asides: tuple[Location, ...] = ()
+    #: The token limit came before the answer was complete.
+    cut: bool = False
+    #: The answer is only known at the very end, as in JSON or a calculation.
+    answers_last: bool = False
+
+    @property
+    def reply(self) -> str:
+        """The text without its reasoning."""
+        return self.text[self.start :]
+
+    def claim(self, location: Location) -> str:
+        """What a judge should read for this location."""
+        return self.text[slice(*location.claim or (location.start, location.end))]
+
+    def counterpart(self, location: Location) -> Location | None:
+        """Our answer to the same part of the question as another reading's `location`."""
+        if self.cut or not self.answers:
+            return None
+        return next((ours for ours in self.answers if ours.slot == location.slot), self.answers[0])
+
+
+def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> Reading:
+    """Locate a generation's claims. JSON and closed labels need no `locator`, which defaults to the heuristic."""
+    text, limited = generation.text, generation.finish_reason is FinishReason.LENGTH
+    start = answer_start(text, generation.starts_thinking)
+    reply = text[start:]
+    if first_word(reply) is None:
+        return Reading(text, start, cut=limited and start > 0)
+
+    values = _json_locations(reply)
+    if turn.choices or lettered_options(turn.question):
+        locator = ChoiceLocator()
+    found = values or (locator or HeuristicLocator()).locate(turn, reply)
+    if not all(0 <= place.start < place.end <= len(reply) for place in found):
+        raise JudgeError("The locator gave a span outside the reply. Return characters of the text that it was given.")
+    found = [place for place in found if first_word(reply[place.start : place.end]) is not None]
+    answers = [place for place in found if not place.aside]
+    if not answers:
+        words = split_words(reply)
+        answers = [Location(words[0].start, words[-1].end, (0, len(reply)), vague=True)]
+
+    answers_last = bool(values) or opens_json(reply) or read_question(turn.question).calculation
+    unfinished = any(place.vague or not reply[place.end :].strip() for place in answers)
+    cut = limited and not values and (answers_last or unfinished)
+    asides = tuple(_shifted(place, start) for place in found if place.aside)
+    return Reading(text, start, tuple(_shifted(place, start) for place in answers), asides, cut, answers_last)
+
+
+def has_answered(turn: Turn, draft: Generation, slots: int, text: str) -> bool:
+    """Whether a sample that has got as far as `text` has given its `slots` answers, so that it can stop."""
+    reading = read(turn, Generation(text, starts_thinking=draft.starts_thinking))
+    if len(reading.answers) < slots or reading.answers_last or any(place.vague for place in reading.answers):
+        return False
+    last = reading.answers[-1]
+    if last.value is not None or not last.phrase:
+        return bool(_FOLLOWED.match(text, last.end)) and (bool(last.slot) or not _introduces(reading, last))
+    return _sentence_over(reading, last) and not _introduces(reading, last)
+
+
+def _sentence_over(reading: Reading, location: Location) -> bool:
+    return reading.start + split_sentences(reading.reply)[-1][0] >= location.end
+
+
+def _introduces(reading: Reading, location: Location) -> bool:
+    return reading.claim(location).rstrip("* ").endswith(":")
+
+
+def _json_locations(reply: str) -> list[Location]:
+    locations = []
+    for value in json_values(reply):
+        keys = [word.key for word in split_words(reply[value.start : value.end])]
+        exact = " ".join(keys) if len(keys) <= _EXACT_WORDS else None
+        locations.append(Location(value.start, value.end, slot=value.path, value=exact))
+    return locations
+
+
+def _shifted(location: Location, by: int) -> Location:
+    claim = location.claim and (location.claim[0] + by, location.claim[1] + by)
+    return replace(location, start=location.start + by, end=location.end + by, claim=claim)

@@ -1,0 +1,33 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from glibguard.cli.calibrate import calibrate
+from glibguard.cli.talk import ask, chat
+from glibguard.errors import GlibGuardError
+
+app = typer.Typer(
+    help="Guard a language model: answer, flag or abstain.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A traceback's local variables could show a withheld draft.
+    pretty_exceptions_enable=False,
+)
+for command in (ask, chat, calibrate):
+    app.command()(command)
+
+
+def main() -> None:
+    """Run a command. One of our errors is a single message and exit status 1."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app()
+    except GlibGuardError as error:
+        from glibguard.cli.display import printable
+
+        sys.exit(f"Error: {printable(str(error))}")

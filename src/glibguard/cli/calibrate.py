@@ -1,0 +1,58 @@
+"""`glibguard calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.talk import Budget, Seed
+from glibguard.errors import InputError
+
+
+@with_guard_options
+def calibrate(
+    options: GuardOptions,
+    source: Annotated[str, typer.Argument(help="A file of questions, or a run that `glibguard eval` recorded.")],
+    out: Annotated[Path, typer.Option(help="Where to write the calibration.")] = Path("calibration.json"),
+    max_error: Annotated[
+        float | None, typer.Option(help="Choose a policy with at most this share of errors among served answers.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(help="Use only the first rows.", min=1)] = None,
+    instruction: Annotated[str, typer.Option(help="Text to put before each question, as your application does.")] = "",
+    max_new_tokens: Budget = None,
+    seed: Seed = None,
+) -> None:
+    """Fit the risk to a model: its energy scales from about 50 questions, and its weights if they have answers."""
+    from itertools import islice
+
+    from glibguard import fitting
+    from glibguard.checker import Checker
+    from glibguard.cli.display import progress
+    from glibguard.evaluation.files import load_examples
+    from glibguard.evaluation.runs import is_run, read_run
+
+    if not out.parent.is_dir() or out.is_dir() or out.resolve() == Path(source).resolve():
+        raise InputError(f"--out cannot be {out}. Name a new file in a folder that exists.")
+    if is_run(source):
+        run = read_run(source)
+        checker = Checker(**options.settings())
+        rows = [fitting.Row.recorded(record, run.settings) for record in islice(run.records, limit)]
+        calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
+    else:
+        examples = list(islice(load_examples(source), limit))
+        guard = options.build()
+        with progress("Generating", len(examples)) as advance:
+            settings = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
+            calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **settings)
+    calibration.save(out)
+
+    kind = "with" if calibration.labelled else "without"
+    print(f"Calibrated on {calibration.questions} questions, {kind} labels; {calibration.skipped} rows failed.")
+    if promise := calibration.promise:
+        print(
+            f"Abstaining above a risk of {promise.policy.abstain_above} keeps errors among served answers to "
+            f"{promise.max_error:.1%} with {promise.confidence:.0%} confidence. Of {promise.tested} held-out questions "
+            f"it served {promise.served}, and {promise.wrong} of those were wrong."
+        )
+    print(f"Wrote {out}. Use it with --calibration.")

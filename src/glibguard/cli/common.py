@@ -1,0 +1,97 @@
+"""The options that commands share, and the guard that they describe. Importing this stays cheap, for `--help`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from glibguard.errors import InputError
+from glibguard.loading import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from glibguard.backends import Backend
+    from glibguard.guard import GuardedGenerator
+
+
+def _model(text: str, **settings: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Model", **settings)
+
+
+def _policy(*names: str, text: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Policy", show_default=False)
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    """Which model to guard, and how."""
+
+    model: Annotated[str | None, _model(f"A Hugging Face model or a folder. Default: {DEFAULT_MODEL}.")] = None
+    device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
+    nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
+    calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
+    allow_mismatch: Annotated[bool, _policy("--allow-mismatch", text="Use a calibration made for another set-up.")] = (
+        False
+    )
+    sample_above: Annotated[float | None, _policy(text="Draw samples above this risk.")] = None
+    flag_above: Annotated[str | None, _policy(text="Flag above this risk, or 'none' for answer-or-abstain.")] = None
+    abstain_above: Annotated[str | None, _policy(text="Abstain above this risk, or 'none' to only flag.")] = None
+    max_samples: Annotated[int | None, _policy(text="The most samples for a turn. 0 is the single-pass mode.")] = None
+    abstention_message: Annotated[str | None, _policy(text="What to say in place of a withheld draft.")] = None
+    check_every_turn: Annotated[bool, _policy("--check-every-turn", text="Check small talk and poems too.")] = False
+    require_support: Annotated[bool, _policy("--require-support", text="Abstain on claims that the context lacks.")] = (
+        False
+    )
+    abstain_on_asides: Annotated[bool, _policy("--abstain-on-asides", text="Abstain for a doubtful aside.")] = False
+
+    def settings(self) -> dict[str, Any]:
+        """The `policy`, `judge` and `calibration` of a guard or a checker. None of them loads a model."""
+        from glibguard.calibration import Calibration
+        from glibguard.judges import AnswerJudge, NLIJudge
+        from glibguard.policy import GhostGuard
+
+        calibration = None if self.calibration is None else Calibration.load(self.calibration)
+        given = {field.name: getattr(self, field.name, None) for field in fields(GhostGuard)}
+        chosen = {name: value for name, value in given.items() if value is not None and value is not False}
+        chosen |= {name: _threshold(name, chosen[name]) for name in ("flag_above", "abstain_above") if name in chosen}
+        policy = replace(calibration.promise.policy if calibration and calibration.promise else GhostGuard(), **chosen)
+        judge = {} if self.nli is None else {"judge": AnswerJudge(NLIJudge(self.nli))}
+        return {"policy": policy, "calibration": calibration, **judge}
+
+    def backend(self) -> "Backend":
+        """Load the model."""
+        from glibguard.backends.local.backend import LocalBackend
+
+        return LocalBackend.from_pretrained(self.model or DEFAULT_MODEL, device=self.device)
+
+    def build(self, **more: Any) -> "GuardedGenerator":
+        """The guard. Bad settings are refused before the model loads."""
+        from glibguard.guard import GuardedGenerator
+
+        settings = self.settings()
+        return GuardedGenerator(self.backend(), allow_mismatch=self.allow_mismatch, **settings, **more)
+
+
+def _threshold(name: str, text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise InputError(f"--{name.replace('_', '-')} must be a number from 0 to 1 or 'none', not {text!r}.") from None
+
+
+def with_guard_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command whose first parameter is a `GuardOptions` one option for each of its fields."""
+    shared = inspect.signature(GuardOptions).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def wrapped(**arguments: Any) -> None:
+        command(GuardOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapped

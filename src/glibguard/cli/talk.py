@@ -1,0 +1,105 @@
+"""`glibguard ask` and `glibguard chat`."""
+
+import json
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.conversation import Message, as_messages
+from glibguard.errors import GlibGuardError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from glibguard.guard import GuardedGenerator
+
+System = Annotated[str | None, typer.Option(help="A system prompt.")]
+Budget = Annotated[int | None, typer.Option(help="The most tokens in a reply. Default: 256.", min=1)]
+Seed = Annotated[int | None, typer.Option(help="Seeds the samples.")]
+
+
+def _opening(system: str | None) -> list[Message]:
+    return [{"role": "system", "content": system}] if system else []
+
+
+@with_guard_options
+def ask(
+    options: GuardOptions,
+    question: Annotated[str, typer.Argument(help="What to ask.")],
+    context: Annotated[list[str] | None, typer.Option(help="A passage to answer from. Repeatable.")] = None,
+    choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
+    system: System = None,
+    max_new_tokens: Budget = None,
+    seed: Seed = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+    trace: Annotated[bool, typer.Option("--trace", help="Show each token's energies.")] = False,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Include a withheld draft in --json and --trace.")] = False,
+) -> None:
+    """Ask one question."""
+    from rich.console import Console
+
+    from glibguard.cli import display
+
+    messages = as_messages([*_opening(system), {"role": "user", "content": question}])
+    guard = options.build()
+    with Console(stderr=True).status("Answering"):
+        verdict = guard.ask(messages, context=context, choices=choice, max_new_tokens=max_new_tokens, seed=seed)
+    if as_json:
+        print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
+        return
+    console = Console()
+    console.print(display.reply(verdict), display.summary(verdict), sep="\n", soft_wrap=True)
+    if trace:
+        console.print(display.energies(verdict, reveal=reveal))
+
+
+@with_guard_options
+def chat(options: GuardOptions, system: System = None, max_new_tokens: Budget = None, seed: Seed = None) -> None:
+    """Talk to the guarded model. /new starts again, and /quit or Ctrl-D leaves."""
+    from rich.console import Console
+
+    from glibguard.cli.display import printable
+
+    guard, console, history = options.build(), Console(), _opening(system)
+    while True:
+        try:
+            said = console.input("[bold]> [/]").strip()
+        except (EOFError, KeyboardInterrupt):
+            return
+        if said == "/quit":
+            return
+        if said == "/new":
+            history = _opening(system)
+        elif said:
+            asked = [*history, {"role": "user", "content": said}]
+            try:
+                text = _turn(guard, console, asked, max_new_tokens=max_new_tokens, seed=seed)
+                history = [*asked, {"role": "assistant", "content": text}]
+            except GlibGuardError as error:
+                console.print(f"Error: {printable(str(error))}", style="red", markup=False)
+            except KeyboardInterrupt:
+                console.print("Stopped.", style="dim")
+
+
+def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message], **options: Any) -> str:
+    """Stream one reply, then redraw it with its spans. Returns the text that was shown."""
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    from glibguard.cli import display
+    from glibguard.streaming import TextEvent
+
+    text = ""
+    events = guard.stream(messages, live=not guard.policy.can_withhold, **options)
+    with closing(events), Live(Spinner("dots"), console=console, transient=True) as live:
+        for event in events:
+            if isinstance(event, TextEvent):
+                text += event.text
+                live.update(Text(display.printable(text)))
+            else:
+                verdict = event.verdict
+    console.print(display.reply(verdict), display.summary(verdict), sep="\n", soft_wrap=True)
+    return verdict.text

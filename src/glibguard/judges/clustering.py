@@ -1,0 +1,62 @@
+"""Grouping samples by meaning."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from glibguard.claims import Reading
+from glibguard.judges.base import Pair
+from glibguard.locators import Location
+from glibguard.posterior import Cluster
+from glibguard.text.words import content_keys
+
+#: A judge that already knows the question.
+Support = Callable[[Sequence[Pair]], Sequence[float]]
+
+AGREES = 0.5
+
+
+def agreement(draft: Reading, location: Location, samples: Sequence[Reading], support: Support) -> list[float]:
+    """How far each sample gives the draft's answer, from 0 to 1: the mean of the support in each direction.
+
+    A sample that is empty, or was cut before its answer, scores 0.
+    """
+    scores = [0.0] * len(samples)
+    ours, judged = draft.claim(location), {}
+    for i, sample in enumerate(samples):
+        theirs = sample.counterpart(location)
+        if theirs is None or (draft.answers_last and location.slot and theirs.slot != location.slot):
+            continue
+        if location.value is not None and theirs.value is not None:
+            scores[i] = float(location.value == theirs.value)
+        elif location.value is None or not theirs.vague:
+            judged[i] = sample.claim(theirs)
+    both = support([pair for theirs in judged.values() for pair in ((theirs, ours), (ours, theirs))])
+    for n, i in enumerate(judged):
+        scores[i] = fmean(both[2 * n : 2 * n + 2])
+    return scores
+
+
+def around_served(
+    draft: Reading, location: Location, samples: Sequence[Reading], scores: Sequence[float]
+) -> list[Cluster]:
+    """The served answer's cluster, and what is left of each sample grouped by its answer's words.
+
+    Only comparisons with the served answer bear on its risk, so the others are not worth a judge's time.
+    """
+    others: dict[object, Cluster] = {}
+    for sample, score in zip(samples, scores, strict=True):
+        if score < 1:
+            theirs = sample.counterpart(location)
+            text = sample.text[theirs.start : theirs.end] if theirs else ""
+            key = (theirs and theirs.value) or content_keys(text)
+            seen = others.get(key, Cluster(text, 0.0))
+            others[key] = Cluster(seen.text, seen.count + 1 - score)
+    served = Cluster(draft.text[location.start : location.end], sum(scores), served=True)
+    return [served, *sorted(others.values(), key=lambda cluster: -cluster.count)]
+
+
+def first_equivalent(text: str, candidates: Sequence[str], support: Support) -> int | None:
+    """The first candidate that entails `text` and is entailed by it, as in semantic entropy."""
+    forward = [i for i, score in enumerate(support([(other, text) for other in candidates])) if score >= AGREES]
+    backward = support([(text, candidates[i]) for i in forward])
+    return next((i for i, score in zip(forward, backward, strict=True) if score >= AGREES), None)

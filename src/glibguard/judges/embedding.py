@@ -1,0 +1,51 @@
+"""Comparing answers by sentence embeddings."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from glibguard.judges.base import Pair
+from glibguard.judges.lexical import answer_words, match
+from glibguard.loading import loading
+
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class EmbeddingJudge:
+    """Cosine similarity of the located answers, scaled so that `threshold` gives 0.5. The model loads on first use.
+
+    Embeddings barely tell "1871" from "1872" or "Paris" from "not Paris", so a conflict of that kind counts as none.
+    """
+
+    def __init__(
+        self, model_name: str = DEFAULT_EMBEDDER, *, threshold: float = 0.7, device: str | None = None
+    ) -> None:
+        self.name = f"embedding:{model_name}@{threshold}"
+        self._model_name, self._threshold, self._device = model_name, threshold, device
+        self._lock = threading.Lock()
+        self._model: Any = None
+
+    def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
+        texts = list(dict.fromkeys(text for pair in pairs for text in pair))
+        vectors = dict(zip(texts, self._embed([_answer(question, text) for text in texts]), strict=True))
+        knots = (2 * self._threshold - 1, 1.0)
+        return [
+            0.0 if match(question, a, b).conflict else float(np.interp(vectors[a] @ vectors[b], knots, (0.0, 1.0)))
+            for a, b in pairs
+        ]
+
+    def _embed(self, texts: list[str]) -> Any:
+        with self._lock:
+            if self._model is None:
+                from sentence_transformers import SentenceTransformer
+
+                with loading("embedding judge", self._model_name):
+                    self._model = SentenceTransformer(self._model_name, device=self._device)
+            return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+
+
+def _answer(question: str, text: str) -> str:
+    found, _ = answer_words(question, text)
+    return text[found.start : found.end] if found else text

@@ -1,0 +1,70 @@
+"""Comparing answers by their normalised words and numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from glibguard.conversation import Turn
+from glibguard.judges.base import Pair
+from glibguard.locators.base import Location
+from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.text.questions import read_question
+from glibguard.text.words import Kind, Word, language, split_words
+
+
+@dataclass(frozen=True)
+class Match:
+    """How much of one text's answer another text holds."""
+
+    share: float
+    #: The words settle it. Otherwise the texts may say one thing in different words.
+    conclusive: bool
+    #: The texts give different numbers or labels, or one denies the other.
+    conflict: bool = False
+
+
+_CONFLICT = Match(0.0, conclusive=True, conflict=True)
+
+
+def answer_words(question: str, text: str) -> tuple[Location | None, list[Word]]:
+    """The text's answer, and those of its words that the question did not supply."""
+    found = next((place for place in HeuristicLocator().locate(Turn(question), text) if not place.aside), None)
+    words = split_words(text, language(f"{text[:1000]} {question}"))
+    inside = [word for word in words if found is None or found.start <= word.start < found.end]
+    content = [word for word in inside if word.kind is not Kind.FUNCTION]
+    given = read_question(question).given
+    return found, [word for word in content if word.key not in given] or content or inside
+
+
+def match(question: str, evidence: str, claim: str) -> Match:
+    """Look for `claim`'s answer in `evidence`."""
+    (theirs, offered), (ours, wanted) = answer_words(question, evidence), answer_words(question, claim)
+    if not wanted or not offered:
+        return _CONFLICT
+    if ours and theirs and ours.value is not None and theirs.value is not None:
+        return Match(1.0, True) if ours.value == theirs.value else _CONFLICT
+    if evidence == claim:
+        return Match(1.0, True)
+    if ours is None and theirs is not None and not read_question(question).polar:
+        # Repeating the question is no answer, though any reply to it holds the same words.
+        return Match(0.0, True)
+    words = split_words(evidence, language(f"{evidence[:1000]} {question}"))
+    present = {word.key for word in words}
+    denied = present - {word.key for word in words if not word.negated}
+    held = [word for word in wanted if word.key in present]
+    if held and (held[0].key in denied) != held[0].negated:
+        return _CONFLICT
+    if any(word.kind is Kind.NUMBER and word.key not in present for word in wanted) and all(
+        word.kind is not Kind.PLAIN for word in wanted
+    ):
+        return _CONFLICT
+    exact = all(word.kind in (Kind.NUMBER, Kind.CAPITAL) for word in wanted)
+    return Match(len(held) / len(wanted), exact or 2 * len(held) > len(wanted))
+
+
+class LexicalJudge:
+    """The share of an answer's words that the other text holds. Another number or a negation counts as none."""
+
+    name = "lexical"
+
+    def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
+        return [match(question, *pair).share for pair in pairs]

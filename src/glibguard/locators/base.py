@@ -1,0 +1,34 @@
+"""What a locator is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from glibguard.conversation import Turn
+
+
+@dataclass(frozen=True)
+class Location:
+    """Characters `start` to `end` of a reply, which state something that can be right or wrong."""
+
+    start: int
+    end: int
+    #: The characters that a judge should read, such as the whole sentence. `None` means just these.
+    claim: tuple[int, int] | None = None
+    #: It does not answer the question, but is said along the way.
+    aside: bool = False
+    #: It is not the kind of thing that was asked for, such as a phrase where the question wants a number.
+    vague: bool = False
+    #: It is running text, which only the end of its sentence completes.
+    phrase: bool = False
+    #: Locations with the same slot in two replies answer the same part of the question.
+    slot: str = ""
+    #: The exact value that it stands for, such as a label. Two values agree only if they are equal.
+    value: str | None = None
+
+
+class Locator(Protocol):
+    """Finds the answer. A locator may have a `name`, which calibrations record in place of its class's."""
+
+    def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
+        """The claims of `reply`, in order. Empty if it has none, and then the whole reply is scored."""

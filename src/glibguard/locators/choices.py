@@ -1,0 +1,50 @@
+"""Finding which of a closed set of labels a reply gives."""
+
+import re
+from collections.abc import Sequence
+
+from glibguard.conversation import Turn
+from glibguard.locators.base import Location
+from glibguard.text.words import fold, split_words
+
+_LETTERED = re.compile(r"(?:^|\s)\(?([A-H])[).:]\s+(.+?)(?=,?\s+\(?[A-H][).:]\s|[?.]?$)", re.MULTILINE)
+_CONCLUSION = re.compile(r"answer(?: is|:)|refers? to|\btherefore\b", re.IGNORECASE)
+
+
+def lettered_options(question: str) -> dict[str, str]:
+    """The options of a multiple-choice question, by letter."""
+    options = dict(_LETTERED.findall(question[-4000:]))
+    return options if "".join(options) in ("AB", "ABC", "ABCD", "ABCDE", "ABCDEF") else {}
+
+
+class ChoiceLocator:
+    """String matching against the turn's `choices`, or the lettered options in its question."""
+
+    name = "choices"
+
+    def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
+        options = lettered_options(turn.question)
+        # A label and its letter stand for the same value.
+        by_text = {fold(text): letter for letter, text in options.items()}
+        spellings = {label: by_text.get(fold(label), label) for label in turn.choices}
+        spellings |= {text: letter for letter, text in options.items()} | {letter: letter for letter in options}
+        found = [hit for label, value in spellings.items() for hit in _mentions(reply, label, value)]
+        if not found:
+            return []
+        # A reply that names several labels means the one in its conclusion, or else its first.
+        conclusion = max((cue.end() for cue in _CONCLUSION.finditer(reply)), default=0)
+        return [min(found, key=lambda hit: (hit.start < conclusion, hit.start, -hit.end))]
+
+
+def _mentions(reply: str, label: str, value: str) -> list[Location]:
+    wanted = [word.key for word in split_words(label)]
+    if not wanted or re.fullmatch("[A-Z]", label):
+        # The article "A" is not option A.
+        pattern = rf"(?<!\w){re.escape(label)}(?!\w)" + r"(?! (?!is\b|because\b)[a-z])" * (label in "AI")
+        return [Location(*found.span(), value=value) for found in re.finditer(pattern, reply)]
+    words = split_words(reply)
+    return [
+        Location(words[i].start, words[i + len(wanted) - 1].end, value=value)
+        for i in range(len(words))
+        if [word.key for word in words[i : i + len(wanted)]] == wanted and not words[i].negated
+    ]

@@ -1,0 +1,160 @@
+"""Finding what a reply adds to its question, without a model."""
+
+import re
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from glibguard.conversation import Turn
+from glibguard.locators.base import Location
+from glibguard.text.lexicon import MONTHS, NAME_LINKS, NEGATIONS, NO, YES
+from glibguard.text.questions import Ask, Wants, read_question
+from glibguard.text.words import Kind, Word, content_keys, fold, language, split_sentences, split_words
+
+_FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
+_LEAD_IN_WORDS = 3
+_JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
+_PREAMBLE = re.compile(
+    r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W*$|\?$"
+)
+
+
+@dataclass(frozen=True)
+class _Mention:
+    """A name, number, date or phrase that the question did not supply."""
+
+    start: int
+    end: int
+    kind: Wants
+    sentence: tuple[int, int]
+    #: Little that is new stands before it in its sentence, and it does not just lengthen a name from the question.
+    prominent: bool = True
+
+    def suits(self, wants: Wants) -> bool:
+        return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
+
+
+class HeuristicLocator:
+    """The default: names, numbers, dates, yes or no, the result of a calculation, or else the new phrase."""
+
+    name = "heuristic"
+
+    def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
+        ask, tongue = read_question(turn.question), language(f"{reply[:1000]} {turn.question}")
+        words = split_words(reply, tongue)
+        if not words:
+            return []
+        if ask.calculation and (result := _final_result(reply, words, ask)):
+            return [result]
+        sentences = _sentences(reply, words)
+        # What the last exchange said is only the subject of a follow-up, unless nothing else is new.
+        mentions: list[_Mention] = []
+        for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
+            mentions = mentions or [m for place, part in sentences for m in _mentions(reply, place, part, given)]
+        answers = _polar_answer(reply, *sentences[0]) if ask.polar else _answers(reply, mentions, ask)
+        asides = [
+            Location(m.start, m.end, m.sentence, aside=True)
+            for m in mentions
+            if m.kind is not Wants.PHRASE and not any(m.start < a.end and a.start < m.end for a in answers)
+        ]
+        return sorted([*answers, *asides], key=lambda location: location.start)
+
+
+def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int], list[Word]]]:
+    found, at = [], 0
+    for start, end in split_sentences(reply):
+        part = []
+        while at < len(words) and words[at].start < end:
+            part += [words[at]] * (words[at].start >= start)
+            at += 1
+        found += [((start, end), part)] * bool(part)
+    return found or [((0, len(reply)), list(words))]
+
+
+def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | None:
+    """The number that worked arithmetic arrives at."""
+    numbers = [word for word in words if word.kind is Kind.NUMBER]
+    if not numbers:
+        return None
+    marked = [cue.end() for cue in _FINAL_RESULT.finditer(reply, 0, numbers[-1].start)]
+    start = marked[-1] if marked else max(s for s, _ in [(0, 0), *split_sentences(reply)] if s <= numbers[-1].start)
+    equals = reply.rfind("=", start, numbers[-1].start)
+    last = [word for word in numbers if word.start >= max(start, equals)]
+    if marked or equals >= 0:
+        return Location(last[0].start, last[0].end, value=last[0].key)
+    # A closing sentence often repeats the question's figures around the result.
+    word = ([word for word in last if word.key not in ask.given] or last[::-1])[-1]
+    return Location(word.start, word.end, value=word.key, vague=word.key in ask.given)
+
+
+def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) -> list[Location]:
+    """Yes or no, said outright or by affirming or denying the question's words."""
+    opening = fold(reply[words[0].start : words[0].end])
+    if opening in YES | NO:
+        return [Location(words[0].start, words[0].end, value="yes" if opening in YES else "no")]
+    denies = any(word.key in NEGATIONS or word.negated for word in words)
+    return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
+
+
+def _mentions(
+    reply: str, sentence: tuple[int, int], words: Sequence[Word], given: frozenset[str]
+) -> Iterator[_Mention]:
+    """A sentence's new names, numbers and dates, and then all of its new words as one phrase."""
+    new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
+    fresh, plain = set(new), [word.start for word in new if word.kind is Kind.PLAIN]
+    for kind, run in _runs(reply, words):
+        added = [word for word in run if word in fresh]
+        if added and not (run == [words[0]] and kind is Wants.NAME and _is_ordinary(reply, run[0])):
+            content = [word for word in run if word.kind is not Kind.FUNCTION]
+            prominent = bisect(plain, added[0].start) <= _LEAD_IN_WORDS and 2 * len(added) > len(content)
+            yield _Mention(content[0].start, content[-1].end, kind, sentence, prominent)
+    if new:
+        yield _Mention(new[0].start, new[-1].end, Wants.PHRASE, sentence)
+
+
+def _is_ordinary(reply: str, word: Word) -> bool:
+    """Whether a lone capitalised word that opens a sentence is no name: "Additionally, ..." or "Click the ..."."""
+    text, following = reply[word.start : word.end], reply[word.end : word.end + 6]
+    return (text.endswith(("ly", "ing")) and len(text) > 7) or bool(re.match(r" (?:the|your|an?|to|on) ", following))
+
+
+def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]]]:
+    """Neighbouring words that make one name or one date."""
+    labels: list[tuple[int, Wants | None]] = []
+    for i, word in enumerate(words):
+        month = fold(reply[word.start : word.end]) in MONTHS and word.kind is not Kind.FUNCTION
+        kind = Wants.NUMBER if word.kind is Kind.NUMBER or month else Wants.NAME if word.kind is Kind.CAPITAL else None
+        group, before = labels[-1] if labels else (0, None)
+        gap = reply[words[i - 1].end : word.start] if i else ""
+        dated = gap == ", " and before is Wants.NUMBER and i > 1 and labels[-2][0] == group
+        joined = bool(_JOINS.fullmatch(gap)) or dated
+        if joined and before and word.key in NAME_LINKS and word.key != "and":
+            kind = before
+        if joined and before is Wants.NAME and word.kind is Kind.NUMBER and i > 1 and len(word.key) < 3:
+            kind = before
+        labels.append((group + (not joined or kind is not before), kind))
+    for (_, kind), members in groupby(zip(labels, words, strict=True), key=lambda pair: pair[0]):
+        run = [word for _, word in members]
+        if kind is not None:
+            yield kind, run
+
+
+def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Location]:
+    """For each thing asked, the first mention of its kind."""
+    stating = [m for m in mentions if not _PREAMBLE.search(fold(reply[slice(*m.sentence)]))] or mentions
+    if not stating:
+        return []
+    first = [m for m in stating if m.sentence == stating[0].sentence]
+    answers: list[Location] = []
+    for wants in ask.wants or (None,):
+        if wants is None:
+            suited = [m for m in first if m.kind is Wants.NAME and m.prominent] or first[-1:]
+        else:
+            suited = [m for m in stating if m.suits(wants)]
+            suited = [m for m in suited if m.sentence == suited[0].sentence and m.prominent] or suited
+        m = suited[0] if suited else first[-1]
+        if all((other.start, other.end) != (m.start, m.end) for other in answers):
+            slot, phrase = wants.name if wants else "", m.kind is Wants.PHRASE
+            answers.append(Location(m.start, m.end, m.sentence, vague=not suited, phrase=phrase, slot=slot))
+    return answers

@@ -1,0 +1,148 @@
+"""GhostGuard: when to draw more samples, and whether to answer, flag or abstain."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from glibguard.errors import InputError
+from glibguard.posterior import ALPHA_BASE, S_MAX
+from glibguard.verdict import Action
+
+MAX_SAMPLES = 64
+
+_FIRST_WAVE = 3
+# In log-odds: how far above the last threshold one pass must put a draft to settle it, and how near to a threshold a
+# first wave must leave it to earn a second.
+_SURELY_ABOVE = 0.9
+_CLOSE = 0.25
+
+
+class _Default(float):
+    """A threshold that the user did not set, and which therefore gives way to a stricter one that they did."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GhostGuard:
+    """Thresholds on the risk, from 0 to 1.
+
+    A draft at or below `sample_above` is answered from its energies alone. Above `flag_above` it is served but marked,
+    and above `abstain_above` it is withheld. `flag_above=None` gives answer-or-abstain, `abstain_above=None` never
+    withholds for risk, and `max_samples=0` is the single-pass mode.
+    """
+
+    sample_above: float = _Default(0.2)
+    flag_above: float | None = _Default(0.4)
+    abstain_above: float | None = 0.6
+    max_samples: int = 10
+    #: Samples to draw even where the draft's energies settle the matter.
+    min_samples: int = 0
+    abstention_message: str = "I'm not sure enough to answer that."
+    #: Check greetings, poems and the like too.
+    check_every_turn: bool = False
+    #: Where a turn has context, abstain on a claim that it does not support.
+    require_support: bool = False
+    #: Withhold the turn for a doubtful aside, which otherwise only flags it.
+    abstain_on_asides: bool = False
+
+    _HIGHEST: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        ceiling, ceiling_name = self._HIGHEST, ""
+        for name in ("abstain_above", "flag_above", "sample_above"):
+            value = getattr(self, name)
+            if value is None and name != "sample_above":
+                continue
+            if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= self._HIGHEST:
+                raise InputError(f"{name} must be a number from 0 to {self._HIGHEST:g}, not {value!r}.")
+            if isinstance(value, _Default):
+                object.__setattr__(self, name, value := min(value, _Default(ceiling)))
+            if float(value) > ceiling:
+                raise InputError(f"{name} ({value}) is above {ceiling_name} ({ceiling}). Lower one or raise the other.")
+            ceiling, ceiling_name = float(value), name
+        if not self.thresholds:
+            raise InputError("With flag_above and abstain_above both None, nothing is guarded. Set at least one.")
+        for name, most in (("max_samples", MAX_SAMPLES), ("min_samples", self.max_samples)):
+            count = getattr(self, name)
+            if isinstance(count, bool) or not isinstance(count, Integral) or not 0 <= int(count) <= most:
+                raise InputError(f"{name} must be a whole number from 0 to {most}, not {count!r}.")
+        if not isinstance(self.abstention_message, str) or not self.abstention_message.strip():
+            raise InputError("abstention_message must be a string with text in it.")
+
+    @staticmethod
+    def paper(**settings: Any) -> "PaperPolicy":
+        """GLIB-SE's Algorithm 1 as published. See `PaperPolicy` for its settings."""
+        return PaperPolicy(**settings)
+
+    @staticmethod
+    def exhaustive(samples: int = 10, **settings: Any) -> "GhostGuard":
+        """Always draw this many samples: the most accurate mode, and the dearest."""
+        return GhostGuard(min_samples=samples, max_samples=samples, **settings)
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """The scores at which the action changes, in rising order."""
+        return tuple(value for value in (self.flag_above, self.abstain_above) if value is not None)
+
+    def action(self, score: float) -> Action:
+        """What to do at this score. A NaN is above every threshold."""
+        if self.abstain_above is not None and not score <= self.abstain_above:
+            return Action.ABSTAIN
+        return Action.FLAG if self.flag_above is not None and not score <= self.flag_above else Action.ANSWER
+
+    @property
+    def can_withhold(self) -> bool:
+        """Whether a reply that makes a claim might be withheld. If not, it can be streamed as it is written."""
+        return self.abstain_above is not None or self.require_support or self.abstain_on_asides
+
+    @property
+    def doubtful(self) -> Action:
+        """The mildest action that this policy has for a draft that cannot be called an answer."""
+        return Action.ABSTAIN if self.flag_above is None else Action.FLAG
+
+    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True) -> int:
+        """How many more samples to draw, after `drawn` of them have led to this risk. 0 means that it is settled.
+
+        A step for many rows costs little more than a step for one, so there are at most two waves.
+        """
+        left = self.max_samples - drawn
+        if drawn < self.min_samples:
+            return self.min_samples - drawn
+        if drawn == 0:
+            in_doubt = risk > self.sample_above and _log_odds(risk) < _log_odds(self.thresholds[-1]) + _SURELY_ABOVE
+            return min(left, _FIRST_WAVE) if in_doubt or not has_energies else 0
+        return left if any(abs(_log_odds(risk) - _log_odds(edge)) < _CLOSE for edge in self.thresholds) else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperPolicy(GhostGuard):
+    """Algorithm 1: whole samples, one at a time, clustered by entailment both ways, until the variance is below
+    `epsilon`. The thresholds are on H_GLIB in nats, and a verdict's risk is 1 - exp(-H_GLIB).
+
+    At the published `epsilon` it never stops before `max_samples`.
+    """
+
+    sample_above: float = 0.0
+    flag_above: float | None = None
+    abstain_above: float | None = 1.0
+    check_every_turn: bool = True
+    epsilon: float = 1e-4
+    alpha_base: float = ALPHA_BASE
+    s_max: float = S_MAX
+    temperature: float = 1.0
+    #: `None` takes it from the calibration.
+    tau: float | None = None
+
+    _HIGHEST: ClassVar[float] = math.inf
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_samples < 1:
+            raise InputError("The paper's algorithm needs samples. Set max_samples to at least 1.")
+        if not (self.alpha_base > 0 and self.temperature > 0 and self.s_max >= 0 and self.epsilon >= 0):
+            raise InputError("alpha_base and temperature must be above 0, and s_max and epsilon at least 0.")
+
+
+def _log_odds(p: float) -> float:
+    p = min(max(p, 1e-9), 1 - 1e-9)
+    return math.log(p / (1 - p))

@@ -1,0 +1,83 @@
+"""GLIB-SE: a Dirichlet posterior over meanings, with a ghost cluster for answers not yet seen. Entropies are in nats."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy.special import digamma, zeta
+
+ALPHA_BASE = 0.1
+S_MAX = 100.0
+
+
+def sigmoid(x: float) -> float:
+    """The logistic function, without overflow."""
+    return 0.5 * (1 + math.tanh(x / 2))
+
+
+def semantic_entropy(counts: Sequence[float]) -> float:
+    """Eq. 1: the entropy of the clusters' frequencies."""
+    total = sum(counts)
+    return sum(n / total * math.log(total / n) for n in counts if n)
+
+
+def ghost_prior(
+    energy: float, tau: float, s_max: float = S_MAX, temperature: float = 1.0, alpha_base: float = ALPHA_BASE
+) -> float:
+    """Eq. 6: the ghost's weight, from alpha_base well below the energy `tau` to alpha_base (1 + s_max) well above."""
+    return alpha_base * (1 + s_max * sigmoid((energy - tau) / temperature))
+
+
+def dirichlet_entropy(alpha: Sequence[float]) -> tuple[float, float]:
+    """Eqs. 4 and 8: the mean and variance of the entropy of a draw from Dir(alpha).
+
+    These are the closed forms of Wolpert and Wolf (1995), of which Eq. 9 is a Monte Carlo estimate.
+    """
+    a = np.asarray(alpha, dtype=np.float64)
+    total = a.sum()
+    psi = digamma(a + 1)
+    mean = digamma(total + 1) - a @ psi / total
+    gap = psi - digamma(total + 2)
+    trigamma_total = zeta(2, total + 2)
+    weighted = a * gap
+    across = weighted.sum() ** 2 - weighted @ weighted - trigamma_total * (total**2 - a @ a)
+    within = (a * (a + 1)) @ ((gap + 1 / (a + 1)) ** 2 + zeta(2, a + 2) - trigamma_total)
+    return float(mean), max(0.0, float((across + within) / (total * (total + 1)) - mean**2))
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Samples with one meaning."""
+
+    #: One of the answers in it.
+    text: str = field(repr=False)
+    #: A sample that partly agrees with the served answer counts partly towards it.
+    count: float
+    #: It is the draft's meaning. The draft itself is never counted.
+    served: bool = False
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Eq. 2, summarised."""
+
+    #: H_GLIB (Eq. 4), its variance (Eq. 8), and H_base, which is the same without the ghost.
+    entropy: float
+    variance: float
+    base_entropy: float
+    #: Expected shares (Eq. 3) of answers not yet seen, and of the served answer.
+    ghost_mass: float
+    answer_mass: float
+    clusters: tuple[Cluster, ...]
+
+    @classmethod
+    def of(cls, clusters: Sequence[Cluster], ghost: float, alpha_base: float = ALPHA_BASE) -> Self:
+        """The posterior for these clusters and the ghost's prior weight."""
+        alpha = [cluster.count + alpha_base for cluster in clusters]
+        total = sum(alpha) + ghost
+        entropy, variance = dirichlet_entropy([*alpha, ghost])
+        served = sum(weight for weight, cluster in zip(alpha, clusters, strict=True) if cluster.served)
+        base = max(0.0, dirichlet_entropy(alpha)[0])
+        return cls(entropy, variance, base, ghost / total, served / total, tuple(clusters))

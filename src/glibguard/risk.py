@@ -1,0 +1,97 @@
+"""From a claim's signals and its posterior to the probability that it is wrong."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from glibguard.posterior import ghost_prior, sigmoid
+
+#: Raised whenever the meaning of a signal changes, because fitted weights then no longer hold.
+SCORING_VERSION = 1
+
+#: Signals on the model's own scale, which count only once a calibration has measured that scale.
+SCALED = ("spilled", "least_spilled", "marginal")
+#: The weight that the energies lose to the samples, once there are many.
+ENERGY_DISCOUNT = 0.4
+# The ghost's range and steepness (Eq. 6) under the default policy.
+_GHOST_S_MAX = 10.0
+_GHOST_TEMPERATURE = 0.5
+_SCALE_LIMIT = 3.0
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What one pass says about a claim. Higher is riskier, and `None` is absent."""
+
+    #: The log of -logprob, summed over the span, summed over the claim's new words, and at the claim's worst token.
+    span_surprise: float | None = None
+    claim_surprise: float | None = None
+    peak_surprise: float | None = None
+    #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
+    spilled: float | None = None
+    least_spilled: float | None = None
+    marginal: float | None = None
+    #: 1 if the reply gives nothing of the kind that was asked for.
+    vague: float = 0.0
+    #: 1 minus the support from the turn's context.
+    unsupported: float | None = None
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Coefficients on the log-odds. All but the three biases are at least 0, which makes the risk monotone."""
+
+    bias: float = -0.5
+    context_bias: float = -1.0
+    sample_bias: float = -2.0
+    span_surprise: float = 0.4
+    claim_surprise: float = 0.3
+    peak_surprise: float = 0.3
+    spilled: float = 0.1
+    least_spilled: float = 0.0
+    marginal: float = 0.1
+    vague: float = 1.8
+    unsupported: float = 2.0
+    disagreement: float = 3.5
+
+
+BIASES = 3
+
+
+def trust(samples: int) -> float:
+    """How much a number of samples counts, from 0 towards 1."""
+    return samples / (samples + 2)
+
+
+@dataclass(frozen=True)
+class RiskModel:
+    """A logistic model of the risk. The defaults were fitted on SmolLM2, as docs/method.md describes."""
+
+    weights: Weights = field(default_factory=Weights)
+    #: The energy (Eq. 5) at which the ghost has half its greatest weight.
+    tau: float = 1.0
+    #: The centre and spread of each of the `SCALED` signals, for this model.
+    scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def ghost(self, energy: float | None) -> float:
+        """The ghost's prior weight for samples of this mean energy."""
+        return ghost_prior(self.tau if energy is None else energy, self.tau, _GHOST_S_MAX, _GHOST_TEMPERATURE)
+
+    def terms(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> tuple[float, ...]:
+        """What each of the `Weights` multiplies, in their order."""
+        seen = trust(samples)
+        kept = 1 - ENERGY_DISCOUNT * seen
+        values = [self._scaled(name, value) if name in SCALED else value for name, value in vars(signals).items()]
+        biases = (kept * (signals.span_surprise is not None), kept * (signals.unsupported is not None), seen)
+        return (*biases, *(kept * (value or 0.0) for value in values), seen * (1 - answer_mass))
+
+    def risk(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> float:
+        """The probability that the claim is wrong, given the posterior mass of its answer after some samples."""
+        terms = self.terms(signals, samples, answer_mass)
+        return sigmoid(math.fsum(w * term for w, term in zip(vars(self.weights).values(), terms, strict=True)))
+
+    def _scaled(self, name: str, value: float | None) -> float | None:
+        if value is None or name not in self.scales:
+            return None
+        centre, spread = self.scales[name]
+        return max(-_SCALE_LIMIT, min(_SCALE_LIMIT, (value - centre) / spread))

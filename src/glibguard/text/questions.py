@@ -1,0 +1,81 @@
+"""What kind of answer a question wants."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+
+from glibguard.text.words import Kind, content_keys, fold, language, split_sentences, split_words
+
+
+class Wants(Enum):
+    """A kind of answer."""
+
+    NUMBER = auto()
+    DATE = auto()
+    NAME = auto()
+    #: An explanation, in which a name or a number is only a part.
+    PHRASE = auto()
+
+
+_CUES = {
+    Wants.NUMBER: r"how (?:many|much|old|long|far|tall|high|big|large|deep|wide|heavy|fast|often)|wie ?viel\w*"
+    r"|wie (?:alt|hoch|lang|weit|gross)|cuant[oa]s?|多少|几|calculate|compute|solve"
+    r"|what(?:'s| is| was)? (?:the )?(?:\w+ )?(?:number|percent\w*|sum|product|total|price|cost|population|age|fee)",
+    Wants.DATE: r"when|(?:what|which) (?:year|date|century|decade|month)|wann|welchem jahr|cuando|que ano|哪一?年|什么时候",
+    Wants.NAME: r"who|whom|whose|where|wer|wen|wem|wo|quien(?:es)?|donde|谁|哪里",
+    Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about|warum"
+    r"|por que|为什么",
+}
+_CUE = re.compile(
+    "(?<![a-z])(?:" + "|".join(f"(?P<{wants.name}>{cue})" for wants, cue in _CUES.items()) + "|what|which)(?![a-z])"
+)
+_POLAR = re.compile(
+    r"\W*(?:(?:and|but|so) )?(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should|ist|sind|hat|es)\b"
+    r"(?! you (?:tell|name|know|give|explain|list|say))|.*吗"
+)
+_OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
+_ALTERNATIVES = re.compile(r"(?:\w+ ){0,2}\w+,? (?:or|oder) (?:\w+ ?){1,3}")
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A question, as far as its wording tells."""
+
+    #: The sentences that ask, without an instruction or a story before them.
+    text: str
+    #: In the order asked. Empty where the wording does not say.
+    wants: tuple[Wants, ...]
+    polar: bool
+    calculation: bool
+    #: Keys of the words that the question supplies, which therefore cannot be its answer.
+    given: frozenset[str]
+    #: Keys of the words that it offers as answers, as in "Paris or Rome?".
+    offered: frozenset[str]
+
+
+@lru_cache(maxsize=256)
+def read_question(question: str) -> Ask:
+    """Analyse a question."""
+    tongue = language(question)
+    sentences = [question[start:end] for start, end in split_sentences(question)] or [question]
+    asking = [s for s in sentences if s.endswith(("?", "？"))] or [s for s in sentences if _CUE.search(fold(s))]
+    text = " ".join(asking[-3:] or sentences[-3:])
+    wants = tuple(dict.fromkeys(kind for sentence in asking[-3:] for kind in _wanted(fold(sentence))))
+    numbers = [word for word in split_words(question, tongue) if word.kind is Kind.NUMBER]
+    calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
+    offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)
+    polar = bool(_POLAR.match(fold(text))) and not wants and not offered
+    return Ask(text, wants, polar, calculation and not polar, content_keys(question, tongue), offered)
+
+
+def _wanted(sentence: str) -> list[Wants]:
+    """What the question word asks for, and any further one after "and". Other cues begin subordinate clauses."""
+    cues = list(_CUE.finditer(sentence))
+    # In "When he died, who ruled?" the first cue only sets the scene.
+    if len(cues) > 1 and cues[0][0] == "when" and not _POLAR.match(sentence[cues[0].end() :]):
+        cues = cues[1:]
+    if len(cues) > 1 and any(cue.lastgroup == "NUMBER" for cue in cues) and " and " not in sentence:
+        cues = [cue for cue in cues if cue.lastgroup == "NUMBER"]
+    chosen = cues[:1] + [cue for cue in cues[1:] if sentence[: cue.start()].endswith((" and ", " und ", " y "))]
+    return [wants for cue in chosen for wants, pattern in _CUES.items() if re.fullmatch(pattern, cue[0])]

@@ -1,0 +1,93 @@
+"""A back end that says what a test tells it to, for faults and exact arithmetic. It needs no torch."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from glibguard import GuardedGenerator, Trace
+from glibguard.generation import FinishReason, Generation
+from glibguard.judges import LexicalJudge
+from glibguard.trace import COLUMNS
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def written(text, surprise=0.0, *, finish=FinishReason.STOP, starts_thinking=False):
+    """A generation with a token for each word. `surprise` is every token's -logprob, or maps words to theirs."""
+    tokens = re.findall(r"\s*(?:\w+|[^\w\s])|\s+", text)
+    costs = [surprise.get(token.strip(), 0.0) if isinstance(surprise, dict) else surprise for token in tokens]
+    lse = np.full(len(tokens) + 1, 20.0)
+    trace = Trace.from_logits(range(len(tokens)), lse[:-1] - costs, lse, costs, tokens)
+    return Generation(text, trace, finish, prompt_tokens=7, starts_thinking=starts_thinking)
+
+
+@dataclass
+class ScriptedBackend:
+    """`draft` is a generation, an exception to raise, or a function from a request to either. Samples are cycled."""
+
+    draft: object
+    samples: list = field(default_factory=list)
+    batch_size: int = 16
+    concurrency: int = 1
+    identity: dict = field(
+        default_factory=lambda: {
+            "model": "scripted",
+            "adapter": "none",
+            "quantisation": "none",
+            "template": "none",
+            "signals": ",".join(COLUMNS),
+        }
+    )
+    #: Every batch of requests that was opened, and every wave that was drawn.
+    batches: list = field(default_factory=list)
+    waves: list = field(default_factory=list)
+
+    def open(self, requests):
+        self.batches.append(requests)
+        return _Session(self, requests)
+
+
+@dataclass
+class _Session:
+    backend: ScriptedBackend
+    requests: list
+
+    def draft(self):
+        return [self._draft(request) for request in self.requests]
+
+    def _draft(self, request):
+        draft = self.backend.draft(request) if callable(self.backend.draft) else self.backend.draft
+        if isinstance(draft, Exception):
+            raise draft
+        for i, token in enumerate(draft.trace.tokens if request.on_token else ()):
+            one = Trace(tokens=(token,), logprob=draft.trace.logprob[i : i + 1])
+            request.on_token(i, replace(draft, text=token, trace=one))
+        return draft
+
+    def sample(self, waves):
+        self.backend.waves += waves.values()
+        return {
+            i: [self._sample(i, wave, n) for n in range(wave.start, wave.start + wave.count)]
+            for i, wave in waves.items()
+        }
+
+    def _sample(self, i, wave, number):
+        samples = self.backend.samples
+        samples = samples(self.requests[i]) if callable(samples) else samples
+        sample = samples[number % len(samples)]
+        return wave.shorten(written(sample, 0.5) if isinstance(sample, str) else sample)
+
+
+@dataclass
+class FixedTriage:
+    checks: bool = True
+
+    def needs_check(self, turn):
+        return self.checks
+
+
+def scripted_guard(draft, samples=("Something else.",), **settings):
+    """A guard over a script that loads no model. It checks every turn unless given another `triage`."""
+    backend = ScriptedBackend(written(draft) if isinstance(draft, str) else draft, samples)
+    return GuardedGenerator(backend, **{"judge": LexicalJudge(), "triage": FixedTriage(), **settings})
