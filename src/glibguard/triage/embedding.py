@@ -96,7 +96,7 @@ class EmbeddingTriage:
         groups = [[text, *clauses(text[:MAX_SENTENCE_CHARACTERS])] for text in texts]
         readable = [g for g in groups if len(g[0]) <= MAX_SENTENCE_CHARACTERS and len(g) <= MAX_CLAUSES + 1]
         pieces = list(dict.fromkeys(piece for group in readable for piece in group))
-        roles = self._head.roles(pieces, self._encoder.embed(pieces)) if pieces else np.empty(0)
+        roles: np.ndarray = self._head.roles(pieces, self._encoder.embed(pieces)) if pieces else np.empty(0)
         if not np.isfinite(roles).all():
             raise JudgeError("The triage model returned NaN. Download it again, or check every turn instead.")
         rows = dict(zip(pieces, roles, strict=True))
