@@ -36,11 +36,7 @@ def agreement(rows, predicted):
 def build_judge(name, model):
     from glibguard import judges
 
-    if name != "llm":
-        return getattr(judges, JUDGES[name])()
-    from glibguard.backends.local.backend import LocalBackend
-
-    return judges.LLMJudge(LocalBackend.from_pretrained(model))
+    return judges.LLMJudge(model) if name == "llm" else getattr(judges, JUDGES[name])()
 
 
 def supports(judge, rows):

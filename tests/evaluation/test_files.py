@@ -92,6 +92,7 @@ def test_history_and_chat_messages(read):
         ('{"question": "How many?", "answers": "1.23457E+12"}', "rounded"),
         ('{"messages": [{"role": "narrator", "content": "Hello"}]}', "needs a 'role'"),
         ('{"question": "\\ud800"}', "surrogate"),
+        ('{"messages": [{"role": "user", "content": "Who?", "weight": NaN}]}', "such as NaN"),
     ],
 )
 def test_a_bad_row_is_kept_with_its_line_and_cause(read, line, cause):

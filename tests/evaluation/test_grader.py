@@ -95,3 +95,7 @@ def test_letters_can_be_labels():
 def test_a_logged_mark_outranks_the_grade_and_no_label_is_none():
     assert Grader().label(Example("1", "Who?", answers=("Ada",), answer="Ada", correct=False), "Ada") is False
     assert Grader().label(Example("1", "Who?"), "Ada") is None
+
+
+def test_a_reply_that_loops_on_number_words_is_wrong():
+    assert not Grader().grade("How many?", ["7"], "trillion " * 9 + "one hundred")

@@ -40,11 +40,12 @@ class Grader:
         if not golds or (_declines(reply) and ["unknown"] in golds):
             return _declines(reply)
         if choices:
-            return _chosen([_label(tokens(choice)) for choice in choices], asked, reply) in map(_label, golds)
+            return _chosen([_label(tokens(choice)) for choice in choices], asked, reply) in [*map(_label, golds)]
         if any(answer.strip() in text for answer, gold in zip(answers, golds, strict=True) if answer and not gold):
             return True  # a symbol, such as "%"
         if len(answers) <= _FEW_ANSWERS:
-            return any(_gives(form, asked, reply, _names(text)) for answer in answers for form in _forms(answer))
+            names = _names(text)
+            return any(_gives(form, asked, reply, names) for answer in answers for form in _forms(answer))
         # A long list of aliases has the short forms already, and loosely related titles too: those must match whole.
         aliases = [answer for answer, gold in zip(answers, golds, strict=True) if not set(gold) <= {*asked, *_FILLER}]
         return self.grade(question, answers[:1], text) or any(_gives(alias, asked, reply, None) for alias in aliases)

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from glibguard.conversation import Message, as_messages, as_texts
@@ -52,7 +53,15 @@ def to_example(row: object, *, number: int, place: str) -> Example:
     return example
 
 
-def gold_answers(value: object) -> tuple[str, ...] | None:
+def answer_as_gold(example: Example) -> Example:
+    """The example with its `answer` read as the gold answer, for a file that has no other labels."""
+    try:
+        return replace(example, answer=None, answers=_gold_answers(example.answer))
+    except InputError as error:
+        return Example(example.id, "", problem=str(error))
+
+
+def _gold_answers(value: object) -> tuple[str, ...] | None:
     """The answers in a cell or field. A date that a spreadsheet rewrote is restored, unless that takes a guess."""
     answers = _texts(value, "answers")
     if answers is None or len(answers) != 1:
@@ -99,7 +108,7 @@ def _example(name: str, fields: Mapping[str, Any]) -> Example:
         history=history,
         context=_texts(fields.get("context"), "context", split=False),
         choices=_texts(fields.get("choices"), "choices") or None,
-        answers=gold_answers(fields.get("answers")),
+        answers=_gold_answers(fields.get("answers")),
         answer=answer,
         correct=_truth(fields.get("correct")),
         conversation=_text(fields.get("conversation"), "conversation"),
@@ -147,6 +156,10 @@ def _history(value: object) -> tuple[Message, ...]:
     turns = _unpacked(value)
     if not isinstance(turns, list | tuple):
         raise InputError("`history` and `messages` must be lists of {role, content} or {question, answer} objects.")
+    try:
+        json.dumps(turns, allow_nan=False)
+    except (TypeError, ValueError):
+        raise InputError("A message holds a value that JSON lacks, such as NaN. Remove it.") from None
     messages = []
     for turn in turns:
         if isinstance(turn, Mapping) and "role" not in turn and "question" in turn:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from decimal import Decimal
+from functools import lru_cache
 from itertools import pairwise
 
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -90,7 +91,8 @@ def _join_numbers(found: list[Token]) -> list[Token]:
             continue
         if token in _SCALES:
             room = _SCALES[str(token)]
-            if isinstance(last, Decimal):
+            # A model that loops on "trillion" would otherwise outgrow Decimal's precision.
+            if isinstance(last, Decimal) and abs(last) < 10**15:
                 group = last % (10 * room if room == 100 else 1000) if found[i - 1] in _CARDINAL else last
                 joined[-1] = last - group + group * room
             else:
@@ -121,6 +123,7 @@ def same_word(a: Token, b: Token) -> bool:
     return a[shared + (len(a) == len(b)) :] == b[shared + 1 :]
 
 
+@lru_cache(maxsize=10_000)
 def _stem(word: str) -> str:
     word = re.sub(r"(?<=...)(?:ies|ied|y|es|(?<!s)s)$", "", word)
     return re.sub(r"(?<=....)(?:ing|ed|er|ation|ion|ical|ic|al|ian|an|ish|l|e|a)$", "", word)
