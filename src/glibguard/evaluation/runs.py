@@ -56,8 +56,9 @@ def record_run(
     settings: Settings | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> Run:
-    """Record the examples that `path` does not hold yet. `on_progress` is told how many rows it holds."""
+    """Record the examples that `path` does not hold yet. `on_progress` is told of each count of rows done."""
     settings, left = settings or Settings(), iter(examples)
+    advance = on_progress or (lambda rows: None)
     settings.request(Example("", "Are the settings valid?"))
     if settings.samples < 0:
         raise InputError(f"samples must be at least 0, not {settings.samples}.")
@@ -66,10 +67,8 @@ def record_run(
         return example.digest == Example.from_dict(entry["example"]).digest
 
     with journal.writing(Path(path), FORMAT, identity=dict(backend.identity), settings=asdict(settings)) as file:
-        done = sum(1 for _ in file.resume(left, recorded))
+        advance(sum(1 for _ in file.resume(left, recorded)))
         for batch in batches(left, backend.batch_size):
             file.append(record.to_dict() for record in record_batch(backend, batch, settings))
-            done += len(batch)
-            if on_progress:
-                on_progress(done)
+            advance(len(batch))
     return read_run(path)

@@ -1,0 +1,221 @@
+"""Replaying a run: each question's label, and its score from the guard and from every baseline."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+
+from glibguard.calibration import fit_tau
+from glibguard.checker import Checker
+from glibguard.driver import batches
+from glibguard.errors import GlibGuardError
+from glibguard.evaluation import baselines, entailment
+from glibguard.evaluation.grader import Grader
+from glibguard.evaluation.recording import Record
+from glibguard.evaluation.remembered import remembering
+from glibguard.evaluation.runs import Run
+from glibguard.generation import Generation
+from glibguard.judges import NLIJudge
+from glibguard.locators import Locator
+from glibguard.policy import GhostGuard
+from glibguard.verdict import Verdict
+
+SINGLE_PASS, GUARD, EXHAUSTIVE = GUARDS = ("guard, single pass", "guard", "guard, all samples")
+WEIGHTED, DISCRETE = "semantic entropy, weighted", "semantic entropy, discrete"
+GLIB_SE, PERPLEXITY = "GLIB-SE as published", "perplexity"
+S_MAX_SWEEP = (1.0, 10.0, 50.0, 100.0, 500.0, 1000.0)
+TEMPERATURE_SWEEP = (0.01, 0.1, 0.5, 1.0, 5.0)
+
+_QUESTIONS_AT_ONCE = 32
+_LARGEST_EXPONENT = 300
+
+
+@dataclass(frozen=True)
+class Score:
+    """One method's score for one question, and the samples that it took. Higher is riskier."""
+
+    value: float
+    samples: int = 0
+
+
+@dataclass(frozen=True)
+class Question:
+    """One scored question."""
+
+    id: str
+    #: Turns of one conversation share a group, and so do repeats of a question.
+    group: str
+    wrong: bool
+    action: str
+    #: Whether the samples form one cluster. `None` with fewer than two.
+    agree: bool | None
+    #: The samples' mean energy (Eq. 5).
+    energy: float | None
+    scores: Mapping[str, Score]
+    #: Each sampling method's score on the first 1, 2, ... samples.
+    by_samples: Mapping[str, Sequence[float]] = field(repr=False)
+    #: H_GLIB for each S_max and T.
+    sweep: Mapping[tuple[float, float], float] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row that could not be scored."""
+
+    id: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Every row of a run, as a question or a failure."""
+
+    run: Run
+    questions: Sequence[Question]
+    failures: Sequence[Failure]
+    #: GLIB-SE's energy threshold, fitted to this run without its labels.
+    tau: float | None
+
+
+def score_run(
+    run: Run,
+    checker: Checker,
+    nli: NLIJudge,
+    *,
+    kle: bool = False,
+    other_locator: Locator | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Scored:
+    """Grade and score every record. `nli` clusters samples for the baselines."""
+    results: list[Question | Failure] = []
+    tau = _tau(run.records)
+    with entailment.stored_beside(run.path, nli) as stored:
+        other = None if other_locator is None else remembering(replace(checker, locator=other_locator), stored)
+        replay = _Replay(run, remembering(checker, stored), other, stored, tau, kle)
+        for records in batches(run.records, _QUESTIONS_AT_ONCE):
+            clusters = entailment.cluster(stored.probabilities, [_statements(record) for record in records])
+            results += map(replay.score, records, clusters)
+            if on_progress:
+                on_progress(len(records))
+    questions = [result for result in results if isinstance(result, Question)]
+    return Scored(run, questions, [result for result in results if isinstance(result, Failure)], tau)
+
+
+def _statements(record: Record) -> list[str]:
+    """The samples and then the draft, which comes last so that it changes no sample's cluster."""
+    if record.draft is None or not record.samples:
+        return []
+    return entailment.statements(record.example.question, [g.text for g in (*record.samples, record.draft)])
+
+
+def _energies(generations: Sequence[Generation]) -> list[float]:
+    """Each one's energy, or nothing if any lacks it."""
+    known = [e for g in generations if (e := g.trace.energy) is not None and math.isfinite(e)]
+    return known if len(known) == len(generations) else []
+
+
+def _tau(records: Sequence[Record]) -> float | None:
+    means = [float(np.mean(energies)) for record in records if (energies := _energies(record.samples))]
+    return fit_tau(means) if means else None
+
+
+@dataclass(frozen=True)
+class _Replay:
+    run: Run
+    checker: Checker
+    #: The same with another locator, to compare the two.
+    other: Checker | None
+    nli: NLIJudge
+    tau: float | None
+    kle: bool
+
+    def score(self, record: Record, clusters: Sequence[int]) -> Question | Failure:
+        example, draft, n = record.example, record.draft, len(record.samples)
+        if draft is None:
+            return Failure(example.id, record.error or "It has no draft.")
+        if (right := Grader().label(example, draft.text.rpartition("</think>")[2])) is None:
+            return Failure(example.id, "It has no label. Give gold `answers`, or mark the logged answer `correct`.")
+        try:
+            # The largest wave goes first, so that the judge gets all of a question's pairs in one batch.
+            exhaustive = [self._verdict(self.checker, record, GhostGuard.exhaustive(k)) for k in range(n, 0, -1)]
+            default, scores = self._guard_scores(self.checker, record, draft)
+            if self.other:
+                _, others = self._guard_scores(self.other, record, draft)
+                scores |= {f"{name}, other locator": score for name, score in others.items()}
+        except GlibGuardError as error:
+            return Failure(example.id, str(error))
+
+        by_samples = {EXHAUSTIVE: [_risk(verdict).value for verdict in reversed(exhaustive)]} if n else {}
+        for name, value in self._sampling_baselines(record, draft, clusters):
+            by_samples.setdefault(name, []).append(value)
+        scores |= {name: Score(values[-1], n) for name, values in by_samples.items()}
+        scores |= {name: Score(value) for name, value in _single_pass_baselines(record, draft)}
+        energies = _energies(record.samples)
+        grid = product(S_MAX_SWEEP, TEMPERATURE_SWEEP) if energies else ()
+        return Question(
+            example.id,
+            group=example.conversation or replace(example, id="", answer=None, correct=None).digest,
+            wrong=not right,
+            action=str(default.action),
+            agree=len(set(clusters[:n])) == 1 if n > 1 else None,
+            energy=float(np.mean(energies)) if energies else None,
+            scores=scores,
+            by_samples=by_samples,
+            sweep={point: baselines.glib_entropy(clusters[:n], energies, self.tau or 0, *point) for point in grid},
+        )
+
+    def _verdict(self, checker: Checker, record: Record, policy: GhostGuard) -> Verdict:
+        assert record.draft is not None
+        checker = replace(checker, policy=replace(policy, check_every_turn=True))
+        return checker.replay(self.run.settings.request(record.example), record.draft, record.samples)
+
+    def _guard_scores(self, checker: Checker, record: Record, draft: Generation) -> tuple[Verdict, dict[str, Score]]:
+        """The verdict under the checker's own policy, and the scores that depend on its locator."""
+        policy, n = checker.policy, len(record.samples)
+        within = replace(policy, min_samples=min(policy.min_samples, n), max_samples=min(policy.max_samples, n))
+        verdict = self._verdict(checker, record, within)
+        scores = {GUARD: _risk(verdict)}
+        if draft.trace.logprob is not None:
+            scores[SINGLE_PASS] = _risk(self._verdict(checker, record, GhostGuard(max_samples=0)))
+        located = verdict.spans and draft.trace.tokens
+        span = draft.trace.covering(verdict.spans[0].start, verdict.spans[0].end) if located else slice(None)
+        return verdict, scores | {f"{name}, span": Score(v) for name, v in baselines.pooled_energies(draft.trace, span)}
+
+    def _sampling_baselines(
+        self, record: Record, draft: Generation, clusters: Sequence[int]
+    ) -> Iterator[tuple[str, float]]:
+        """Each baseline on the first sample, then on the first two, and so on."""
+        energies = _energies(record.samples)
+        logits = [float(z.mean()) for g in (*record.samples, draft) if (z := g.trace.logit) is not None and len(z)]
+        similarities = baselines.rouge_similarities([sample.text for sample in record.samples])
+        relations = entailment.relations(self.nli.probabilities, _statements(record)[:-1]) if self.kle else None
+        for k in range(1, len(record.samples) + 1):
+            first = clusters[:k]
+            yield DISCRETE, baselines.discrete_entropy(first)
+            if energies:
+                yield WEIGHTED, baselines.weighted_entropy(first, energies[:k])
+                yield "naive entropy", float(np.mean(energies[:k]))
+                yield GLIB_SE, baselines.glib_entropy(first, energies[:k], self.tau or 0)
+            yield "BayesSE", baselines.bayes_entropy(first)
+            if len(logits) == len(clusters):
+                served = clusters[-1]
+                yield "Semantic Energy", baselines.semantic_energy([*first, served], [*logits[:k], logits[-1]], served)
+            yield "SNNE", baselines.nearest_neighbour_entropy(similarities[:k, :k])
+            if relations is not None:
+                yield "KLE", baselines.kernel_entropy(relations[:k, :k])
+
+
+def _risk(verdict: Verdict) -> Score:
+    assert verdict.risk is not None, "Every turn is checked, so every turn has a risk."
+    return Score(verdict.risk, verdict.usage.samples)
+
+
+def _single_pass_baselines(record: Record, draft: Generation) -> Iterator[tuple[str, float]]:
+    for energy in _energies([draft]):
+        yield PERPLEXITY, math.exp(min(energy, _LARGEST_EXPONENT))
+    if record.p_true is not None:
+        yield "P(True)", 1 - record.p_true
+    for name, value in baselines.pooled_energies(draft.trace, slice(None)):
+        yield f"{name}, whole answer", value

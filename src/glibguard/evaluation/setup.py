@@ -1,0 +1,14 @@
+"""Naming what a checker's results depend on."""
+
+from hashlib import sha256
+
+from glibguard.checker import Checker
+
+
+def describe(checker: Checker) -> dict[str, str]:
+    """The checker's parts, by name."""
+    calibration = "none"
+    if (fitted := checker.calibration) is not None:
+        digest = sha256(repr(fitted.model).encode()).hexdigest()[:12]
+        calibration = f"{fitted.questions} {'labelled' if fitted.labelled else 'unlabelled'} questions, {digest}"
+    return {"policy": repr(checker.policy), **checker.identity, "calibration": calibration}
