@@ -1,0 +1,158 @@
+"""`glibguard eval` and `glibguard check`."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.errors import InputError
+
+if TYPE_CHECKING:
+    from glibguard.evaluation.examples import Example
+    from glibguard.evaluation.summary import Report
+
+Encoding = Annotated[str, typer.Option(help="The input's encoding, if it is not UTF-8.", show_default=False)]
+
+
+def _recording(text: str, **limits: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Recording", **limits)
+
+
+@with_guard_options
+def evaluate(
+    options: GuardOptions,
+    sources: Annotated[list[str], typer.Argument(help="Question files, data set names or run files.")],
+    json_path: Annotated[Path | None, typer.Option("--json", help="Write every figure to this file.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write the report, with plots, to this file.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only the first rows of each source.")] = None,
+    kle: Annotated[bool, typer.Option("--kle", help="Add KLE, which puts every pair of samples to NLI.")] = False,
+    llm_locator: Annotated[str | None, typer.Option(help="Also score with this model as the locator.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    run: Annotated[Path | None, _recording("The run file. Default: NAME.run.jsonl in this folder.")] = None,
+    samples: Annotated[int | None, _recording("Samples for each question. Default: 10.", min=0)] = None,
+    max_new_tokens: Annotated[int | None, _recording("The longest draft or sample. Default: 48.", min=1)] = None,
+    instruction: Annotated[str | None, _recording("Put before each question. Default: asks for one sentence.")] = None,
+    seed: Annotated[int | None, _recording("Seeds the samples. Default: 0.")] = None,
+    p_true: Annotated[bool | None, _recording("Ask the model about its draft, for P(True). Default: on.")] = None,
+) -> None:
+    """Measure the guard against semantic entropy and other baselines, on labelled questions."""
+    from glibguard.checker import Checker
+    from glibguard.cli.display import printable, progress
+    from glibguard.evaluation import page, replay, runs
+    from glibguard.evaluation.recording import Settings
+    from glibguard.judges import DEFAULT_NLI, NLIJudge
+    from glibguard.locators import LLMLocator
+
+    given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
+    chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}
+    checker, backend = Checker(**options.settings()), cache(options.backend)
+    questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
+    if not questions and (chosen or run or options.model):
+        raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
+    paths = {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
+    _require_writable([*filter(None, (json_path, html)), *paths.values()], sources)
+    if html:
+        page.require_plots()
+
+    for source, examples in questions.items():
+        typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
+        with progress("Recording", len(examples)) as advance:
+            runs.record_run(backend(), examples, paths[source], settings=Settings(**chosen), on_progress=advance)
+    backend.cache_clear()
+
+    recorded = [runs.read_run(paths.get(source, source)) for source in sources]
+    recorded = [replace(one, records=one.records[:limit]) for one in recorded]
+    with progress("Replaying", sum(len(one.records) for one in recorded)) as advance:
+        report = replay.evaluate(
+            recorded,
+            checker=checker,
+            nli=NLIJudge(options.nli or DEFAULT_NLI, device=options.device),
+            kle=kle,
+            other_locator=LLMLocator(llm_locator) if llm_locator else None,
+            allow_mismatch=options.allow_mismatch,
+            on_progress=advance,
+        )
+    _show(report)
+    if json_path:
+        _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
+    if html:
+        _write(html, page.to_html(report))
+
+
+@with_guard_options
+def check(
+    options: GuardOptions,
+    file: Annotated[Path, typer.Argument(help="Rows with a question, an answer and perhaps a context.")],
+    out: Annotated[Path, typer.Option(help="The JSON Lines file of verdicts. If it is unfinished, it is continued.")],
+    encoding: Encoding = "utf-8-sig",
+) -> None:
+    """Give a verdict on each answer in a log. No labels are needed."""
+    from glibguard.cli.display import progress
+    from glibguard.evaluation.files import read_examples
+    from glibguard.evaluation.logs import check_log
+
+    examples = read_examples(file, encoding=encoding)
+    # Reading a row first refuses an unreadable file before the model loads.
+    first = next(examples)
+    _require_writable([out], [str(file)])
+    guard = options.build()
+    with progress("Checking", None) as advance:
+        totals = check_log(guard, chain([first], examples), out, on_progress=advance)
+    outcomes = ", ".join(f"{outcome} {count:,}" for outcome, count in sorted(totals.outcomes.items()))
+    typer.echo(f"{totals.rows:,} rows in {out}: {outcomes}.")
+    typer.echo(
+        f"{totals.resumed:,} were done before. {totals.rows - totals.resumed:,} took {totals.seconds:.1f} s, "
+        f"which is {totals.rows_per_hour:,.0f} rows an hour."
+    )
+    if totals.outcomes.get("error") == totals.rows:
+        raise InputError(f"No row could be checked. Each row's `error` in {out} says why.")
+
+
+def _labelled(source: str, limit: int | None, encoding: str) -> "list[Example]":
+    from glibguard.evaluation.files import load_examples
+    from glibguard.evaluation.rows import answer_as_gold
+
+    examples = list(islice(load_examples(source, encoding=encoding), limit))
+    if any(example.answers is not None or example.correct is not None for example in examples):
+        return examples
+    if any(example.answer for example in examples):
+        typer.echo(f"{source} has no `answers` or `correct`, so its `answer` is taken as the gold answer.", err=True)
+        return list(map(answer_as_gold, examples))
+    problem = next((f" {example.problem}" for example in examples if example.problem), "")
+    raise InputError(f"{source} has no labels. Give gold `answers`, or a logged `answer` marked `correct`.{problem}")
+
+
+def _require_writable(outputs: list[Path], sources: list[str]) -> None:
+    """Refuse now what would otherwise fail, or destroy an input, after hours of work."""
+    taken = {Path(source).resolve() for source in sources}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise InputError(f"{path} would be used twice. Give each input and output its own file.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+        taken.add(path.resolve())
+
+
+def _write(path: Path, text: str) -> None:
+    from glibguard.evaluation.runs import is_run
+
+    if is_run(path):
+        raise InputError(f"{path} is a run file, so it was left as it is. Give the report another path.")
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def _show(report: "Report") -> None:
+    from glibguard.cli.display import printable
+    from glibguard.evaluation.tables import sections, to_text
+
+    for section in sections(report):
+        typer.echo(printable(to_text(section)))
+    typer.echo(f"The replay took {report.replay_seconds:.1f} s. --html and --json add every energy and the sweep.")
