@@ -1,0 +1,51 @@
+"""`glibguard serve`."""
+
+import os
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.server import Settings, create_app, require_extra
+from glibguard.server.settings import KEY_VARIABLE
+
+
+def _limit(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Limits")
+
+
+def _shows(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="What clients see")
+
+
+@with_guard_options
+def serve(
+    options: GuardOptions,
+    host: Annotated[str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
+    allow_no_key: Annotated[bool, typer.Option("--allow-no-key", help="Serve other machines with no key.")] = False,
+    max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = Settings.max_body_bytes,
+    max_tokens: Annotated[int, _limit("A request for more gets a 400.")] = Settings.max_tokens,
+    max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = Settings.max_queue,
+    deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = Settings.deadline,
+    details: Annotated[bool, _shows("--details", "Per-token energies, and the clusters of sampled answers.")] = False,
+    reveal: Annotated[bool, _shows("--reveal", "A withheld draft, in the verdict.")] = False,
+    shadow: Annotated[bool, _shows("--shadow", "Every draft. What would be withheld is only counted.")] = False,
+) -> None:
+    """Serve an OpenAI-compatible API and a chat page."""
+    require_extra()
+    from glibguard.server.listening import reserve, run
+
+    settings = Settings(
+        api_key=os.environ.get(KEY_VARIABLE),
+        max_body_bytes=max_body_bytes,
+        max_tokens=max_tokens,
+        max_queue=max_queue,
+        deadline=deadline,
+        details=details,
+        reveal=reveal,
+        shadow=shadow,
+    )
+    with reserve(host, port, may_expose=allow_no_key or settings.api_key is not None) as reserved:
+        run(create_app(options.build(), **asdict(settings)), reserved, deadline=deadline)

@@ -1,0 +1,34 @@
+"""The guard behind OpenAI's HTTP API. Importing this stays cheap, for `--help`."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from glibguard.errors import InputError
+from glibguard.server.settings import Settings
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from glibguard.guard import GuardedGenerator
+
+__all__ = ["Settings", "create_app", "require_extra"]
+
+
+def require_extra() -> None:
+    """Refuse, with the install command, if the server's packages are missing."""
+    if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
+        raise InputError("The server needs more packages. Install them: pip install 'glibguard[server]'")
+
+
+def create_app(guard: "GuardedGenerator", *, warm: bool = True, **settings: Any) -> "FastAPI":
+    """An ASGI app that serves `guard`, with the fields of `Settings` as its options.
+
+    Unless `warm` is false, every model that the guard uses is first loaded and run once.
+    """
+    require_extra()
+    from glibguard.server.app import build, warm_up
+
+    chosen = Settings(**settings)
+    if warm:
+        warm_up(guard)
+    return build(guard, chosen)

@@ -1,0 +1,89 @@
+"""What stands between a client and the guard: the key, the limits, the deadline, and the record of the outcome."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from glibguard.server.exchange import Exchange
+from glibguard.server.metrics import Metrics
+from glibguard.server.refusals import RefusalError, log, refusal_for
+from glibguard.server.settings import Settings
+from glibguard.verdict import Verdict
+
+#: Answers a request's body, and returns the verdict that it sent.
+Handler = Callable[[bytes, Exchange], Coroutine[Any, Any, Verdict]]
+
+_CLIENT_LEFT = 499
+
+
+class Admission:
+    """Shared by an app's routes, and used on its event loop alone."""
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._queued = 0
+        metrics.queued.set_function(lambda: self._queued)
+
+    async def authorise(self, request: Request) -> None:
+        """Refuse a request without the key, if there is one."""
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        key = self._settings.api_key
+        if key and not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), key.encode())):
+            raise RefusalError(401, "invalid_api_key", "Send this server's API key as 'Authorization: Bearer KEY'.")
+
+    async def handle(self, route: str, handler: Handler, exchange: Exchange) -> None:
+        """See a request through to a reply or an error, and record it without its text."""
+        started, status, verdict = time.perf_counter(), 200, None
+        try:
+            verdict = await self._admit(handler, exchange)
+        except ClientDisconnect:
+            status = _CLIENT_LEFT
+        except Exception as error:
+            refusal = refusal_for(error)
+            status = refusal.status
+            await exchange.refuse(refusal)
+        seconds = time.perf_counter() - started
+        self._metrics.record(route, status, seconds, verdict)
+        outcome = f" {verdict.action} {verdict.cause} samples={verdict.usage.samples}" if verdict else ""
+        log.info("%s %d %.2fs%s", route, status, seconds, outcome)
+
+    async def _admit(self, handler: Handler, exchange: Exchange) -> Verdict:
+        await self.authorise(exchange.request)
+        try:
+            async with asyncio.timeout(self._settings.deadline):
+                # Read first, so that a slow upload takes no place in the queue.
+                body = await exchange.body(self._settings.max_body_bytes)
+                with self._place():
+                    return await exchange.while_connected(handler(body, exchange))
+        except TimeoutError:
+            message = f"There was no verdict within {self._settings.deadline:g} s. Ask for fewer tokens, or try later."
+            raise RefusalError(504, "deadline_exceeded", message) from None
+
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        if self._queued >= self._settings.max_queue:
+            raise RefusalError(429, "queue_full", f"The queue is full at {self._queued} requests. Try again shortly.")
+        self._queued += 1
+        try:
+            yield
+        finally:
+            self._queued -= 1
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A handler as an ASGI app. A framework's streaming response would outlive the deadline and the queue's count."""
+
+    route: str
+    handler: Handler
+    admission: Admission
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.admission.handle(self.route, self.handler, Exchange(scope, receive, send))

@@ -1,0 +1,103 @@
+"""The routes, put together."""
+
+import time
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from glibguard.errors import GlibGuardError
+from glibguard.guard import GuardedGenerator
+from glibguard.request import Request as GuardRequest
+from glibguard.server.admission import Admission, Endpoint
+from glibguard.server.handlers import Handlers
+from glibguard.server.metrics import Metrics
+from glibguard.server.refusals import RefusalError
+from glibguard.server.settings import Settings
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/chat.css": ("chat.css", "text/css"),
+    "/chat.js": ("chat.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def warm_up(guard: GuardedGenerator) -> None:
+    """Run the model, the triage and the judge once, so that a client neither waits for one to load nor finds it broken.
+
+    There is no verdict, and so nothing for `on_verdict` to record.
+    """
+    request = GuardRequest.build("Who wrote Middlemarch?", max_new_tokens=2)
+    (draft,) = guard.backend.open([request]).draft()
+    if isinstance(draft, GlibGuardError):
+        raise draft
+    guard.checker.needs_check(request.turn)
+    # A judge that settles easy pairs by their words would leave its model unloaded.
+    judge = getattr(guard.checker.judge, "nli", None) or guard.checker.judge
+    judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
+
+
+def build(guard: GuardedGenerator, settings: Settings) -> FastAPI:
+    """The app."""
+    model, started, metrics = guard.backend.identity["model"], int(time.time()), Metrics()
+    admission, handlers = Admission(settings, metrics), Handlers(guard, model, settings, metrics)
+    keyed = [Depends(admission.authorise)]
+    card = {"id": model, "object": "model", "created": started, "owned_by": "glibguard"}
+
+    # FastAPI's own documentation pages load scripts from a CDN.
+    app = FastAPI(title="glibguard", openapi_url=None)
+    app.router.routes += [
+        Route("/v1/chat/completions", Endpoint("chat", handlers.chat, admission), methods=["POST"]),
+        Route("/v1/check", Endpoint("check", handlers.check, admission), methods=["POST"]),
+    ]
+    for path, (name, media_type) in _PAGE.items():
+        app.add_route(path, _static(name, media_type))
+
+    @app.get("/v1/models", dependencies=keyed)
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name:path}", dependencies=keyed)
+    async def one_model(name: str) -> dict[str, Any]:
+        if name != model:
+            raise RefusalError(404, "model_not_found", f"This server has one model, {model}.", param="model")
+        return card
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics", dependencies=keyed)
+    async def scrape() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(RefusalError)
+    async def refused(_: Request, refusal: RefusalError) -> Response:
+        return refusal.response()
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> Response:
+        message = f"{error.detail}. POST to /v1/chat/completions or /v1/check, or GET /v1/models."
+        response = RefusalError(error.status_code, "unknown_route", message).response()
+        response.headers.update(error.headers or {})
+        return response
+
+    return app
+
+
+def _static(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    content = (files("glibguard.server") / "static" / name).read_bytes()
+
+    async def page(_: Request) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return page

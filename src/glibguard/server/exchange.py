@@ -1,0 +1,79 @@
+"""One HTTP request and its reply, which is a JSON document or a stream of server-sent events."""
+
+import asyncio
+import json
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from glibguard.server.refusals import RefusalError
+
+T = TypeVar("T")
+
+# The last one asks nginx not to hold the stream back.
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+
+
+class Exchange:
+    """A stream starts with its first event, so that a failure before that still gets its own status."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.request = Request(scope, receive)
+        self.streaming = False
+        self._send = send
+
+    async def body(self, limit: int) -> bytes:
+        """The request's bytes. No more than `limit` of them are ever kept."""
+        headers = self.request.headers
+        # A web page on another site can make a browser post any other type here without asking first.
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise RefusalError(415, "not_json", "Send JSON, with the header 'Content-Type: application/json'.")
+        too_large = RefusalError(413, "body_too_large", f"The body is over the limit of {limit:,} bytes. Shorten it.")
+        if int(headers.get("content-length", 0)) > limit:
+            raise too_large
+        body = bytearray()
+        async for part in self.request.stream():
+            if len(body) + len(part) > limit:
+                raise too_large
+            body += part
+        return bytes(body)
+
+    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
+        """The result of `work`, which is cancelled if the client leaves. Call it once the body has been read."""
+        working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(self.request.receive())
+        try:
+            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise ClientDisconnect
+            return working.result()
+        finally:
+            working.cancel()
+            leaving.cancel()
+
+    async def reply(self, response: Response) -> None:
+        """Send a whole reply."""
+        await response(self.request.scope, self.request.receive, self._send)
+
+    async def event(self, data: dict[str, Any]) -> None:
+        """Send an event of a stream."""
+        await self._write(json.dumps(data, allow_nan=False), more=True)
+
+    async def end(self) -> None:
+        """End a stream that went well."""
+        await self._write("[DONE]", more=False)
+
+    async def refuse(self, refusal: RefusalError) -> None:
+        """End with an error. In a stream that has begun it is the last event, on which OpenAI's client raises."""
+        if self.streaming:
+            await self._write(json.dumps(refusal.to_dict()), more=False)
+        else:
+            await self.reply(refusal.response())
+
+    async def _write(self, data: str, *, more: bool) -> None:
+        if not self.streaming:
+            self.streaming = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
+        await self._send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})

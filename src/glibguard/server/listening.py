@@ -1,0 +1,52 @@
+"""The socket, and uvicorn on it."""
+
+import ipaddress
+import logging
+import math
+import socket
+from contextlib import suppress
+
+import uvicorn
+from fastapi import FastAPI
+
+from glibguard.errors import InputError
+from glibguard.server.refusals import log
+from glibguard.server.settings import KEY_VARIABLE
+
+# Time past the deadline for the last replies to be written out.
+_FLUSH_SECONDS = 5
+
+
+def reserve(host: str, port: int, *, may_expose: bool) -> socket.socket:
+    """Bind without listening: a taken port shows before the model loads, and until then connections are refused."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise InputError(f"--host {host!r} is not an address. Pass one such as 127.0.0.1.") from None
+    if not may_expose and not ipaddress.ip_address(address[0]).is_loopback:
+        raise InputError(
+            f"On {host} other machines could use the model without a key. Set {KEY_VARIABLE}, or pass --allow-no-key."
+        )
+    reserved = socket.socket(family, kind, protocol)
+    try:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(address)
+    except OSError as error:
+        reserved.close()
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Pass another --port or --host.") from None
+    return reserved
+
+
+def run(app: FastAPI, reserved: socket.socket, *, deadline: float) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the requests in hand."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    # uvicorn's access log would show query strings, which are the client's text.
+    drain = math.ceil(deadline) + _FLUSH_SECONDS
+    config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=drain)
+    host, port = reserved.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    reserved.listen()
+    log.info("Chat at %s/ and the API at %s/v1", url, url)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([reserved])

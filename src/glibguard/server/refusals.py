@@ -1,0 +1,53 @@
+"""Every way that a request can fail, as a status and an error in OpenAI's format."""
+
+import logging
+import traceback
+from typing import Any
+
+from fastapi.responses import JSONResponse
+
+from glibguard.errors import BackendError, BackendTimeoutError, GlibGuardError, InputError
+
+log = logging.getLogger("glibguard.server")
+
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class RefusalError(GlibGuardError):
+    """A failure that is fit to show to a client."""
+
+    def __init__(self, status: int, code: str, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+
+    def to_dict(self) -> dict[str, Any]:
+        """OpenAI's error object."""
+        kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> JSONResponse:
+        """The whole HTTP reply."""
+        return JSONResponse(self.to_dict(), self.status, _HEADERS.get(self.status))
+
+
+def refusal_for(error: Exception) -> RefusalError:
+    """What to tell the client. The cause of a fault on our side goes to the log, as it may name private hosts."""
+    if isinstance(error, RefusalError):
+        return error
+    if isinstance(error, InputError):
+        return RefusalError(400, "invalid_request", str(error))
+    log.error("%s", _for_the_log(error))
+    if isinstance(error, BackendTimeoutError):
+        return RefusalError(504, "backend_timeout", "The model's server did not answer in time. Try again.")
+    if isinstance(error, BackendError):
+        return RefusalError(502, "backend_error", "The model failed. Try again, or see the server's log.")
+    return RefusalError(500, "check_failed", "The reply could not be checked, so it is withheld. See the server's log.")
+
+
+def _for_the_log(error: Exception) -> str:
+    """Another library's message may quote a prompt or a draft, so only its type and its place are kept."""
+    foreign = error.__cause__ if isinstance(error, GlibGuardError) else error
+    if foreign is None:
+        return f"{type(error).__name__}: {error}"
+    return f"{type(foreign).__name__} at\n{''.join(traceback.format_tb(foreign.__traceback__)).rstrip()}"
