@@ -1,0 +1,101 @@
+"""What one server takes and gives, and how to word a request for it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from glibguard.backends.remote.scores import Scale
+from glibguard.errors import InputError
+from glibguard.request import Request
+
+CHAT = "chat/completions"
+#: The most candidates that OpenAI, Ollama and a vLLM with no --max-logprobs give.
+COMMON_TOP = 20
+#: Fields that we would like to send and can do without. The last two turn off a server's own truncation.
+OPTIONAL: Mapping[str, Any] = {"temperature": 0, "top_p": 1, "seed": 0, "logprobs": True, "top_k": -1, "min_p": 0}
+_OURS = (
+    *("model", "messages", "n", "best_of", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
+    *("logprobs", "top_logprobs", "prompt_logprobs", "logprob_token_ids", "echo", "use_beam_search"),
+)
+
+
+@dataclass(frozen=True)
+class Served:
+    """A model as its server lists it."""
+
+    name: str
+    #: The checkpoint behind the name, and the adapter on it, where the server says.
+    weights: str
+    adapter: str = "none"
+    is_vllm: bool = False
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What `probe.discover` found out."""
+
+    served: Served
+    limit_field: str = "max_tokens"
+    #: Of `OPTIONAL` and `top_logprobs`.
+    refused: frozenset[str] = frozenset()
+    scale: Scale = Scale.NONE
+    #: How many candidates to ask for at each step of a draft.
+    top: int = COMMON_TOP
+    #: Whether `n` gives that many choices, each with randomness of its own.
+    honours_n: bool = False
+
+    def body(self, request: Request, limit: int, seed: int, *, is_draft: bool) -> dict[str, Any]:
+        """A chat completion request for one draft or sample."""
+        decoding = request.decoding
+        wanted = {
+            **OPTIONAL,
+            "temperature": float(decoding.temperature) if is_draft else 1,
+            "top_p": float(decoding.top_p) if is_draft else 1,
+            "seed": seed,
+            # A sample gives only its mean energy, which does not repay a long list at every step.
+            "top_logprobs": self.top if is_draft else min(self.top, COMMON_TOP),
+        }
+        given = {
+            "stop": list(decoding.stop),
+            "tools": list(decoding.tools),
+            "chat_template_kwargs": dict(decoding.chat_template_kwargs),
+            "return_token_ids": self.served.is_vllm,
+        }
+        return {
+            "model": self.served.name,
+            "messages": wire_messages(request),
+            self.limit_field: int(limit),
+            **{field: value for field, value in wanted.items() if field not in self.refused},
+            **{field: value for field, value in given.items() if value},
+            **decoding.extra,
+        }
+
+
+def wire_messages(request: Request) -> list[Mapping[str, Any]]:
+    """The messages, with the arguments of earlier tool calls as the JSON strings that servers expect."""
+
+    def wire(call: Mapping[str, Any]) -> Mapping[str, Any]:
+        function = call.get("function", call)
+        arguments = function.get("arguments", {})
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        return {"id": call.get("id", ""), "type": "function", "function": {"name": function["name"], "arguments": text}}
+
+    return [
+        {**message, "tool_calls": list(map(wire, message["tool_calls"]))} if message.get("tool_calls") else message
+        for message in request.messages
+    ]
+
+
+def require_sendable(request: Request) -> None:
+    """Refuse what no server could be sent, and options that would change what the guard measures."""
+    decoding = request.decoding
+    if taken := [name for name in _OURS if name in decoding.extra]:
+        raise InputError(f"{taken[0]} is set by the guard. Remove it. The limit on length is max_new_tokens.")
+    name = "messages"
+    try:
+        parts = {"messages": wire_messages(request), "tools": list(decoding.tools), **decoding.extra}
+        for name, part in {**parts, "chat_template_kwargs": dict(decoding.chat_template_kwargs)}.items():  # noqa: B007
+            json.dumps(part, allow_nan=False)
+    except (TypeError, ValueError, KeyError, AttributeError):
+        raise InputError(f"{name} cannot be sent to a server. Give plain JSON data in OpenAI's format.") from None

@@ -1,0 +1,71 @@
+"""Turning a server's failures into our errors. A reply may hold a draft or echo the key, so none is ever quoted."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import openai
+
+from glibguard.errors import BackendError, BackendTimeoutError, GlibGuardError, InputError
+
+_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max_model_len|maximum model length", re.IGNORECASE)
+
+
+class RefusedError(InputError):
+    """The server understood a request and would not take it."""
+
+
+class TooLongError(RefusedError):
+    """The prompt and its answer do not fit in the model's context window."""
+
+
+class FilteredError(RefusedError):
+    """The server's content filter refused the prompt."""
+
+
+class DeniedError(BackendError):
+    """The server has no such route, model or feature, or none for this key."""
+
+
+def timed_out(url: str, seconds: float) -> BackendTimeoutError:
+    """The error for a server that took too long."""
+    return BackendTimeoutError(f"The server at {url} did not answer within {seconds:g} s. Check it, or raise timeout.")
+
+
+def explain(error: Exception, url: str, fields: Iterable[str]) -> GlibGuardError:
+    """Our error for one that the client raised on a request with these fields."""
+    server = f"The server at {url}"
+    if isinstance(error, openai.APIConnectionError):
+        return BackendError(f"{server} cannot be reached, or dropped the connection. Check that it is running.")
+    if not isinstance(error, openai.APIStatusError):
+        return BackendError(f"{server} broke off or garbled its reply ({type(error).__name__}). See its log.")
+
+    status, said = error.status_code, error.message
+    if status in (401, 403):
+        return DeniedError(f"{server} denied access (HTTP {status}). Check api_key, or GLIBGUARD_SERVER_API_KEY.")
+    if status in (404, 405, 501):
+        return DeniedError(f"{server} has no such route or model (HTTP {status}). Check the URL and the model's name.")
+    if status == 429:
+        return BackendError(f"{server} is still rate limiting after retries (HTTP 429). Send less, or raise its limit.")
+    if status < 400:
+        return BackendError(f"{server} redirects elsewhere (HTTP {status}). Give the final URL.")
+    if status not in (400, 413, 422):
+        return BackendError(f"{server} failed with HTTP {status}. See its log.")
+    if error.code == "content_filter":
+        return FilteredError(f"{server} filtered the prompt. Rephrase it.")
+    if status == 413 or _TOO_LONG.search(said):
+        return TooLongError("The request is too long for the model's server. Shorten the prompt, history or context.")
+    named = [field for field in (*fields, "chat template") if re.search(rf"\b{re.escape(field)}\b", said)]
+    about = f", mentioning {', '.join(named)}" if named else ""
+    return RefusedError(f"{server} refused the request (HTTP {status}){about}. Check the options, and see its log.")
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
+    """Report a reply of the wrong shape."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        raise BackendError(
+            f"The server at {url} sent a reply that is unfinished or not in OpenAI's format. Check the URL and its log."
+        ) from None

@@ -1,0 +1,45 @@
+"""Scoring a given answer on vLLM, by sending it as the end of a prompt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from glibguard.backends.remote.alignment import Anchor, align
+from glibguard.backends.remote.dialect import Dialect, wire_messages
+from glibguard.backends.remote.failures import reading
+from glibguard.backends.remote.scores import Scale, Step, require, trace_of
+from glibguard.backends.remote.transport import Body, Patience, Transport
+from glibguard.generation import Generation
+from glibguard.request import Request
+
+
+def score(transport: Transport, dialect: Dialect, request: Request, patience: Patience) -> Generation:
+    """`request.answer` with its trace. As on a local model, prompt and answer are tokenised apart."""
+    answer, decoding, model = str(request.answer), request.decoding, {"model": dialect.served.name}
+    chat = {"messages": wire_messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
+    tools = {"tools": list(decoding.tools)} if decoding.tools else {}
+    parts: list[Body] = [{**model, **chat, **tools}, {**model, "prompt": answer, "add_special_tokens": False}]
+    tokenised = transport.fetch_all(f"{transport.url.removesuffix('/v1')}/tokenize", parts, patience)
+    with reading(transport.url):
+        prompt, ids = ([int(token) for token in part["tokens"]] for part in tokenised)
+
+    # The one new token's step gives the answer's last token its spilled energy.
+    wanted = {"max_tokens": 1, "temperature": 0, "logprobs": dialect.top, "prompt_logprobs": dialect.top}
+    body = {**model, "prompt": prompt + ids, **wanted, "return_tokens_as_token_ids": True}
+    completion = transport.fetch("completions", body, patience)
+    with reading(transport.url):
+        (choice,) = completion["choices"]
+        places = list(zip(map(str, ids), choice["prompt_logprobs"][len(prompt) :], strict=True))
+        steps = [Step.of(place[token]["logprob"], _values(place)) for token, place in places]
+        after = choice["logprobs"]
+        steps.append(Step.of(after["token_logprobs"][0], list(after["top_logprobs"][0].values())))
+        pieces = [place[token]["decoded_token"] or "" for token, place in places]
+        tokens = align(pieces, answer, [Anchor(0, len(answer))])
+    if tokens is None:
+        return Generation(answer, prompt_tokens=len(prompt))
+    # Older releases give a prompt log-probabilities whatever their mode, and the last step would hide that.
+    require(steps[:-1] if dialect.scale is Scale.LOGITS else steps, dialect.scale)
+    return Generation(answer, trace_of(steps, dialect.scale, tokens, ids), prompt_tokens=len(prompt))
+
+
+def _values(place: Mapping[str, Any]) -> list[float]:
+    return [candidate["logprob"] for candidate in place.values()]

@@ -1,0 +1,69 @@
+"""Passing a streamed draft on, token by token."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from glibguard.backends.remote.replies import Reply
+from glibguard.backends.remote.scores import Scale, require, trace_of
+from glibguard.generation import Generation
+from glibguard.trace import Trace
+
+
+class Relay:
+    """Gives tokens with their energies while they spell the text, and from then on the bare text of each chunk.
+
+    A token waits for its text, which a server holds back while it may begin a stop string, and for the step that gives
+    it a spilled energy.
+    """
+
+    def __init__(self, scale: Scale, limit: int) -> None:
+        self._scale, self._limit = scale, limit
+        self._reply = Reply()
+        self._unsent = ""
+        self._tokens = self._characters = 0
+        self._in_step = scale is not Scale.NONE
+
+    def add(self, chunk: Mapping[str, Any]) -> list[Generation]:
+        """Take a chunk, and give what can now be passed on."""
+        for choice in chunk.get("choices") or ():
+            self._unsent += self._reply.add(choice)
+        self._reply.add_usage(chunk.get("usage"))
+        return list(self._ready())
+
+    def finish(self) -> tuple[Generation, list[Generation]]:
+        """The whole draft, and what is left to pass on."""
+        draft = self._reply.generation(self._scale, self._limit)
+        tokens, sent = draft.trace.tokens, self._tokens
+        if self._in_step and tokens and sum(map(len, tokens[:sent])) == self._characters:
+            return draft, [self._token(i, tokens[i]) for i in range(sent, len(tokens))]
+        rest = draft.text[self._characters :]
+        return draft, [_bare(rest)] if rest else []
+
+    def _ready(self) -> Iterator[Generation]:
+        pieces = self._reply.pieces
+        self._in_step &= self._reply.scored and (self._tokens < len(pieces) or not self._unsent)
+        while self._in_step and self._tokens < min(self._limit, len(pieces) - (self._scale is Scale.LOGITS)):
+            piece = pieces[self._tokens]
+            if not self._unsent.startswith(piece):
+                self._in_step = piece.startswith(self._unsent)
+                break
+            yield self._token(self._tokens, self._take(len(piece)))
+            self._tokens += 1
+        if not self._in_step and self._unsent and len(pieces) <= self._limit:
+            yield _bare(self._take(len(self._unsent)))
+
+    def _take(self, length: int) -> str:
+        taken, self._unsent = self._unsent[:length], self._unsent[length:]
+        self._characters += length
+        return taken
+
+    def _token(self, position: int, text: str) -> Generation:
+        steps = self._reply.steps[position : position + 2]
+        if self._scale is Scale.LOGPROBS:
+            # One step can show that numbers are not log-probabilities, but not that they are.
+            require(steps, self._scale)
+        return Generation(text, trace_of(steps, self._scale, [text]))
+
+
+def _bare(text: str) -> Generation:
+    return Generation(text, Trace(tokens=(text,)))

@@ -1,0 +1,136 @@
+"""One choice of a chat completion, gathered whole or from chunks, as a `Generation`."""
+
+import codecs
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from glibguard.backends.remote.alignment import Anchor, align
+from glibguard.backends.remote.scores import Scale, Step, require, trace_of
+from glibguard.generation import FinishReason, Generation
+from glibguard.trace import Trace
+
+_FINISH_REASONS = {
+    **{reason.value: reason for reason in FinishReason},
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), FinishReason.STOP),
+    **dict.fromkeys(("max_tokens", "model_length", "repetition"), FinishReason.LENGTH),
+    "function_call": FinishReason.TOOL_CALLS,
+}
+_JSON_WORD = re.compile(r'[^\s"{}\[\]:,]+')
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class Reply:
+    """Raises the errors that `failures.reading` catches if what it is given has the wrong shape."""
+
+    def __init__(self) -> None:
+        #: What each token spells, and its numbers.
+        self.pieces: list[str] = []
+        self.steps: list[Step] = []
+        #: False once a token is known to lack its number.
+        self.scored = True
+        self._ids: list[int] = []
+        self._parts: list[str] = []
+        self._thinking = self._refused = False
+        self._reasoning = self._length = 0
+        self._calls: list[Mapping[str, Any]] = []
+        self._finish: str | None = None
+        self._prompt_tokens = 0
+        self._drops_partial_tokens = False
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, choice: Mapping[str, Any]) -> str:
+        """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
+        message = choice["message"] if "message" in choice else choice.get("delta") or {}
+        self._finish = choice.get("finish_reason") or self._finish
+        self._calls += [call["function"] for call in message.get("tool_calls") or ()]
+        self._ids += map(int, choice.get("token_ids") or ())
+        self._refused |= bool(message.get("refusal"))
+        for entry in (choice.get("logprobs") or {}).get("content") or ():
+            self._add_token(entry)
+
+        count = len(self._parts)
+        thought = message.get("reasoning_content") or message.get("reasoning")
+        if thought and (self._thinking or not self._length):
+            self._write(thought if self._thinking else _OPEN + thought)
+            self._thinking, self._reasoning = True, self._length
+        if content := message.get("content") or message.get("refusal"):
+            self._stop_thinking()
+            self._write(content)
+        return "".join(self._parts[count:])
+
+    def add_usage(self, usage: Mapping[str, Any] | None) -> None:
+        """Take the counts of a completion, after its choice."""
+        self._prompt_tokens = int((usage or {}).get("prompt_tokens") or self._prompt_tokens)
+        # Of a character's tokens llama.cpp reports only the last, which is near certain however unsure the first was.
+        if self._drops_partial_tokens and int((usage or {}).get("completion_tokens") or 0) > len(self.pieces):
+            self.scored &= all(piece.isascii() for piece in self.pieces)
+
+    def generation(self, scale: Scale, limit: int) -> Generation:
+        """The finished reply, of at most `limit` tokens. Its trace is empty unless tokens account for all its text."""
+        reason = FinishReason.CONTENT_FILTER if self._refused else _FINISH_REASONS[str(self._finish)]
+        text, anchors = self._text()
+        tokens = align(self.pieces, text, anchors) if self.scored and scale is not Scale.NONE else None
+        if tokens is None or reason is FinishReason.CONTENT_FILTER:
+            return Generation(text, Trace(), reason, self._prompt_tokens)
+        require(self.steps, scale)
+        if len(tokens) > limit and not self._calls:
+            tokens, reason = tokens[:limit], FinishReason.LENGTH
+        trace = trace_of(self.steps, scale, tokens, self._ids if len(self._ids) == len(self.steps) else None)
+        return Generation("".join(tokens), trace, reason, self._prompt_tokens)
+
+    def _add_token(self, entry: Mapping[str, Any]) -> None:
+        raw = entry.get("bytes")
+        self.pieces.append(self._decoder.decode(bytes(list(raw))) if raw else entry["token"] or "")
+        if entry.get("id") is not None:
+            self._ids.append(int(entry["id"]))
+            self._drops_partial_tokens = True
+        if entry.get("logprob") is None:
+            self.scored = False
+        else:
+            best = [value for top in entry.get("top_logprobs") or () if (value := top["logprob"]) is not None]
+            self.steps.append(Step.of(entry["logprob"], best))
+
+    def _write(self, text: str) -> None:
+        # Refuses a lone surrogate, and anything that is not a string.
+        text.encode()
+        self._parts.append(text)
+        self._length += len(text)
+
+    def _stop_thinking(self) -> None:
+        if self._thinking:
+            self._thinking = False
+            self._write(_CLOSE)
+
+    def _text(self) -> tuple[str, list[Anchor]]:
+        """The text, with reasoning and tool calls in the markup that a local model would write."""
+        self._stop_thinking()
+        anchors = [Anchor(len(_OPEN), self._reasoning, optional=True)] if self._reasoning else []
+        anchors.append(Anchor(self._reasoning and self._reasoning + len(_CLOSE), self._length))
+        for call in self._calls:
+            arguments = call.get("arguments") or "{}"
+            if not isinstance(arguments, str):
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            for markup, value in (('<tool_call>{"name": ', json.dumps(call["name"])), (', "arguments": ', arguments)):
+                self._write(markup)
+                anchors += [
+                    Anchor(self._length + m.start(), self._length + m.end()) for m in _JSON_WORD.finditer(value)
+                ]
+                self._write(value)
+            self._write("}</tool_call>")
+        return "".join(self._parts), anchors
+
+
+def read_choices(completion: Mapping[str, Any]) -> list[Reply]:
+    """The choices of a whole completion, of which there is at least one."""
+    replies = []
+    for choice in sorted(completion["choices"], key=lambda choice: choice.get("index") or 0):
+        reply = Reply()
+        reply.add({**choice, "message": choice["message"]})
+        usage = completion.get("usage") or {}
+        reply.add_usage(usage if len(completion["choices"]) == 1 else {"prompt_tokens": usage.get("prompt_tokens")})
+        replies.append(reply)
+    if not replies:
+        raise ValueError("no choices")
+    return replies
