@@ -1,0 +1,35 @@
+"""Getting verdicts out of an engine, which drops an LLM's metadata and may call it several times."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from glibguard.verdict import Verdict
+
+
+class Verdicts(list[Verdict]):
+    """One verdict for each call of the LLM, in the order in which the calls ended."""
+
+    def behind(self, response: object) -> Verdict | None:
+        """The verdict on a response's text, which need not be the last one. `None` if no one call wrote that text.
+
+        A refine step may repeat an answer beside passages that do not bear on it, so the lowest risk stands.
+        """
+        text = str(response).strip()
+        same = [verdict for verdict in self if verdict.text.strip() == text]
+        return min(same, key=lambda verdict: (verdict.risk is None, verdict.risk or 0.0), default=None)
+
+
+#: The open collections of this thread or task. LlamaIndex hands the context on to the threads and tasks that it starts.
+collections: ContextVar[tuple[Verdicts, ...]] = ContextVar("glibguard_collections", default=())
+
+
+@contextmanager
+def collect_verdicts() -> Iterator[Verdicts]:
+    """Collect the verdicts of the calls that start in this block, and of no other thread's or task's."""
+    verdicts = Verdicts()
+    token = collections.set((*collections.get(), verdicts))
+    try:
+        yield verdicts
+    finally:
+        collections.reset(token)

@@ -1,0 +1,75 @@
+"""Between LlamaIndex's messages and responses, and the guard's messages and events."""
+
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import aclosing, closing
+from dataclasses import dataclass, field
+
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
+
+from glibguard.conversation import Message
+from glibguard.errors import InputError
+from glibguard.streaming import Event, VerdictEvent
+from glibguard.verdict import Action, Verdict
+from llama_index_glibguard.collecting import Verdicts, collections
+from llama_index_glibguard.steps import follow_up
+
+_ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
+
+
+def as_message(message: ChatMessage) -> Message:
+    """A message's role and text. Content that the model would not see is refused."""
+    if other := {block.block_type for block in message.blocks} - {"text", "thinking", "cache"}:
+        raise InputError(f"GlibGuardLLM takes text alone, but a message has a {min(other)} block. Leave it out.")
+    return {"role": _ROLES.get(message.role.value, message.role.value), "content": message.content or ""}
+
+
+@dataclass
+class Reply:
+    """One call's reply. It is made as the call starts, since a stream may be read outside the collecting block."""
+
+    prompt: list[Message]
+    reveal: bool
+    _collections: tuple[Verdicts, ...] = field(default_factory=collections.get)
+    _text: str = ""
+
+    def whole(self, verdict: Verdict) -> ChatResponse:
+        """The response of a call that is not streamed."""
+        original = follow_up(self.prompt[-1]["content"]) if verdict.action is Action.ABSTAIN else None
+        return self._last(verdict, original or verdict.text, None)
+
+    def stream(self, events: Generator[Event, None, None]) -> Generator[ChatResponse, None, None]:
+        """A response for each piece of text, then one with the verdict."""
+        with closing(events):
+            for event in events:
+                yield from self._pieces(event)
+
+    async def astream(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[ChatResponse, None]:
+        """`stream`, for asynchronous events."""
+        async with aclosing(events):
+            async for event in events:
+                for piece in self._pieces(event):
+                    yield piece
+
+    def _pieces(self, event: Event) -> Iterator[ChatResponse]:
+        if isinstance(event, VerdictEvent):
+            yield self._last(event.verdict, self._text, "")
+        elif event.text:
+            self._text += event.text
+            yield ChatResponse(message=_said(self._text), delta=event.text)
+
+    def _last(self, verdict: Verdict, text: str, delta: str | None) -> ChatResponse:
+        for collection in self._collections:
+            collection.append(verdict)
+        usage = verdict.usage
+        counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.draft_tokens + usage.sample_tokens}
+        # The verdict stays off the message, which chat engines store and other LLMs send on with all its fields.
+        return ChatResponse(
+            message=_said(text),
+            delta=delta,
+            raw={"usage": {**counts, "total_tokens": sum(counts.values())}},
+            additional_kwargs={"glibguard": verdict.to_dict(reveal=self.reveal)},
+        )
+
+
+def _said(text: str) -> ChatMessage:
+    return ChatMessage(role=MessageRole.ASSISTANT, content=text)
