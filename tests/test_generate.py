@@ -160,7 +160,7 @@ def test_a_streamer_gets_what_is_returned_and_no_sooner_than_is_safe(policy, che
         on_verdict=lambda _: at_verdict.append(len(streamer.puts)),
     )
     result = guard.generate(**encode(tokenizer, QUESTIONS[:1]), max_new_tokens=4, streamer=streamer)
-    assert sum(streamer.puts, []) == result[0].tolist()
+    assert [token for put in streamer.puts for token in put] == result[0].tolist()
     assert at_verdict == [1 if checks else 5]
     assert streamer.ended == 1
 

@@ -43,7 +43,7 @@ def fit_tau(energies: Sequence[float]) -> float:
 
 @dataclass(frozen=True)
 class Promise:
-    """Under `policy`, on questions like those that it was tested on, at most `max_error` of served answers are wrong."""
+    """Under `policy`, on questions like those tested, at most `max_error` of served answers are wrong."""
 
     max_error: float
     confidence: float
@@ -122,7 +122,7 @@ class Calibration:
                 raise KeyError("format")
             if data["version"] != VERSION:
                 raise CalibrationError(
-                    f"{path} has format version {data['version']!r}, and this release reads {VERSION}. Upgrade glibguard."
+                    f"{path} has format version {data['version']!r}, and we read {VERSION}. Upgrade glibguard."
                 )
             return cls._parse(data)
         except OSError as error:

@@ -94,7 +94,7 @@ class Checker:
                     support = passages.support(
                         reading.text[place.start : place.end], reading.claim(place), thorough=not place.aside
                     )
-            signals = signals_of(turn, case.draft.trace, reading, place, support)
+            signals = signals_of(case.draft.trace, place, support)
             return Claim(place, signals, model.risk(signals))
 
         case.answers, case.asides = list(map(claim, reading.answers)), list(map(claim, reading.asides))

@@ -83,7 +83,7 @@ def gather(
         if len(gold) != len(examples):
             raise InputError(f"There are {len(examples)} questions and {len(gold)} answers. Give one for each.")
         examples = [replace(example, answers=entry) for example, entry in zip(examples, gold, strict=True)]
-    labels = sum(example.answers is not None or example.correct is not None for example in examples)
+    labels = sum(example.labelled for example in examples)
     _require_enough(len(examples), labels, max_error)
     if max_error is not None and isinstance(checker.policy, PaperPolicy):
         raise InputError(

@@ -93,6 +93,22 @@ class GuardedGenerator:
 
         return cls(LocalBackend.from_pretrained(name, device=device, dtype=dtype), **settings)
 
+    @classmethod
+    def from_server(
+        cls,
+        url: str,
+        *,
+        model: str | None = None,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Guard a model behind an OpenAI-compatible server, such as vLLM. `timeout` is in seconds."""
+        from glibguard.backends.remote import RemoteBackend
+
+        limit: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
+        return cls(RemoteBackend(url, model=model, api_key=api_key, **limit), **settings)
+
     @property
     def policy(self) -> GhostGuard:
         """The policy in force."""
@@ -164,7 +180,7 @@ class GuardedGenerator:
     ) -> Calibration:
         """Fit the risk to this model, for `GuardedGenerator(..., calibration=)`. This guard stays as it is.
 
-        About 50 questions set the energies' scales. With gold `answers` the weights are fitted too, and `max_error` also
+        About 50 questions set the energies' scales. With gold `answers` the weights are fitted too. `max_error` also
         chooses a policy that keeps the share of wrong answers among those served to that, with 90% confidence.
         """
         from glibguard.fitting import calibrate, gather
@@ -206,7 +222,7 @@ class GuardedGenerator:
         return Request.build(prompt, **options)
 
     def _submit(self, request: Request, put: Callable[[Event | GlibGuardError], object], live: bool | None) -> None:
-        """Start a request in the background. `put` gets its events, with no text unless `live` is given, or its error."""
+        """Start a request in the background. `put` gets its events or its error. With no `live`, no text comes early."""
         needed = cache(partial(self.checker.needs_check, request.turn))
         gate = Gate(needed, live=bool(live))
 

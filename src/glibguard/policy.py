@@ -6,16 +6,16 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from glibguard.errors import InputError
-from glibguard.posterior import ALPHA_BASE, S_MAX
+from glibguard.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX
 from glibguard.verdict import Action
 
 MAX_SAMPLES = 64
 
 _FIRST_WAVE = 3
 # In log-odds: how far above the last threshold one pass must put a draft to settle it, and how near to a threshold a
-# first wave must leave it to earn a second.
-_SURELY_ABOVE = 0.9
-_CLOSE = 0.25
+# wave must leave it to earn another.
+_SURELY_ABOVE = 1.2
+_CLOSE = 0.12
 
 
 class _Default(float):
@@ -31,7 +31,7 @@ class GhostGuard:
     withholds for risk, and `max_samples=0` is the single-pass mode.
     """
 
-    sample_above: float = _Default(0.2)
+    sample_above: float = _Default(0.25)
     flag_above: float | None = _Default(0.4)
     abstain_above: float | None = 0.6
     max_samples: int = 10
@@ -103,7 +103,7 @@ class GhostGuard:
     def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True) -> int:
         """How many more samples to draw, after `drawn` of them have led to this risk. 0 means that it is settled.
 
-        A step for many rows costs little more than a step for one, so there are at most two waves.
+        A step for many rows costs little more than a step for one, so each wave doubles the samples.
         """
         left = self.max_samples - drawn
         if drawn < self.min_samples:
@@ -111,7 +111,8 @@ class GhostGuard:
         if drawn == 0:
             in_doubt = risk > self.sample_above and _log_odds(risk) < _log_odds(self.thresholds[-1]) + _SURELY_ABOVE
             return min(left, _FIRST_WAVE) if in_doubt or not has_energies else 0
-        return left if any(abs(_log_odds(risk) - _log_odds(edge)) < _CLOSE for edge in self.thresholds) else 0
+        close = any(abs(_log_odds(risk) - _log_odds(edge)) < _CLOSE for edge in self.thresholds)
+        return min(left, drawn) if close else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +130,7 @@ class PaperPolicy(GhostGuard):
     epsilon: float = 1e-4
     alpha_base: float = ALPHA_BASE
     s_max: float = S_MAX
-    temperature: float = 1.0
+    temperature: float = GATE_TEMPERATURE
     #: `None` takes it from the calibration.
     tau: float | None = None
 

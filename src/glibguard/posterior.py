@@ -1,4 +1,4 @@
-"""GLIB-SE: a Dirichlet posterior over meanings, with a ghost cluster for answers not yet seen. Entropies are in nats."""
+"""GLIB-SE: a Dirichlet posterior over meanings, with a ghost cluster for unseen answers. Entropies are in nats."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.special import digamma, zeta
 
+#: The paper's settings.
 ALPHA_BASE = 0.1
 S_MAX = 100.0
+GATE_TEMPERATURE = 0.1
 
 
 def sigmoid(x: float) -> float:
@@ -24,7 +26,11 @@ def semantic_entropy(counts: Sequence[float]) -> float:
 
 
 def ghost_prior(
-    energy: float, tau: float, s_max: float = S_MAX, temperature: float = 1.0, alpha_base: float = ALPHA_BASE
+    energy: float,
+    tau: float,
+    s_max: float = S_MAX,
+    temperature: float = GATE_TEMPERATURE,
+    alpha_base: float = ALPHA_BASE,
 ) -> float:
     """Eq. 6: the ghost's weight, from alpha_base well below the energy `tau` to alpha_base (1 + s_max) well above."""
     return alpha_base * (1 + s_max * sigmoid((energy - tau) / temperature))

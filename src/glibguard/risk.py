@@ -23,10 +23,12 @@ _SCALE_LIMIT = 3.0
 class Signals:
     """What one pass says about a claim. Higher is riskier, and `None` is absent."""
 
-    #: The log of -logprob, summed over the span, summed over the claim's new words, and at the claim's worst token.
+    #: The log of -logprob, summed over the span and over its whole claim.
     span_surprise: float | None = None
     claim_surprise: float | None = None
-    peak_surprise: float | None = None
+    #: The entropy at the span's first token, where the model commits to its answer, or the surprise of a later
+    #: token of the span if that is higher.
+    doubt: float | None = None
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
     least_spilled: float | None = None
@@ -41,18 +43,18 @@ class Signals:
 class Weights:
     """Coefficients on the log-odds. All but the three biases are at least 0, which makes the risk monotone."""
 
-    bias: float = -0.5
-    context_bias: float = -1.0
-    sample_bias: float = -2.0
-    span_surprise: float = 0.4
+    bias: float = -0.8
+    context_bias: float = -1.9
+    sample_bias: float = -1.85
+    span_surprise: float = 0.1
     claim_surprise: float = 0.3
-    peak_surprise: float = 0.3
+    doubt: float = 0.4
     spilled: float = 0.1
     least_spilled: float = 0.0
     marginal: float = 0.1
-    vague: float = 1.8
-    unsupported: float = 2.0
-    disagreement: float = 3.5
+    vague: float = 2.1
+    unsupported: float = 1.9
+    disagreement: float = 3.0
 
 
 BIASES = 3
@@ -69,7 +71,7 @@ class RiskModel:
 
     weights: Weights = field(default_factory=Weights)
     #: The energy (Eq. 5) at which the ghost has half its greatest weight.
-    tau: float = 1.0
+    tau: float = 0.9
     #: The centre and spread of each of the `SCALED` signals, for this model.
     scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
@@ -81,9 +83,11 @@ class RiskModel:
         """What each of the `Weights` multiplies, in their order."""
         seen = trust(samples)
         kept = 1 - ENERGY_DISCOUNT * seen
-        values = [self._scaled(name, value) if name in SCALED else value for name, value in vars(signals).items()]
-        biases = (kept * (signals.span_surprise is not None), kept * (signals.unsupported is not None), seen)
-        return (*biases, *(kept * (value or 0.0) for value in values), seen * (1 - answer_mass))
+        *energies, vague, unsupported = (
+            (self._scaled(name, value) if name in SCALED else value) or 0.0 for name, value in vars(signals).items()
+        )
+        biases = (kept * (signals.span_surprise is not None), float(signals.unsupported is not None), seen)
+        return (*biases, *(kept * energy for energy in energies), vague, unsupported, seen * (1 - answer_mass))
 
     def risk(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> float:
         """The probability that the claim is wrong, given the posterior mass of its answer after some samples."""

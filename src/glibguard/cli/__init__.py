@@ -6,6 +6,7 @@ import sys
 import typer
 
 from glibguard.cli.calibrate import calibrate
+from glibguard.cli.evaluate import check, evaluate
 from glibguard.cli.talk import ask, chat
 from glibguard.errors import GlibGuardError
 
@@ -16,8 +17,8 @@ app = typer.Typer(
     # A traceback's local variables could show a withheld draft.
     pretty_exceptions_enable=False,
 )
-for command in (ask, chat, calibrate):
-    app.command()(command)
+for command in (ask, chat, calibrate, evaluate, check):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def main() -> None:

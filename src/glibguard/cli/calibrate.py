@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.cli.talk import Budget, Seed
 from glibguard.errors import InputError
 
@@ -22,25 +23,24 @@ def calibrate(
     instruction: Annotated[str, typer.Option(help="Text to put before each question, as your application does.")] = "",
     max_new_tokens: Budget = None,
     seed: Seed = None,
+    encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Fit the risk to a model: its energy scales from about 50 questions, and its weights if they have answers."""
-    from itertools import islice
-
     from glibguard import fitting
     from glibguard.checker import Checker
     from glibguard.cli.display import progress
-    from glibguard.evaluation.files import load_examples
     from glibguard.evaluation.runs import is_run, read_run
 
-    if not out.parent.is_dir() or out.is_dir() or out.resolve() == Path(source).resolve():
-        raise InputError(f"--out cannot be {out}. Name a new file in a folder that exists.")
+    require_writable([out], [source])
+    if out.exists() and is_run(out):
+        raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
     if is_run(source):
         run = read_run(source)
         checker = Checker(**options.settings())
-        rows = [fitting.Row.recorded(record, run.settings) for record in islice(run.records, limit)]
+        rows = [fitting.Row.recorded(record, run.settings) for record in run.records[:limit]]
         calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
     else:
-        examples = list(islice(load_examples(source), limit))
+        examples = read_questions(source, limit, encoding)
         guard = options.build()
         with progress("Generating", len(examples)) as advance:
             settings = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}

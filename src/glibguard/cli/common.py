@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -30,6 +31,9 @@ class GuardOptions:
     """Which model to guard, and how."""
 
     model: Annotated[str | None, _model(f"A Hugging Face model or a folder. Default: {DEFAULT_MODEL}.")] = None
+    server: Annotated[
+        str | None, _model("The URL of an OpenAI-compatible server. Its key is read from GLIBGUARD_SERVER_API_KEY.")
+    ] = None
     device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
@@ -62,7 +66,11 @@ class GuardOptions:
         return {"policy": policy, "calibration": calibration, **judge}
 
     def backend(self) -> "Backend":
-        """Load the model."""
+        """Load the model, or connect to its server."""
+        if self.server is not None:
+            from glibguard.backends.remote import RemoteBackend
+
+            return RemoteBackend(self.server, model=self.model, api_key=os.environ.get("GLIBGUARD_SERVER_API_KEY"))
         from glibguard.backends.local.backend import LocalBackend
 
         return LocalBackend.from_pretrained(self.model or DEFAULT_MODEL, device=self.device)

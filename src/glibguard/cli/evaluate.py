@@ -3,20 +3,19 @@
 import json
 from dataclasses import replace
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.errors import InputError
 
 if TYPE_CHECKING:
     from glibguard.evaluation.examples import Example
     from glibguard.evaluation.summary import Report
-
-Encoding = Annotated[str, typer.Option(help="The input's encoding, if it is not UTF-8.", show_default=False)]
 
 
 def _recording(text: str, **limits: Any) -> Any:
@@ -55,7 +54,7 @@ def evaluate(
     if not questions and (chosen or run or options.model):
         raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
     paths = {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
-    _require_writable([*filter(None, (json_path, html)), *paths.values()], sources)
+    require_writable([*filter(None, (json_path, html)), *paths.values()], sources)
     if html:
         page.require_plots()
 
@@ -99,7 +98,7 @@ def check(
     examples = read_examples(file, encoding=encoding)
     # Reading a row first refuses an unreadable file before the model loads.
     first = next(examples)
-    _require_writable([out], [str(file)])
+    require_writable([out], [str(file)])
     guard = options.build()
     with progress("Checking", None) as advance:
         totals = check_log(guard, chain([first], examples), out, on_progress=advance)
@@ -114,28 +113,11 @@ def check(
 
 
 def _labelled(source: str, limit: int | None, encoding: str) -> "list[Example]":
-    from glibguard.evaluation.files import load_examples
-    from glibguard.evaluation.rows import answer_as_gold
-
-    examples = list(islice(load_examples(source, encoding=encoding), limit))
-    if any(example.answers is not None or example.correct is not None for example in examples):
+    examples = read_questions(source, limit, encoding)
+    if any(example.labelled for example in examples):
         return examples
-    if any(example.answer for example in examples):
-        typer.echo(f"{source} has no `answers` or `correct`, so its `answer` is taken as the gold answer.", err=True)
-        return list(map(answer_as_gold, examples))
     problem = next((f" {example.problem}" for example in examples if example.problem), "")
     raise InputError(f"{source} has no labels. Give gold `answers`, or a logged `answer` marked `correct`.{problem}")
-
-
-def _require_writable(outputs: list[Path], sources: list[str]) -> None:
-    """Refuse now what would otherwise fail, or destroy an input, after hours of work."""
-    taken = {Path(source).resolve() for source in sources}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise InputError(f"{path} would be used twice. Give each input and output its own file.")
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
-        taken.add(path.resolve())
 
 
 def _write(path: Path, text: str) -> None:

@@ -12,11 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, logsumexp, softmax
 
-from glibguard.posterior import ALPHA_BASE, S_MAX, dirichlet_entropy, ghost_prior, semantic_entropy
+from glibguard.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX, dirichlet_entropy, ghost_prior, semantic_entropy
 from glibguard.trace import POOLINGS, Trace
 
-#: The T of GLIB-SE's Appendix A.1.
-PAPER_TEMPERATURE = 0.1
 #: Each energy's column in a trace, and the sign that makes higher riskier.
 ENERGIES = {
     "logit": ("logit", -1),
@@ -52,7 +50,7 @@ def glib_entropy(
     energies: Sequence[float],
     tau: float,
     s_max: float = S_MAX,
-    temperature: float = PAPER_TEMPERATURE,
+    temperature: float = GATE_TEMPERATURE,
 ) -> float:
     """H_GLIB as published. Its stopping rule never fires at the paper's epsilon, so it reads every sample."""
     return bayes_entropy(clusters, ghost_prior(float(np.mean(energies)), tau, s_max, temperature))

@@ -31,6 +31,11 @@ class Example:
     #: Why this row of the file cannot be used. Such rows are counted, never dropped.
     problem: str | None = None
 
+    @property
+    def labelled(self) -> bool:
+        """Whether a reply to it can be marked right or wrong."""
+        return self.answers is not None or self.correct is not None
+
     def request(self, instruction: str = "", **options: Any) -> Request:
         """The request that asks this question, after `instruction`."""
         if self.problem:

@@ -9,6 +9,7 @@ import numpy as np
 from glibguard.judges.base import Pair
 from glibguard.judges.lexical import answer_words, match
 from glibguard.loading import loading
+from glibguard.text.words import is_english
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -17,6 +18,7 @@ class EmbeddingJudge:
     """Cosine similarity of the located answers, scaled so that `threshold` gives 0.5. The model loads on first use.
 
     Embeddings barely tell "1871" from "1872" or "Paris" from "not Paris", so a conflict of that kind counts as none.
+    Unless the model's name has "multilingual" in it, other languages than English get the lexical match.
     """
 
     def __init__(
@@ -30,11 +32,13 @@ class EmbeddingJudge:
     def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
         texts = list(dict.fromkeys(text for pair in pairs for text in pair))
         vectors = dict(zip(texts, self._embed([_answer(question, text) for text in texts]), strict=True))
-        knots = (2 * self._threshold - 1, 1.0)
-        return [
-            0.0 if match(question, a, b).conflict else float(np.interp(vectors[a] @ vectors[b], knots, (0.0, 1.0)))
-            for a, b in pairs
-        ]
+        scores = []
+        for a, b in pairs:
+            found = match(question, a, b)
+            readable = "multilingual" in self._model_name or (is_english(a, question) and is_english(b, question))
+            similar = float(np.interp(vectors[a] @ vectors[b], (2 * self._threshold - 1, 1.0), (0.0, 1.0)))
+            scores.append(similar if readable and not found.conflict else found.share)
+        return scores
 
     def _embed(self, texts: list[str]) -> Any:
         with self._lock:

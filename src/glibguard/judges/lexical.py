@@ -53,12 +53,20 @@ def match(question: str, evidence: str, claim: str) -> Match:
     held = [word for word in wanted if word.key in present]
     if held and (held[0].key in denied) != held[0].negated:
         return _CONFLICT
-    if any(word.kind is Kind.NUMBER and word.key not in present for word in wanted) and all(
-        word.kind is not Kind.PLAIN for word in wanted
-    ):
+    stated = {word.key for word in split_words(claim, language(f"{claim[:1000]} {question}"))}
+    missing, rival = [w for w in wanted if w.key not in present], [w for w in offered if w.key not in stated]
+    # Scripts without capitals give no sign of a name, so their words are held to the same standard as one.
+    exact = all(word.kind is not Kind.PLAIN or not claim[word.start].islower() for word in wanted)
+    if _has_number(missing) and (exact or _has_number(rival)):
         return _CONFLICT
-    exact = all(word.kind in (Kind.NUMBER, Kind.CAPITAL) for word in wanted)
-    return Match(len(held) / len(wanted), exact or 2 * len(held) > len(wanted))
+    share = len(held) / len(wanted)
+    # "John Adams" is less like "John Tyler" than like "John".
+    conclusive = not missing or (share > 0.5 and not exact) or all(word.kind is not Kind.PLAIN for word in wanted)
+    return Match(share / 2 if exact and missing and rival else share, conclusive)
+
+
+def _has_number(words: Sequence[Word]) -> bool:
+    return any(word.kind is Kind.NUMBER for word in words)
 
 
 class LexicalJudge:

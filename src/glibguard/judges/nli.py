@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from glibguard.errors import InputError
 from glibguard.judges.base import Pair
 from glibguard.judges.excerpts import around_answer, asking_part
-from glibguard.judges.lexical import LexicalJudge
+from glibguard.judges.lexical import match
 from glibguard.loading import best_device, loading
 from glibguard.text.words import is_english
 
@@ -25,8 +25,9 @@ _BATCH = 16
 class NLIJudge:
     """The probability that one answer entails the other, each read after the question. The model loads on first use.
 
-    An English checkpoint finds entailment between any two texts that it cannot read, so other languages get the lexical
-    match unless `multilingual` is set. It defaults to whether the checkpoint's name has "xnli" or "multilingual" in it.
+    Small checkpoints often find that "1871" entails "1872", so different numbers or a negation count as no support. An
+    English one also finds entailment between texts that it cannot read, so other languages get the lexical match unless
+    `multilingual` is set. That defaults to whether the checkpoint's name has "xnli" or "multilingual" in it.
     """
 
     def __init__(
@@ -46,12 +47,13 @@ class NLIJudge:
 
     def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
         asked = asking_part(question)
-        readable = [pair for pair in pairs if self.reads(question, pair)]
+        matches = {pair: match(question, *pair) for pair in pairs}
+        readable = [pair for pair, found in matches.items() if not found.conflict and self.reads(question, pair)]
         texts = [
             (f"{asked} {around_answer(question, a)}", f"{asked} {around_answer(question, b)}") for a, b in readable
         ]
         entailed = dict(zip(readable, self.probabilities(texts)[:, 0].tolist(), strict=True))
-        return [entailed[pair] if pair in entailed else LexicalJudge().support(question, [pair])[0] for pair in pairs]
+        return [entailed.get(pair, matches[pair].share) for pair in pairs]
 
     def probabilities(self, pairs: Sequence[Pair]) -> NDArray[np.float32]:
         """Entailment, neutral and contradiction for each premise and hypothesis, as [pairs, 3]."""

@@ -22,10 +22,10 @@ FUNCTION_WORDS = {
     ),
     "de": _set(
         """der die das den dem des ein eine einer eines einem einen und oder aber wenn dann als dass dies diese dieser
-        dieses es er sie ihn ihm ihr ihre sein seine wir ich du man ist sind war waren wird werden wurde wurden hat haben
-        hatte kann von vom in im an am auf zu zum zur fur aus bei mit nach uber unter um durch etwa ungefahr wer wen wem
-        was wann wo warum wie welche welcher welches viele auch sehr nur nicht kein keine nie ja nein sich heisst lautet
-        antwort jahr jahre liegt"""
+        dieses es er sie ihn ihm ihr ihre sein seine wir ich du man ist sind war waren wird werden wurde wurden hat
+        haben hatte kann von vom in im an am auf zu zum zur fur aus bei mit nach uber unter um durch etwa ungefahr
+        wer wen wem was wann wo warum wie welche welcher welches viele auch sehr nur nicht kein keine nie ja nein sich
+        heisst lautet antwort jahr jahre liegt"""
     ),
     "es": _set(
         """el la los las lo un una unos unas y e o pero si que este esta estos ese esa ella ellos su sus se le les yo

@@ -22,7 +22,8 @@ _CUES = {
     Wants.NUMBER: r"how (?:many|much|old|long|far|tall|high|big|large|deep|wide|heavy|fast|often)|wie ?viel\w*"
     r"|wie (?:alt|hoch|lang|weit|gross)|cuant[oa]s?|多少|几|calculate|compute|solve"
     r"|what(?:'s| is| was)? (?:the )?(?:\w+ )?(?:number|percent\w*|sum|product|total|price|cost|population|age|fee)",
-    Wants.DATE: r"when|(?:what|which) (?:year|date|century|decade|month)|wann|welchem jahr|cuando|que ano|哪一?年|什么时候",
+    Wants.DATE: r"when|(?:what|which) (?:year|date|century|decade|month)|wann|welchem jahr|cuando|que ano"
+    r"|哪一?年|什么时候",
     Wants.NAME: r"who|whom|whose|where|wer|wen|wem|wo|quien(?:es)?|donde|谁|哪里",
     Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about|warum"
     r"|por que|为什么",

@@ -14,7 +14,8 @@ _DOES_NOT_KNOW = re.compile(
     r"(?:say|mention|provide|contain|specify|include)"
     r"|\bnot (?:mentioned|provided|specified|stated) in the (?:\w+ )?(?:context|passage|text|document)"
     r"|\bnot enough information|^no idea\b|\bich weiss (?:es |das )?(?:leider )?nicht|\bweiss ich (?:leider )?nicht"
-    r"|\bkeine ahnung|\bich bin (?:mir )?nicht sicher|\bno (?:lo )?se\W*$|^no (?:lo )?se (?:que|quien|cuando|donde|cual|la)\b"
+    r"|\bkeine ahnung|\bich bin (?:mir )?nicht sicher|\bno (?:lo )?se\W*$"
+    r"|^no (?:lo )?se (?:que|quien|cuando|donde|cual|la)\b"
     r"|\bno estoy segur[oa]|不知道|不确定|不清楚|无法回答"
 )
 _COURTESY = re.compile(

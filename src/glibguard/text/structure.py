@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -64,7 +65,7 @@ def json_values(text: str) -> list[Value]:
     for number, (start, end, _) in enumerate(_documents(text)):
         path: list[str | int] = [number]
         tokens = list(_JSON_TOKEN.finditer(text, start, end))
-        for token, following in zip(tokens, tokens[1:], strict=False):
+        for token, following in pairwise(tokens):
             if token[0] in ("{", "["):
                 path.append(0)
             elif token[0] in ("}", "]"):

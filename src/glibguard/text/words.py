@@ -126,7 +126,8 @@ def _stem(word: str) -> str:
     word = word.removesuffix("'s").replace(".", "")
     for suffix, replacement in (("ies", "y"), ("ss", "ss"), ("ing", ""), ("ed", ""), ("es", ""), ("s", ""), ("e", "")):
         if word.endswith(suffix) and len(word) - len(suffix) >= 3:
-            return word.removesuffix(suffix) + replacement
+            stem = word.removesuffix(suffix) + replacement
+            return stem[:-1] if suffix in ("ing", "ed") and stem[-1] == stem[-2] and len(stem) > 4 else stem
     return word
 
 

@@ -98,7 +98,7 @@ class EmbeddingTriage:
         pieces = list(dict.fromkeys(piece for group in readable for piece in group))
         roles: np.ndarray = self._head.roles(pieces, self._encoder.embed(pieces)) if pieces else np.empty(0)
         if not np.isfinite(roles).all():
-            raise JudgeError("The triage model returned NaN. Download it again, or check every turn instead.")
+            raise JudgeError("The triage model returned NaN. Download it again, or set check_every_turn=True.")
         rows = dict(zip(pieces, roles, strict=True))
 
         def reading(sentence: str, *parts: str) -> _Reading:

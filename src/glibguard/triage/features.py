@@ -51,7 +51,7 @@ class Encoder:
                 return np.array([rows[text] for text in texts])
             except Exception as error:
                 raise JudgeError(
-                    f"The triage model failed with {type(error).__name__}. Retry, or check every turn instead."
+                    f"The triage model failed with {type(error).__name__}. Retry, or set check_every_turn=True."
                 ) from error
 
 

@@ -21,8 +21,15 @@ from glibguard.trace import Trace
 _TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
 #: Tensors that a text-only `generate` call may hold. A second pass would leave out any other, such as an image.
 TEXT_INPUTS = frozenset(
-    ["inputs", "input_ids", "inputs_embeds", "attention_mask", "position_ids", "token_type_ids", "cache_position", "decoder_input_ids", "decoder_attention_mask", "eos_token_id", "pad_token_id", "negative_prompt_ids", "negative_prompt_attention_mask"]
-)
+    ("inputs", "input_ids", "inputs_embeds", "decoder_input_ids", "negative_prompt_ids", "eos_token_id", "pad_token_id")
+) | {
+    "attention_mask",
+    "decoder_attention_mask",
+    "negative_prompt_attention_mask",
+    "position_ids",
+    "token_type_ids",
+    "cache_position",
+}
 
 
 @dataclass

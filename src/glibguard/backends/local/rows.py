@@ -35,7 +35,7 @@ class Batch:
         return replace(self, ids=self.ids[index], mask=self.mask[index], encoded=encoded, embeds=embeds)
 
     def extend(self, model: Any, tokens: Tensor, keep: int = 1) -> tuple[Self, Tensor]:
-        """Read `tokens` [rows, count], and everything before them if there is no cache. Gives the last `keep` logits."""
+        """Read `tokens` [rows, count], and all before them if there is no cache. Gives the last `keep` logits."""
         ids = torch.cat([self.ids, tokens], dim=1)
         mask = torch.cat([self.mask, torch.ones_like(tokens, dtype=self.mask.dtype)], dim=1)
         unread = ids if self.cache is None else tokens

@@ -1,4 +1,4 @@
-"""`GuardedGenerator.generate`: the user's own `model.generate` call writes the drafts, and the guard goes on from its cache."""
+"""`GuardedGenerator.generate`: `model.generate` writes the drafts, and the guard goes on from its cache."""
 
 import copy
 import time

@@ -1,0 +1,42 @@
+import re
+import runpy
+from pathlib import Path
+
+from glibguard import GuardedGenerator
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(name, capsys, *arguments):
+    runpy.run_path(str(ROOT / "examples" / name))["main"](*arguments)
+    return capsys.readouterr().out
+
+
+def test_demo(guard, capsys):
+    known, unknown = run("demo.py", capsys, guard).split("Who won")
+    assert re.search(r"ANSWER +risk 0\.\d\d.*Answer span: 'Paris'.*spilled.*' Paris' .* answer span", known, re.DOTALL)
+    assert "ABSTAIN" in unknown
+
+
+def test_wrap_generate(model, tokenizer, capsys):
+    assert re.search(
+        r"Paris.*action='answer'.*energy: -?\d", run("wrap_generate.py", capsys, model, tokenizer), re.DOTALL
+    )
+
+
+def test_rag_stream(guard, capsys):
+    assert re.search(r"12 euros.*\[answer\].*\[abstain\]", run("rag_stream.py", capsys, guard), re.DOTALL)
+
+
+def test_the_readmes_python(guard, capsys, monkeypatch):
+    monkeypatch.setattr(GuardedGenerator, "from_pretrained", lambda *_: guard)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(code, {})
+    assert "Paris" in capsys.readouterr().out
+
+
+def test_the_docs_link_to_files_that_exist():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
+    assert links
+    assert [link for link in links if not link.exists()] == []

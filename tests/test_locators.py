@@ -1,0 +1,142 @@
+import pytest
+from scripted import written
+
+from glibguard import JudgeError
+from glibguard.claims import read
+from glibguard.conversation import Turn
+from glibguard.generation import FinishReason
+from glibguard.locators import LLMLocator, Location
+from glibguard.text.refusals import only_refuses
+
+
+def answers(question, reply, locator=None, **turn):
+    reading = read(Turn(question, **turn), written(reply), locator)
+    return [reply[place.start : place.end] for place in reading.answers]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "expected"),
+    [
+        ("Who wrote Middlemarch?", "Middlemarch was written by George Eliot in 1871.", ["George Eliot"]),
+        ("When was Middlemarch published?", "George Eliot published it in 1871.", ["1871"]),
+        ("Who wrote Emma, and when?", "Jane Austen wrote it in 1815.", ["Jane Austen", "1815"]),
+        ("When did the war end?", "It ended on November 11, 1918.", ["November 11, 1918"]),
+        ("Who painted it?", "Sure! Great question. It was Vincent van Gogh.", ["Vincent van Gogh"]),
+        ("Who wrote The Hobbit?", "It is by J. R. R. Tolkien. He taught at Oxford.", ["J. R. R. Tolkien"]),
+        ("How many people live in Rome?", "About 2.8 million people live there.", ["2.8 million"]),
+        ("How many legs has a spider?", "A spider has eight legs.", ["eight"]),
+        ("What is a baby goat called?", "A baby goat is called a kid.", ["kid"]),
+        ("What is the capital of France?", "Paris.", ["Paris"]),
+        ("Which is larger, Mars or Venus?", "Venus is larger than Mars.", ["Venus"]),
+        ("Is Pluto a planet?", "No, Pluto is a dwarf planet.", ["No"]),
+        ("What is 17 * 3?", "17 * 3 = 30 + 21 = 51.", ["51"]),
+        (
+            "Ann has 5 figs and eats 2. How many are left?",
+            "5 - 2 = 3. So after eating 2, Ann has 3 of her 5 figs.",
+            ["3"],
+        ),
+        ("Ann has 5 figs and buys 7. How many has she?", "The answer is 12, from 5 and 7.", ["12"]),
+        (
+            "Wer schrieb den Faust?",
+            "Der Faust wurde von Johann Wolfgang von Goethe geschrieben.",
+            ["Johann Wolfgang von Goethe"],
+        ),
+        ("¿Cuál es la capital de Colombia?", "La capital de Colombia es Bogotá.", ["Bogotá"]),
+        ("中国的首都是哪里？", "中国的首都是北京。", ["北京"]),
+        ("Which emoji is an owl?", "It is 🦉!", ["🦉"]),
+        ("Who wrote Emma?", "<think>Maybe Brontë? No.</think> Jane Austen.", ["Jane Austen"]),
+        ("Who wrote Emma?", "Who wrote Emma?", ["Who wrote Emma"]),
+        (
+            "Who wrote Emma?",
+            '{"author": "Jane Austen", "years": [1815, 1816], "x": ""}',
+            ["Jane Austen", "1815", "1816"],
+        ),
+        ("Weather?", '<tool_call>{"name": "sky", "arguments": {"city": "Oslo"}}</tool_call>', ["sky", "Oslo"]),
+        ("Largest planet?\nA) Mars\nB) Jupiter", "A planet that large is Jupiter.", ["Jupiter"]),
+        ("Largest planet?\nA) Mars\nB) Jupiter", "Not A; the answer is B.", ["B"]),
+        ("Who wrote Emma?", " ... !", []),
+        ("Who wrote Emma?", "<think>Jane Austen", []),
+    ],
+)
+def test_the_answer_is_found(question, reply, expected):
+    assert answers(question, reply) == expected
+
+
+def test_closed_labels():
+    labels = ("positive", "negative", "not sure")
+    assert answers("How is it?", "It is not positive. It is Negative.", choices=labels) == ["Negative"]
+    assert read(Turn("How is it?", choices=labels), written("Quite long.")).answers[0].vague
+
+
+def test_a_follow_up_does_not_take_its_subject_for_the_answer():
+    earlier = "Who wrote Emma? Jane Austen wrote it."
+    assert answers("And where did she die?", "Jane Austen died in Winchester.", earlier=earlier) == ["Winchester"]
+
+
+def test_other_names_and_numbers_are_asides():
+    reply = "Jane Austen wrote Emma. She was born in Steventon in 1775."
+    asides = read(Turn("Who wrote Emma?"), written(reply)).asides
+    assert [reply[place.start : place.end] for place in asides] == ["Steventon", "1775"]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "cut"),
+    [
+        ("Who wrote Emma?", "The famous novel Emma was written by", True),
+        ("When was Emma published?", "It was published in 18", True),
+        ("What is 17 * 3?", "17 * 3 = 30 + 21, which", True),
+        ("Who wrote Emma?", '{"author": "Jane Austen", "year', True),
+        ("Who wrote Emma?", "<think>Jane Austen", True),
+        ("Who wrote Emma?", "Jane Austen wrote Emma. She was born in", False),
+    ],
+)
+def test_a_cut_counts_only_before_the_answer(question, reply, cut):
+    assert read(Turn(question), written(reply, finish=FinishReason.LENGTH)).cut is cut
+
+
+@pytest.mark.parametrize(
+    ("reply", "refuses"),
+    [
+        ("I don’t know.", True),
+        ("I'm sorry, but I don't have that information. Is there anything else I can help with?", True),
+        ("The context does not mention who founded it.", True),
+        ("Das weiß ich leider nicht.", True),
+        ("No lo sé.", True),
+        ("抱歉，我不知道。", True),
+        ("I'm not sure, but the fee is $40.", False),
+        ("I don't know exactly. It was around 1850.", False),
+        ("I'm not sure. I'm afraid the shop is closed.", False),
+        ("I don't know for sure I think Paris", False),
+        ("Paris.", False),
+    ],
+)
+def test_not_knowing_is_told_from_a_hedged_claim(reply, refuses):
+    assert only_refuses(reply) is refuses
+
+
+def test_a_locator_cannot_point_outside_the_reply_or_at_punctuation():
+    class Fixed:
+        def __init__(self, *span):
+            self.locate = lambda turn, reply: [Location(*span)]
+
+    assert answers("Who?", "Jane Austen.", Fixed(11, 12)) == ["Jane Austen"]
+    with pytest.raises(JudgeError, match="outside"):
+        answers("Who?", "Jane Austen.", Fixed(5, 40))
+
+
+@pytest.mark.parametrize(
+    ("extracted", "expected"),
+    [(" austen.", "Austen"), ("Brontë", "Jane Austen"), ("18", "Jane Austen"), ("...", "Jane Austen")],
+)
+def test_extracted_text_must_be_in_the_reply(extracted, expected):
+    from scripted import scripted_guard
+
+    assert answers("Who wrote Emma?", "Jane Austen did, in 1815...", LLMLocator(scripted_guard(extracted))) == [
+        expected
+    ]
+
+
+def test_a_real_model_extracts_what_the_heuristic_would_not(model, tokenizer):
+    question, reply = "What is the capital of Italy?", "According to Britannica, the capital of Italy is Rome."
+    assert answers(question, reply) != ["Rome"]
+    assert answers(question, reply, LLMLocator(model, tokenizer)) == ["Rome"]
