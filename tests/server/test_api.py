@@ -1,6 +1,7 @@
 """The wire format, as the official client reads it."""
 
 import json
+import re
 import runpy
 import sys
 import threading
@@ -14,6 +15,7 @@ from scripted import FixedTriage, scripted_guard, written
 from glibguard import GhostGuard, Trace
 from glibguard.generation import FinishReason
 
+ROOT = Path(__file__).parents[2]
 SURE = "It was written by George Eliot."
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
 CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
@@ -181,10 +183,19 @@ def test_metrics_count_actions_risk_samples_and_statuses(serve):
     assert (served.metric("glibguard_samples_sum"), served.metric("glibguard_request_seconds_count")) == (8, 2)
 
 
+def test_the_examples_in_the_docs_run(serve, capsys):
+    guard = scripted_guard(SURE)
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "server.md").read_text(), re.DOTALL))
+    names = {"guard": guard}
+    exec(code.replace("http://127.0.0.1:8000", serve(guard).url), names)
+    assert capsys.readouterr().out.startswith(f"{SURE} answer 0.")
+    assert names["app"].title == "glibguard"
+
+
 def test_a_real_model_says_over_http_what_it_says_in_python(serve, guard, monkeypatch, capsys):
     served = serve(guard, warm=True)
     monkeypatch.setattr(sys, "argv", ["openai_client.py", f"{served.url}/v1"])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "openai_client.py"))
+    runpy.run_path(str(ROOT / "examples" / "openai_client.py"))
     direct = guard.ask("What is the capital of France?", max_new_tokens=24)
     printed = capsys.readouterr().out
     assert "Paris" in direct.text

@@ -1,12 +1,16 @@
 """What a client may send. Guard options are built from named fields alone, so no other field can reach the guard."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
 from glibguard.conversation import Message, Prompt
 from glibguard.request import DEFAULT_MAX_NEW_TOKENS
 from glibguard.server.refusals import RefusalError
+
+T = TypeVar("T")
+# Describing every fault of a long list would hold up the event loop.
+_List = Annotated[list[T], Field(fail_fast=True)]
 
 _MAX_STOPS = 16
 _MAX_CHOICES = 256
@@ -72,7 +76,7 @@ class _Message(_Part):
     #: The guard checks the role and the content, and says what it accepts.
     content: Any = None
     name: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: _List[_Call] | None = None
     tool_call_id: str | None = None
 
 
@@ -94,8 +98,8 @@ class _StreamOptions(_Part):
 class _Grounds(_Part):
     model_config = ConfigDict(extra="forbid")
 
-    context: str | list[str] | None = None
-    choices: list[str] | None = Field(None, max_length=_MAX_CHOICES)
+    context: str | _List[str] | None = None
+    choices: _List[str] | None = Field(default=None, max_length=_MAX_CHOICES)
 
 
 def _plain(messages: list[_Message]) -> list[Message]:
@@ -105,17 +109,17 @@ def _plain(messages: list[_Message]) -> list[Message]:
 class ChatBody(_Body):
     """`POST /v1/chat/completions`."""
 
-    messages: list[_Message]
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, gt=0, le=1)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    messages: _List[_Message]
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
     stop: str | Annotated[list[str], Field(max_length=_MAX_STOPS)] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     logprobs: bool | None = None
-    tools: list[_Tool] | None = None
+    tools: _List[_Tool] | None = None
     tool_choice: Literal["auto", "none"] | None = None
     parallel_tool_calls: bool | None = None
     glibguard: _Grounds | None = None
@@ -147,10 +151,10 @@ class ChatBody(_Body):
 class CheckBody(_Body):
     """`POST /v1/check`."""
 
-    question: str | list[_Message]
+    question: str | _List[_Message]
     answer: str
-    context: str | list[str] | None = None
-    choices: list[str] | None = Field(None, max_length=_MAX_CHOICES)
+    context: str | _List[str] | None = None
+    choices: _List[str] | None = Field(default=None, max_length=_MAX_CHOICES)
 
     @property
     def prompt(self) -> Prompt:
