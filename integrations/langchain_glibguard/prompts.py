@@ -1,0 +1,52 @@
+"""From LangChain's messages and tools to the guard's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
+
+from glibguard.conversation import Message
+from glibguard.errors import InputError
+
+Tool = Mapping[str, Any]
+
+_MUST_CALL = "Reply with a function call and nothing else."
+
+
+def as_message(message: BaseMessage) -> Message:
+    """A message without its metadata, so that a revealed draft in the history never returns to the model."""
+    text = str(message.text)
+    if isinstance(message, AIMessage):
+        calls = [
+            {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": call["args"]}}
+            for call in message.tool_calls
+        ]
+        return {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
+    if other := {block["type"] for block in message.content_blocks} - {"text"}:
+        raise InputError(f"The guard reads only text, and a message holds {min(other)} content. Remove it.")
+    if isinstance(message, ToolMessage):
+        return {"role": "tool", "content": text, "tool_call_id": message.tool_call_id}
+    if isinstance(message, HumanMessage | SystemMessage):
+        return {"role": "user" if isinstance(message, HumanMessage) else "system", "content": text}
+    return {"role": message.role if isinstance(message, ChatMessage) else message.type, "content": text}
+
+
+def offer(tools: Sequence[Tool], choice: object) -> tuple[list[Tool], bool]:
+    """The tools that a `tool_choice` leaves, and whether it asks for a call."""
+    if choice in (None, False, "auto"):
+        return list(tools), False
+    if choice == "none":
+        return [], False
+    if tools and choice in (True, "any", "required"):
+        return list(tools), True
+    name = choice.get("function", choice).get("name") if isinstance(choice, Mapping) else choice
+    if named := [tool for tool in tools if tool.get("function", tool).get("name") == name]:
+        return named, True
+    raise InputError(f"tool_choice {choice!r} names no bound tool. Use a tool's name, 'any', 'auto' or 'none'.")
+
+
+def asking_for_call(messages: Sequence[Message]) -> list[Message]:
+    """The messages with a demand for a call. Forcing the tokens would change the energies that judge them."""
+    if messages and messages[0]["role"] == "system":
+        return [{"role": "system", "content": f"{_MUST_CALL}\n{messages[0]['content']}"}, *messages[1:]]
+    return [{"role": "system", "content": _MUST_CALL}, *messages]

@@ -1,0 +1,92 @@
+"""From the guard's events to LangChain's chunks."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.tool import ToolCallChunk, tool_call_chunk
+from langchain_core.outputs import ChatGenerationChunk
+
+from glibguard.errors import GlibGuardError
+from glibguard.streaming import Event, VerdictEvent
+from glibguard.verdict import Action, Verdict
+
+_CALL_MARKERS = ("<tool_call>", "[TOOL_CALLS]")
+
+
+class AbstentionError(GlibGuardError):
+    """The guard withheld the reply. `verdict` is what `response_metadata["glibguard"]` would have held."""
+
+    def __init__(self, verdict: Mapping[str, Any]) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        return f"The guard abstained. {self.verdict['reason']} Catch this error, or add a fallback model."
+
+
+@dataclass(kw_only=True)
+class Reply:
+    """One reply in the making."""
+
+    model_name: str
+    has_tools: bool
+    reveal: bool
+    raise_on_abstain: bool
+    _held: str = ""
+
+    def chunks(self, event: Event) -> Iterator[ChatGenerationChunk]:
+        """What an event releases. Text that comes with the verdict waits for it, because LangChain turns to a fallback
+        only before the first chunk. With tools all text waits, since it may turn out to be a call."""
+        if isinstance(event, VerdictEvent):
+            yield ChatGenerationChunk(message=self._last(event.verdict))
+        elif self.has_tools or event.trace is None:
+            self._held += event.text
+        elif event.text:
+            yield ChatGenerationChunk(message=AIMessageChunk(content=event.text))
+
+    def _last(self, verdict: Verdict) -> AIMessageChunk:
+        """Only this chunk has metadata: LangChain merges chunks by joining their strings and adding their numbers."""
+        data, withheld = verdict.to_dict(reveal=self.reveal), verdict.action is Action.ABSTAIN
+        if withheld and self.raise_on_abstain:
+            raise AbstentionError(data)
+        calls = _calls(verdict) if self.has_tools and not withheld else []
+        read, written = verdict.usage.prompt_tokens, verdict.usage.draft_tokens + verdict.usage.sample_tokens
+        return AIMessageChunk(
+            content="" if calls else self._held,
+            tool_call_chunks=calls,
+            usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
+            response_metadata={
+                "model_name": self.model_name,
+                "finish_reason": "stop" if withheld else verdict.finish_reason.value,
+                "glibguard": data,
+            },
+            chunk_position="last",
+        )
+
+
+def _calls(verdict: Verdict) -> list[ToolCallChunk]:
+    calls: list[tuple[str | None, str]] = [(call.name, json.dumps(call.arguments)) for call in verdict.tool_calls]
+    if not calls and any(marker in verdict.text for marker in _CALL_MARKERS):
+        # With its marker it is no JSON, so LangChain files it as invalid. It would complete cut JSON and run it.
+        calls = [(None, verdict.text[min(at for at in map(verdict.text.find, _CALL_MARKERS) if at >= 0) :])]
+    return [
+        tool_call_chunk(name=name, args=arguments, id=f"call_{uuid4().hex}", index=index)
+        for index, (name, arguments) in enumerate(calls)
+    ]
+
+
+def require_call(message: AIMessage) -> AIMessage:
+    """Stop a reply with no call from reaching LangChain's parsers, which would quietly give `None`."""
+    verdict = message.response_metadata["glibguard"]
+    if verdict["action"] == Action.ABSTAIN:
+        raise AbstentionError(verdict)
+    if not message.tool_calls:
+        raise OutputParserException(
+            "The model did not fill in the schema. Raise max_tokens, or use a model that is trained to call tools."
+        )
+    return message
