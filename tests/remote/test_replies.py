@@ -123,9 +123,10 @@ def test_check_uses_agreement_where_the_server_cannot_score(server):
     assert "agreement" in right.reason
 
 
-def test_check_uses_agreement_where_a_gateway_hides_vllms_routes(server):
+@pytest.mark.parametrize("status", [400, 404])
+def test_check_uses_agreement_where_vllms_own_routes_are_closed(server, status):
     server.models = [{"id": "fake", "owned_by": "vllm"}]
-    server.refuse = lambda body: "max_tokens" not in body and error(404)
+    server.refuse = lambda body: "max_tokens" not in body and error(status)
     assert server.guard().check(QUESTION, "Paris.").signals == ()
 
 

@@ -26,6 +26,7 @@ def by_seed(body, most=100, step=1):
         pytest.param(lambda body: by_seed(body, most=3), [3, 5], id="silently capped"),
         pytest.param(lambda body: error(400) if body.get("n", 1) > 4 else by_seed(body), [6, 5], id="capped"),
         pytest.param(lambda body: error(400) if "n" in body else by_seed(body), [5, 5], id="refused"),
+        pytest.param(lambda body: error(500) if "n" in body else by_seed(body), [5, 5], id="fails"),
     ],
 )
 def test_every_sample_has_its_own_seed_however_n_is_treated(server, script, requests):

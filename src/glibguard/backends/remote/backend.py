@@ -140,8 +140,8 @@ class RemoteBackend:
 
     def _score(self, dialect: Dialect, request: Request, patience: Patience) -> Generation:
         if dialect.served.is_vllm and dialect.scale is not Scale.NONE and request.answer:
-            # A gateway in front of vLLM may pass on nothing but chat completions.
-            with suppress(DeniedError):
+            # A gateway may pass on nothing but chat completions, and some set-ups refuse prompt_logprobs.
+            with suppress(DeniedError, RefusedError):
                 return score(self._transport, dialect, request, patience)
         return Generation(str(request.answer))
 

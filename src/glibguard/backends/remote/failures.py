@@ -52,12 +52,14 @@ def explain(error: Exception, url: str, fields: Iterable[str]) -> GlibGuardError
     if status not in (400, 413, 422):
         return BackendError(f"{server} failed with HTTP {status}. See its log.")
     if error.code == "content_filter":
-        return FilteredError(f"{server} filtered the prompt. Rephrase it.")
+        return FilteredError("The model's server filtered the prompt. Rephrase it.")
     if status == 413 or _TOO_LONG.search(said):
         return TooLongError("The request is too long for the model's server. Shorten the prompt, history or context.")
     named = [field for field in (*fields, "chat template") if re.search(rf"\b{re.escape(field)}\b", said)]
     about = f", mentioning {', '.join(named)}" if named else ""
-    return RefusedError(f"{server} refused the request (HTTP {status}){about}. Check the options, and see its log.")
+    return RefusedError(
+        f"The model's server refused the request (HTTP {status}){about}. Check the options and its log."
+    )
 
 
 @contextmanager

@@ -99,7 +99,8 @@ class _Probe:
 
     def honours_n(self, dialect: Dialect) -> bool:
         """A server that gave every choice the same seed would have samples agree for no reason."""
-        with suppress(RefusedError, DeniedError):
+        # Doing without n costs little, so any failure counts as a no.
+        with suppress(RefusedError, BackendError):
             replies = self.ask(dialect, _OPEN_ENDED, n=_CHOICES)
             with reading(self._transport.url):
                 return len({reply.generation(Scale.NONE, _TOKENS).text for reply in replies}) == _CHOICES
