@@ -1,6 +1,6 @@
 """Times the guard beside plain `generate` and a careful semantic-entropy baseline, interleaved on the same questions.
 
-Every ratio is given twice: against stock `model.generate`, and against `generate` on the guard's faster view of the same
+Ratios are given twice: against stock `model.generate`, and against `generate` on the guard's faster view of the same
 weights. The second leaves out the speed-up that plain generation could have too.
 """
 

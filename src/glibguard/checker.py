@@ -88,12 +88,10 @@ class Checker:
         passages = None if turn.context is None else Passages(turn.question, turn.context, nli)
 
         def claim(place: Location) -> Claim:
-            support = None
+            support, text = None, reading.text[place.start : place.end]
             if passages is not None:
                 with _failing("judge"):
-                    support = passages.support(
-                        reading.text[place.start : place.end], reading.claim(place), thorough=not place.aside
-                    )
+                    support = passages.mentions(text) if place.aside else passages.support(text, reading.claim(place))
             signals = signals_of(case.draft.trace, place, support)
             return Claim(place, signals, model.risk(signals))
 

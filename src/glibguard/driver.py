@@ -63,11 +63,9 @@ def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]])
 
 def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
     """Give every task an outcome. A batch that fails, for memory or for one bad row, is halved and tried again."""
-    try:
-        drive(backend.open([task.request for task in tasks]), tasks)
+    failure = _attempt(backend, tasks)
+    if failure is None:
         return
-    except Exception as error:
-        failure = error if isinstance(error, GlibGuardError) else _backend_error(error)
     left = [task for task in tasks if task.outcome is None]
     if len(tasks) == 1 and left:
         left.pop().finish(failure)
@@ -77,10 +75,30 @@ def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
         run(backend, half)
 
 
-def drive(session: Session, tasks: Sequence[Task[Any]]) -> None:
+def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | None:
+    drafts = None
+    try:
+        session = backend.open([task.request for task in tasks])
+        drafts = session.draft()
+        drive(session, tasks, drafts)
+    except GlibGuardError as error:
+        return error
+    except Exception as error:
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
+            return BackendError("Memory ran out on one request. Shorten it, lower max_samples or use a smaller model.")
+        if drafts is not None:
+            # From here on an error's own message could quote a draft.
+            return BackendError(f"Sampling failed with {type(error).__name__}, so the draft could not be checked.")
+        failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+    return None
+
+
+def drive(session: Session, tasks: Sequence[Task[Any]], drafts: Sequence[Generation | GlibGuardError]) -> None:
     """Take one session's tasks from their drafts to their outcomes."""
     programs: dict[int, Program[Any]] = {}
-    handed: dict[int, Any] = dict(enumerate(session.draft()))
+    handed: dict[int, Any] = dict(enumerate(drafts))
     while handed:
         waves: dict[int, Wave] = {}
         for i, result in handed.items():
@@ -111,11 +129,3 @@ def replay(program: Program[T], samples: Sequence[Generation]) -> T:
         result: T = stop.value
         return result
     raise InputError(f"The policy wants more than the {len(samples)} recorded samples. Lower max_samples.")
-
-
-def _backend_error(error: Exception) -> BackendError:
-    if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
-        return BackendError("Memory ran out on a single request. Shorten it, lower max_samples or use a smaller model.")
-    failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
-    failure.__cause__ = error
-    return failure

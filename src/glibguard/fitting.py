@@ -169,7 +169,7 @@ def calibrate(
         return len(served), sum(bool(row.wrong) for row in served)
 
     sizes = (len(fitting), len(testing))
-    threshold = choose_threshold(partial(tally, fitting), partial(tally, testing), max_error, sizes)
+    threshold = choose_threshold(cache(partial(tally, fitting)), cache(partial(tally, testing)), max_error, sizes)
     promise = Promise(max_error, CONFIDENCE, policy_at(threshold), len(testing), *tally(testing, threshold))
     return replace(calibration, promise=promise)
 
@@ -203,7 +203,7 @@ def _ties(row: Row) -> list[object]:
     asked = [message["content"] for message in row.request.messages if message["role"] == "user"]
     for passage in row.request.turn.context or ():
         asked = [text.replace(passage, "") for text in asked]
-    opening = tuple(word.key for word in split_words(asked[0]))
+    opening = (row.request.turn.context, *(word.key for word in split_words(asked[0])))
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 

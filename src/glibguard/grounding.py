@@ -1,6 +1,5 @@
 """How far supplied passages support a claim."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from glibguard.judges.excerpts import around_answer, asking_part
@@ -12,6 +11,7 @@ SUPPORTED = 0.4
 
 _PREMISE_SENTENCES = 2
 _PIECE_CHARACTERS = 500
+_SENTENCES_PER_WORD = 32
 
 
 class Passages:
@@ -28,30 +28,35 @@ class Passages:
             for at in range(start, max(start + 1, end - _PIECE_CHARACTERS // 2), _PIECE_CHARACTERS // 2)
         ]
         self._keys = [content_keys(sentence, self._tongue) for sentence in self._sentences]
-        self._rarity = {key: 1 / count for key, count in Counter(k for keys in self._keys for k in keys).items()}
+        self._holding: dict[str, list[frozenset[str]]] = {}
+        for keys in self._keys:
+            for key in keys:
+                self._holding.setdefault(key, []).append(keys)
         self._asked = content_keys(asking_part(question), self._tongue)
         self._relevance = [self._overlap(self._asked, keys) for keys in self._keys]
 
-    def support(self, answer: str, claim: str, *, thorough: bool = True) -> float:
+    def mentions(self, text: str) -> float:
+        """From 0 to 1: the largest share of the text's words that one sentence holds. It costs no NLI pass."""
+        wanted = content_keys(text, self._tongue)
+        near = (keys for key in wanted for keys in self._holding.get(key, [])[:_SENTENCES_PER_WORD])
+        return max((len(wanted & keys) / len(wanted) for keys in near), default=0.0)
+
+    def support(self, answer: str, claim: str) -> float:
         """From 0 to 1: whether the answer's words stand where the passages treat the question, and whether the
-        passages entail the claim. Entailment needs an NLI pass, which is skipped unless `thorough`."""
-        if not self._sentences:
-            return 0.0
+        passages entail the claim."""
         words = [word for word in split_words(answer, self._tongue) if word.kind is not Kind.FUNCTION]
         words = [word for word in words if word.key not in self._asked]
-        exact = [word.key in self._rarity for word in words if word.kind is not Kind.PLAIN]
-        if exact and len(exact) == len(words) and not any(exact):
+        # No entailment makes up for a name or a number that the passages never give.
+        invented = words and all(word.kind is not Kind.PLAIN and word.key not in self._holding for word in words)
+        if invented or not self._sentences:
             return 0.0
         wanted, stated = {word.key for word in words}, content_keys(claim, self._tongue)
-        # An aside is not about the question, so its own sentence says where to look.
-        relevance = self._relevance if thorough else [self._overlap(stated, keys) for keys in self._keys]
-        best = max(relevance)
+        sought, best = wanted or stated or self._asked, max(self._relevance)
         placed = max(
-            (len(wanted & keys) / len(wanted) if wanted else len(stated & keys) / max(1, len(stated)))
-            * (relevant / best if best else 1.0)
-            for keys, relevant in zip(self._keys, relevance, strict=True)
+            len(sought & keys) / max(1, len(sought)) * (relevant / best if best else 1.0)
+            for keys, relevant in zip(self._keys, self._relevance, strict=True)
         )
-        if not thorough or self._nli is None:
+        if self._nli is None:
             return placed
         ranked = sorted(range(len(self._keys)), key=lambda i: -self._overlap(stated | self._asked, self._keys[i]))
         premise = " ".join(self._sentences[i] for i in sorted(ranked[:_PREMISE_SENTENCES]))
@@ -65,4 +70,4 @@ class Passages:
         return float(placed * (1 - contradicted) + entailed) / 2
 
     def _overlap(self, ours: frozenset[str], theirs: frozenset[str]) -> float:
-        return sum(self._rarity[key] for key in sorted(ours & theirs))
+        return sum(1 / len(self._holding[key]) for key in sorted(ours & theirs))

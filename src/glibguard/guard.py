@@ -115,6 +115,11 @@ class GuardedGenerator:
         return self.checker.policy
 
     @property
+    def calibration(self) -> Calibration | None:
+        """The calibration in force."""
+        return self.checker.calibration
+
+    @property
     def identity(self) -> dict[str, str]:
         """What a calibration of this guard depends on."""
         return {**self.backend.identity, **self.checker.identity}
@@ -222,7 +227,7 @@ class GuardedGenerator:
         return Request.build(prompt, **options)
 
     def _submit(self, request: Request, put: Callable[[Event | GlibGuardError], object], live: bool | None) -> None:
-        """Start a request in the background. `put` gets its events or its error. With no `live`, no text comes early."""
+        """Start a request in the background. `put` gets its events or its error. Without `live`, no text is early."""
         needed = cache(partial(self.checker.needs_check, request.turn))
         gate = Gate(needed, live=bool(live))
 

@@ -161,8 +161,11 @@ class Verdict:
 
     def segments(self) -> Iterator[tuple[str, Span | None]]:
         """`text` in pieces, each with the span that it is, for highlighting. An abstention has no spans."""
-        at = 0
-        for span in sorted(() if self.action is Action.ABSTAIN else self.spans, key=lambda span: span.start):
+        at, spans = 0, () if self.action is Action.ABSTAIN else self.spans
+        # A doubtful detail inside a sound phrase is what needs showing.
+        marked = [span for span in spans if span.doubtful]
+        clear = [s for s in spans if not s.doubtful and not any(s.start < m.end and m.start < s.end for m in marked)]
+        for span in sorted(marked + clear, key=lambda span: span.start):
             if span.start >= at:
                 yield self.text[at : span.start], None
                 yield span.text, span

@@ -7,6 +7,7 @@ import typer
 
 from glibguard.cli.calibrate import calibrate
 from glibguard.cli.evaluate import check, evaluate
+from glibguard.cli.serve import serve
 from glibguard.cli.talk import ask, chat
 from glibguard.errors import GlibGuardError
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     # A traceback's local variables could show a withheld draft.
     pretty_exceptions_enable=False,
 )
-for command in (ask, chat, calibrate, evaluate, check):
+for command in (ask, chat, calibrate, evaluate, check, serve):
     app.command("eval" if command is evaluate else None)(command)
 
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Self
 
 from glibguard.backends import Backend, Wave
-from glibguard.driver import Program, Task, run
-from glibguard.errors import GlibGuardError
+from glibguard.driver import Program, Task, run_each
+from glibguard.errors import InputError
 from glibguard.evaluation.examples import Example
 from glibguard.generation import Generation
 from glibguard.request import Request
@@ -70,22 +70,14 @@ class Record:
 def record_batch(backend: Backend, examples: Sequence[Example], settings: Settings) -> list[Record]:
     """One record per example, in order."""
     started = time.perf_counter()
-    outcomes: dict[int, Record | GlibGuardError | None] = {}
-    tasks: dict[int, Task[Record]] = {}
-    for i, example in enumerate(examples):
-        try:
-            tasks[i] = Task(settings.request(example), partial(_draw, example, settings))
-        except GlibGuardError as error:
-            outcomes[i] = error
-    run(backend, list(tasks.values()))
-    outcomes |= {i: task.outcome for i, task in tasks.items()}
+    outcomes = run_each(backend, examples, lambda e: Task(settings.request(e), partial(_draw, e, settings)))
     records = [
-        outcome if isinstance(outcome := outcomes[i], Record) else Record(example, error=str(outcome))
-        for i, example in enumerate(examples)
+        outcome if isinstance(outcome, Record) else Record(example, error=str(outcome))
+        for example, outcome in zip(examples, outcomes, strict=True)
     ]
     seconds = (time.perf_counter() - started) / len(examples)
-    p_true = _p_true(backend, records) if settings.p_true else {}
-    return [replace(record, seconds=seconds, p_true=p_true.get(i)) for i, record in enumerate(records)]
+    p_true = _p_true(backend, records) if settings.p_true else [None] * len(records)
+    return [replace(record, seconds=seconds, p_true=p) for record, p in zip(records, p_true, strict=True)]
 
 
 def _draw(example: Example, settings: Settings, draft: Generation) -> Program[Record]:
@@ -93,18 +85,18 @@ def _draw(example: Example, settings: Settings, draft: Generation) -> Program[Re
     return Record(example, draft, tuple(samples))
 
 
-def _p_true(backend: Backend, records: Sequence[Record]) -> dict[int, float]:
+def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:
     """The probability that the model calls its draft true (Kadavath et al. 2022), where the back end can score text."""
 
     def probability(scored: Generation) -> Program[float]:
         yield from ()
         return math.nan if scored.trace.logprob is None else math.exp(scored.trace.logprob.sum())
 
-    tasks = {}
-    for i, record in enumerate(records):
-        if record.draft is not None:
-            passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
-            request = Request.build(_P_TRUE.format(passages, record.example.question, record.draft.text))
-            tasks[i] = Task(replace(request, answer="Yes"), probability)
-    run(backend, list(tasks.values()))
-    return {i: p for i, task in tasks.items() if isinstance(p := task.outcome, float) and not math.isnan(p)}
+    def start(record: Record) -> Task[float]:
+        if record.draft is None:
+            raise InputError(record.error)
+        passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
+        question = _P_TRUE.format(passages, record.example.question, record.draft.text)
+        return Task(Request.for_answer(question, "Yes"), probability)
+
+    return [p if isinstance(p, float) and not math.isnan(p) else None for p in run_each(backend, records, start)]

@@ -1,5 +1,6 @@
 """Grouping samples by meaning."""
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -32,7 +33,9 @@ def agreement(draft: Reading, location: Location, samples: Sequence[Reading], su
             judged[i] = sample.claim(theirs)
     both = support([pair for theirs in judged.values() for pair in ((theirs, ours), (ours, theirs))])
     for n, i in enumerate(judged):
-        scores[i] = fmean(both[2 * n : 2 * n + 2])
+        score = fmean(both[2 * n : 2 * n + 2])
+        # Two sound explanations overlap far less than two sound names do.
+        scores[i] = math.sqrt(score) if location.prose else score
     return scores
 
 

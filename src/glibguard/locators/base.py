@@ -6,6 +6,8 @@ from typing import Protocol
 
 from glibguard.conversation import Turn
 
+PROSE_CHARACTERS = 24
+
 
 @dataclass(frozen=True)
 class Location:
@@ -25,6 +27,11 @@ class Location:
     slot: str = ""
     #: The exact value that it stands for, such as a label. Two values agree only if they are equal.
     value: str | None = None
+
+    @property
+    def prose(self) -> bool:
+        """Whether it is a phrase long enough to be worded in many ways, and to hold other claims."""
+        return self.phrase and self.end - self.start >= PROSE_CHARACTERS
 
 
 class Locator(Protocol):

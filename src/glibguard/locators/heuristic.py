@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from glibguard.conversation import Turn
-from glibguard.locators.base import Location
+from glibguard.locators.base import PROSE_CHARACTERS, Location
 from glibguard.text.lexicon import MONTHS, NAME_LINKS, NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
+from glibguard.text.refusals import is_courtesy
 from glibguard.text.words import Kind, Word, content_keys, fold, language, split_sentences, split_words
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
-_LEAD_IN_WORDS = 3
+_LEAD_IN_WORDS = 2
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
 _JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
 _PREAMBLE = re.compile(
-    r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W*$|\?$"
+    r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
 )
 
 
@@ -30,6 +32,8 @@ class _Mention:
     sentence: tuple[int, int]
     #: Little that is new stands before it in its sentence, and it does not just lengthen a name from the question.
     prominent: bool = True
+    #: It is one capitalised word at the start of its sentence, and so may be no name at all.
+    opens: bool = False
 
     def suits(self, wants: Wants) -> bool:
         return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
@@ -53,12 +57,7 @@ class HeuristicLocator:
         for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
             mentions = mentions or [m for place, part in sentences for m in _mentions(reply, place, part, given)]
         answers = _polar_answer(reply, *sentences[0]) if ask.polar else _answers(reply, mentions, ask)
-        asides = [
-            Location(m.start, m.end, m.sentence, aside=True)
-            for m in mentions
-            if m.kind is not Wants.PHRASE and not any(m.start < a.end and a.start < m.end for a in answers)
-        ]
-        return sorted([*answers, *asides], key=lambda location: location.start)
+        return sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
 
 
 def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int], list[Word]]]:
@@ -73,7 +72,7 @@ def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int],
 
 
 def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | None:
-    """The number that worked arithmetic arrives at."""
+    """The number that worked arithmetic arrives at. Its claim is all the working, which is where the doubt lies."""
     numbers = [word for word in words if word.kind is Kind.NUMBER]
     if not numbers:
         return None
@@ -82,10 +81,10 @@ def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | Non
     equals = reply.rfind("=", start, numbers[-1].start)
     last = [word for word in numbers if word.start >= max(start, equals)]
     if marked or equals >= 0:
-        return Location(last[0].start, last[0].end, value=last[0].key)
+        return Location(last[0].start, last[0].end, (0, last[0].end), value=last[0].key)
     # A closing sentence often repeats the question's figures around the result.
     word = ([word for word in last if word.key not in ask.given] or last[::-1])[-1]
-    return Location(word.start, word.end, value=word.key, vague=word.key in ask.given)
+    return Location(word.start, word.end, (0, word.end), value=word.key, vague=word.key in ask.given)
 
 
 def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) -> list[Location]:
@@ -103,14 +102,17 @@ def _mentions(
     """A sentence's new names, numbers and dates, and then all of its new words as one phrase."""
     new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
     fresh, plain = set(new), [word.start for word in new if word.kind is Kind.PLAIN]
+    edges = [edge for word in new for edge in (word.start, word.end)]
     for kind, run in _runs(reply, words):
         added = [word for word in run if word in fresh]
-        if added and not (run == [words[0]] and kind is Wants.NAME and _is_ordinary(reply, run[0])):
+        opens = run == [words[0]] and kind is Wants.NAME
+        if added and not (opens and _is_ordinary(reply, run[0])):
             content = [word for word in run if word.kind is not Kind.FUNCTION]
             prominent = bisect(plain, added[0].start) <= _LEAD_IN_WORDS and 2 * len(added) > len(content)
-            yield _Mention(content[0].start, content[-1].end, kind, sentence, prominent)
+            edges += [content[0].start, content[-1].end]
+            yield _Mention(content[0].start, content[-1].end, kind, sentence, prominent, opens)
     if new:
-        yield _Mention(new[0].start, new[-1].end, Wants.PHRASE, sentence)
+        yield _Mention(min(edges), max(edges), Wants.PHRASE, sentence)
 
 
 def _is_ordinary(reply: str, word: Word) -> bool:
@@ -129,20 +131,22 @@ def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]
         gap = reply[words[i - 1].end : word.start] if i else ""
         dated = gap == ", " and before is Wants.NUMBER and i > 1 and labels[-2][0] == group
         joined = bool(_JOINS.fullmatch(gap)) or dated
-        if joined and before and word.key in NAME_LINKS and word.key != "and":
+        if joined and before and word.key in NAME_LINKS and (word.key != "the" or i > 1):
             kind = before
         if joined and before is Wants.NAME and word.kind is Kind.NUMBER and i > 1 and len(word.key) < 3:
             kind = before
         labels.append((group + (not joined or kind is not before), kind))
     for (_, kind), members in groupby(zip(labels, words, strict=True), key=lambda pair: pair[0]):
         run = [word for _, word in members]
-        if kind is not None:
+        while run and run[-1].kind is Kind.FUNCTION:
+            run.pop()
+        if kind is not None and run:
             yield kind, run
 
 
 def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Location]:
     """For each thing asked, the first mention of its kind."""
-    stating = [m for m in mentions if not _PREAMBLE.search(fold(reply[slice(*m.sentence)]))] or mentions
+    stating = _stating(reply, mentions) or mentions
     if not stating:
         return []
     first = [m for m in stating if m.sentence == stating[0].sentence]
@@ -158,3 +162,28 @@ def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Locatio
             slot, phrase = wants.name if wants else "", m.kind is Wants.PHRASE
             answers.append(Location(m.start, m.end, m.sentence, vague=not suited, phrase=phrase, slot=slot))
     return answers
+
+
+def _stating(reply: str, mentions: Sequence[_Mention]) -> list[_Mention]:
+    """The mentions outside headings, lead-ins, questions and courtesies."""
+    texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in mentions if m.kind is Wants.PHRASE}
+    idle = {sentence for sentence, text in texts.items() if _PREAMBLE.search(text) or is_courtesy(text)}
+    return [m for m in mentions if m.sentence not in idle]
+
+
+def _asides(reply: str, mentions: Sequence[_Mention], answers: Sequence[Location]) -> list[Location]:
+    """The other names and numbers, and the new words of each other sentence that has none. Code is left alone."""
+    code = [edge for block in _CODE.finditer(reply) for edge in block.span()]
+    short = [answer for answer in answers if not answer.prose]
+    free = [
+        m
+        for m in _stating(reply, mentions)
+        if reply[m.start : m.end] != "one"
+        and not (m.opens or bisect(code, m.start) % 2 or any(m.start < a.end and a.start < m.end for a in short))
+    ]
+    taken = {m.sentence for m in free if m.kind is not Wants.PHRASE} | {answer.claim for answer in answers}
+    return [
+        Location(m.start, m.end, m.sentence, aside=True, phrase=m.kind is Wants.PHRASE)
+        for m in free
+        if m.kind is not Wants.PHRASE or (m.sentence not in taken and m.end - m.start >= PROSE_CHARACTERS)
+    ]

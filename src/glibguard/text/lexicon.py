@@ -39,7 +39,7 @@ NEGATIONS = _set("not no never neither nor without cannot nicht kein keine keine
 YES = _set("yes yeah true correct ja si 是 对")
 NO = _set("no nope false incorrect nein 不 否")
 #: Small words that stand inside a name, as in "Vincent van Gogh".
-NAME_LINKS = _set("of the de del la le van von der da di du bin al and &")
+NAME_LINKS = _set("of the de del la le van von der da di du bin al")
 MONTHS = _set(
     """january february march april may june july august september october november december januar februar marz mai
     juni juli oktober dezember enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre

@@ -26,7 +26,7 @@ _CUES = {
     r"|哪一?年|什么时候",
     Wants.NAME: r"who|whom|whose|where|wer|wen|wem|wo|quien(?:es)?|donde|谁|哪里",
     Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about|warum"
-    r"|por que|为什么",
+    r"|por que|为什么|what (?:causes|happens|happened)",
 }
 _CUE = re.compile(
     "(?<![a-z])(?:" + "|".join(f"(?P<{wants.name}>{cue})" for wants, cue in _CUES.items()) + "|what|which)(?![a-z])"
@@ -36,6 +36,7 @@ _POLAR = re.compile(
     r"(?! you (?:tell|name|know|give|explain|list|say))|.*吗"
 )
 _OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
+_BIOGRAPHY = re.compile(r"[Ww]ho (?:is|was)(?: [A-Z][\w.-]*){1,4}\??")
 _ALTERNATIVES = re.compile(r"(?:\w+ ){0,2}\w+,? (?:or|oder) (?:\w+ ?){1,3}")
 
 
@@ -63,6 +64,8 @@ def read_question(question: str) -> Ask:
     asking = [s for s in sentences if s.endswith(("?", "？"))] or [s for s in sentences if _CUE.search(fold(s))]
     text = " ".join(asking[-3:] or sentences[-3:])
     wants = tuple(dict.fromkeys(kind for sentence in asking[-3:] for kind in _wanted(fold(sentence))))
+    if _BIOGRAPHY.fullmatch(text):
+        wants = (Wants.PHRASE,)
     numbers = [word for word in split_words(question, tongue) if word.kind is Kind.NUMBER]
     calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)

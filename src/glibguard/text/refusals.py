@@ -23,6 +23,9 @@ _COURTESY = re.compile(
     r"|if you|let me know|happy to|recommend (?:check|consult|contact)\w*|anything else|leider|tut mir leid"
     r"|lo siento)\b|抱歉|对不起"
 )
+_SIGN_OFF = re.compile(r"\b(?:let me know|hope (?:this|that)|feel free|happy to help|anything else|other questions)\b")
+# A courtesy can carry a claim, as in "I'm afraid the fee is $40" or "please call 555 0100".
+_STATES = re.compile(r"\d|(?<!there )\b(?:is|are|was|were|it's)\b(?! there| anything)")
 _CLAUSE = re.compile(r"[,;:，；]|\s[-–—]+\s|\b(?:but|however|though|although|aber|pero)\b|但是?")
 
 
@@ -36,9 +39,11 @@ def only_refuses(text: str) -> bool:
 
 
 def _claims_nothing(clause: str) -> bool:
-    # A courtesy can carry a claim, as in "I'm afraid the fee is $40" or "please call 555 0100".
     if _DOES_NOT_KNOW.search(clause):
         return not re.search(r"\b(?:maybe|perhaps|probably|i think|i guess|(?:if|whether|that) (?:it|the))\b", clause)
-    return bool(_COURTESY.search(clause)) and not re.search(
-        r"\d|\b(?:is|are|was|were|it's)\b(?! there| anything)", clause
-    )
+    return bool(_COURTESY.search(clause)) and not _STATES.search(clause)
+
+
+def is_courtesy(sentence: str) -> bool:
+    """Whether a sentence, in lower case, only offers more help."""
+    return bool(_SIGN_OFF.search(sentence)) and not _STATES.search(sentence)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from glibguard.trace import Trace
 
 _ROWS_PER_PASS = 80
 _FORCED_TOKENS_PER_PASS = 512
+_RESPACING = 32
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,14 @@ class LocalSession:
         yield from groups.items()
 
     def _tokens_of(self, job: Job) -> tuple[str, ...]:
-        transcript = Transcript(self._codec, job.answer)
+        """Each token's share of the answer as it was given, which a tokenizer may have respaced or normalised."""
+        transcript, text, ends = Transcript(self._codec, job.answer), job.request.answer or "", [0]
         transcript.flush()
-        return tuple(transcript.tokens)
+        for token in transcript.tokens[:-1]:
+            exact = text.startswith(token, ends[-1])
+            found = text.find(token.strip(), ends[-1], ends[-1] + len(token) + _RESPACING)
+            ends.append(ends[-1] + len(token) if exact else found + len(token.strip()) if found >= 0 else ends[-1])
+        return tuple(text[start:end] for start, end in pairwise([*ends, len(text)]))
 
     def _draft_row(self, job: Job, owner: int) -> Row:
         decoding = job.request.decoding

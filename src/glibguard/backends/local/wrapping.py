@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
-from glibguard.backends import Backend, Wave
+from glibguard.backends import Backend
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.energies import require_finite
 from glibguard.backends.local.peek import Loop
@@ -97,19 +97,6 @@ class _Recorder(EnergyLogitsProcessor):
         )
 
 
-class _Drafted:
-    """A `Session` whose drafts are already written."""
-
-    def __init__(self, drafts: Sequence[Generation], session: LocalSession) -> None:
-        self._drafts, self._session = drafts, session
-
-    def draft(self) -> Sequence[Generation]:
-        return self._drafts
-
-    def sample(self, waves: Mapping[int, Wave]) -> Mapping[int, Sequence[Generation] | GlibGuardError]:
-        return self._session.sample(waves)
-
-
 def guarded_generate(
     backend: Backend,
     checker: Checker,
@@ -189,7 +176,7 @@ class _Call:
             for job in jobs
         ]
         session = LocalSession(unwrap(self._backend.model), self._backend.codec, jobs, self.recorder.decoder)
-        drive(_Drafted(drafts, session), tasks)
+        drive(session, tasks, drafts)
         return output, [task.outcome for task in tasks]
 
     def _job(self, run: Run, row: int, origin: int) -> Job:
