@@ -2,18 +2,22 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from glibguard.conversation import Turn
 from glibguard.errors import JudgeError
 from glibguard.generation import FinishReason, Generation
 from glibguard.locators import ChoiceLocator, HeuristicLocator, Location, Locator
 from glibguard.locators.choices import lettered_options
+from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start, json_values, opens_json
 from glibguard.text.words import first_word, split_sentences, split_words
 
 # A JSON string with more words than this is prose, which two replies can phrase differently.
 _EXACT_WORDS = 3
+_WORD = re.compile(r"\w+")
+_GOES_ON = re.compile(r"\w\W+\w+\W|[.!?。]\s*\w")
 _FOLLOWED = re.compile(r"\W+\w+\W+\w+\W")
 
 
@@ -76,6 +80,11 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
 
 def has_answered(turn: Turn, draft: Generation, slots: int, text: str) -> bool:
     """Whether a sample that has got as far as `text` has given its `slots` answers, so that it can stop."""
+    # This runs at every token, and most replies spend most of theirs restating the question.
+    restated = _restated(turn.question)
+    new = next((word for word in _WORD.finditer(text) if word[0].lower() not in restated), None)
+    if new is None or not _GOES_ON.search(text, new.end()):
+        return False
     reading = read(turn, Generation(text, starts_thinking=draft.starts_thinking))
     if len(reading.answers) < slots or reading.answers_last or any(place.vague for place in reading.answers):
         return False
@@ -83,6 +92,11 @@ def has_answered(turn: Turn, draft: Generation, slots: int, text: str) -> bool:
     if last.value is not None or not last.phrase:
         return bool(_FOLLOWED.match(text, last.end)) and (bool(last.slot) or not _introduces(reading, last))
     return _sentence_over(reading, last) and not _introduces(reading, last)
+
+
+@lru_cache(maxsize=256)
+def _restated(question: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(question.lower())) | FUNCTION_WORDS["en"] - YES - NO
 
 
 def _sentence_over(reading: Reading, location: Location) -> bool:
