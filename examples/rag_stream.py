@@ -7,7 +7,7 @@ PASSAGES = ["The museum opens at 9 am.", "A ticket to the museum costs 12 euros.
 
 def main(guard: GuardedGenerator) -> None:
     strict = GuardedGenerator(guard.backend, policy=GhostGuard(require_support=True))
-    for question in ["How much does a ticket cost?", "Who founded the museum?"]:
+    for question in ["What time does the museum open?", "Who founded the museum?"]:
         for event in strict.stream(question, context=PASSAGES, max_new_tokens=24):
             if isinstance(event, TextEvent):
                 print(event.text, end="", flush=True)

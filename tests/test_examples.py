@@ -25,7 +25,7 @@ def test_wrap_generate(model, tokenizer, capsys):
 
 
 def test_rag_stream(guard, capsys):
-    assert re.search(r"12 euros.*\[answer\].*\[abstain\]", run("rag_stream.py", capsys, guard), re.DOTALL)
+    assert re.search(r"9 am.*\[answer\].*\[abstain\]", run("rag_stream.py", capsys, guard), re.DOTALL)
 
 
 def test_the_readmes_python(guard, capsys, monkeypatch):

@@ -21,6 +21,7 @@ class Echo:
     """A back end that repeats the question, and can be down."""
 
     batch_size = 2
+    concurrency = 1
 
     def __init__(self, model="echo", down_from=None):
         self.identity, self.down_from, self.asked = {"model": model}, down_from, []

@@ -68,7 +68,7 @@ def record_run(
 
     with journal.writing(Path(path), FORMAT, identity=dict(backend.identity), settings=asdict(settings)) as file:
         advance(sum(1 for _ in file.resume(left, recorded)))
-        for batch in batches(left, backend.batch_size):
+        for batch in batches(left, backend.batch_size * backend.concurrency):
             file.append(record.to_dict() for record in record_batch(backend, batch, settings))
             advance(len(batch))
     return read_run(path)
