@@ -29,6 +29,10 @@ def answers(question, reply, locator=None, **turn):
         ("What is the capital of France?", "Paris.", ["Paris"]),
         ("Which is larger, Mars or Venus?", "Venus is larger than Mars.", ["Venus"]),
         ("Is Pluto a planet?", "No, Pluto is a dwarf planet.", ["No"]),
+        ("Be brief. was he calm?", "Yes, he was calm.", ["Yes"]),
+        ("Was ist die Hauptstadt von Deutschland?", "Die Hauptstadt von Deutschland ist Berlin.", ["Berlin"]),
+        ("In one line: how many moons had Earth in 1900?", "Earth had one moon, and Mars two.", ["one"]),
+        ("What is the capital of Belize?", "The capital of Belize is Belize City.", ["Belize City"]),
         ("What is 17 * 3?", "17 * 3 = 30 + 21 = 51.", ["51"]),
         (
             "Ann has 5 figs and eats 2. How many are left?",
@@ -65,6 +69,8 @@ def test_the_answer_is_found(question, reply, expected):
 def test_closed_labels():
     labels = ("positive", "negative", "not sure")
     assert answers("How is it?", "It is not positive. It is Negative.", choices=labels) == ["Negative"]
+    assert answers("Which?", "Neutrality.", choices=("neutral", "hostile")) == ["Neutrality"]
+    assert answers("Who?", "A printer.", choices=("print", "printer")) == ["printer"]
     assert read(Turn("How is it?", choices=labels), written("Quite long.")).answers[0].vague
 
 
@@ -101,6 +107,8 @@ def test_a_cut_counts_only_before_the_answer(question, reply, cut):
         ("I'm sorry, but I don't have that information. Is there anything else I can help with?", True),
         ("The context does not mention who founded it.", True),
         ("Das weiß ich leider nicht.", True),
+        ("Sorry, as a text-based AI, I don't have access to maps. I'm", True),
+        ("I'm not sure, but yes.", False),
         ("No lo sé.", True),
         ("抱歉，我不知道。", True),
         ("I'm not sure, but the fee is $40.", False),

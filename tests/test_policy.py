@@ -168,6 +168,17 @@ def test_a_doubtful_aside_is_pointed_at_and_length_alone_is_harmless():
     assert ask(draft, policy=GhostGuard(flag_above=None)).action == "answer"
 
 
+def test_a_long_explanation_is_no_riskier_than_a_short_one_of_the_same_confidence():
+    short = "Plants turn sunlight into sugar and oxygen"
+    longer = f"{short} inside small green bodies packed with pigment that sit within every leaf."
+    single = GhostGuard(max_samples=0)
+    risks = [
+        ask(written(text, 0.3), question="Explain photosynthesis.", policy=single).risk for text in (short, longer)
+    ]
+    assert risks[0] == pytest.approx(risks[1])
+    assert risks[0] < 0.4
+
+
 def test_samples_redo_the_reasoning_and_are_compared_on_their_result():
     draft = written("<think>6 times 7, say 41.</think> 6 * 7 = 42", {"42": 1.2})
     verdict = ask(

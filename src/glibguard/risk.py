@@ -44,7 +44,7 @@ class Weights:
     """Coefficients on the log-odds. All but the three biases are at least 0, which makes the risk monotone."""
 
     bias: float = -0.8
-    context_bias: float = -1.9
+    context_bias: float = -2.0
     sample_bias: float = -1.85
     span_surprise: float = 0.1
     claim_surprise: float = 0.3
@@ -53,7 +53,7 @@ class Weights:
     least_spilled: float = 0.0
     marginal: float = 0.1
     vague: float = 2.1
-    unsupported: float = 1.9
+    unsupported: float = 2.6
     disagreement: float = 3.0
 
 

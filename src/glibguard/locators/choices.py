@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from glibguard.conversation import Turn
 from glibguard.locators.base import Location
-from glibguard.text.words import fold, split_words
+from glibguard.text.words import Word, fold, split_words
 
 _LETTERED = re.compile(r"(?:^|\s)\(?([A-H])[).:]\s+(.+?)(?=,?\s+\(?[A-H][).:]\s|[?.]?$)", re.MULTILINE)
+_LONG_WORD = 6
 _CONCLUSION = re.compile(r"answer(?: is|:)|refers? to|\btherefore\b", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ class ChoiceLocator:
             return []
         # A reply that names several labels means the one in its conclusion, or else its first.
         conclusion = max((cue.end() for cue in _CONCLUSION.finditer(reply)), default=0)
-        return [min(found, key=lambda hit: (hit.start < conclusion, hit.start, -hit.end))]
+        return [min(found, key=lambda hit: (hit.start < conclusion, hit.start, -hit.end, -len(hit.value or "")))]
 
 
 def _mentions(reply: str, label: str, value: str) -> list[Location]:
@@ -46,5 +47,13 @@ def _mentions(reply: str, label: str, value: str) -> list[Location]:
     return [
         Location(words[i].start, words[i + len(wanted) - 1].end, value=value)
         for i in range(len(words))
-        if [word.key for word in words[i : i + len(wanted)]] == wanted and not words[i].negated
+        if _spells(words[i : i + len(wanted)], wanted) and not words[i].negated
     ]
+
+
+def _spells(words: Sequence[Word], keys: Sequence[str]) -> bool:
+    """Whether these words are the label's. A long one may have another ending, as "neutrality" has for "neutral"."""
+    return len(words) == len(keys) and all(
+        word.key == key or (len(key) >= _LONG_WORD and key.isalpha() and word.key.startswith(key))
+        for word, key in zip(words, keys, strict=True)
+    )

@@ -16,6 +16,7 @@ from glibguard.text.words import Kind, Word, content_keys, fold, language, split
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
 _LEAD_IN_WORDS = 2
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
+_YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")
 _JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
@@ -56,7 +57,8 @@ class HeuristicLocator:
         mentions: list[_Mention] = []
         for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
             mentions = mentions or [m for place, part in sentences for m in _mentions(reply, place, part, given)]
-        answers = _polar_answer(reply, *sentences[0]) if ask.polar else _answers(reply, mentions, ask)
+        polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
+        answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, mentions, ask)
         return sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
 
 

@@ -16,7 +16,7 @@ FUNCTION_WORDS = {
         due while whereas although though since after before including like approximately roughly nearly mainly mostly
         primarily typically usually generally commonly often actually currently originally specifically likely probably
         perhaps maybe indeed really known called named referred considered believed located based according answer
-        question sentence short sure certainly course think believe sorry please thanks thank hello hi ok okay
+        question sure certainly course think believe sorry please thanks thank hello hi ok okay
         i'm i've i'd i'll it's that's there's here's you're they're he's she's let's don't doesn't didn't isn't aren't
         wasn't weren't can't cannot couldn't won't wouldn't hasn't haven't"""
     ),

@@ -31,10 +31,17 @@ _CUES = {
 _CUE = re.compile(
     "(?<![a-z])(?:" + "|".join(f"(?P<{wants.name}>{cue})" for wants, cue in _CUES.items()) + "|what|which)(?![a-z])"
 )
-_POLAR = re.compile(
-    r"\W*(?:(?:and|but|so) )?(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should|ist|sind|hat|es)\b"
-    r"(?! you (?:tell|name|know|give|explain|list|say))|.*吗"
-)
+_POLAR = {
+    "en": re.compile(
+        r"\W*(?:(?:and|but|so) )?(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should)\b"
+        r"(?! you (?:tell|name|know|give|explain|list|say))"
+    ),
+    "de": re.compile(r"\W*(?:ist|sind|war|waren|hat|haben|kann|gibt|wurde)\b"),
+    "es": re.compile(r"\W*(?:es|son|era|fue|hay|tiene|puede|esta)\b"),
+    "zh": re.compile(".*吗"),
+}
+# People often start a sentence of a prompt in lower case.
+_LOWER_CASE_START = re.compile(r"(?<=\w{4}[.!?])\s+(?=[a-z])")
 _OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
 _BIOGRAPHY = re.compile(r"[Ww]ho (?:is|was)(?: [A-Z][\w.-]*){1,4}\??")
 _ALTERNATIVES = re.compile(r"(?:\w+ ){0,2}\w+,? (?:or|oder) (?:\w+ ?){1,3}")
@@ -60,24 +67,28 @@ class Ask:
 def read_question(question: str) -> Ask:
     """Analyse a question."""
     tongue = language(question)
-    sentences = [question[start:end] for start, end in split_sentences(question)] or [question]
+    parts = (_LOWER_CASE_START.split(question[start:end]) for start, end in split_sentences(question))
+    sentences = [sentence for part in parts for sentence in part] or [question]
     asking = [s for s in sentences if s.endswith(("?", "？"))] or [s for s in sentences if _CUE.search(fold(s))]
     text = " ".join(asking[-3:] or sentences[-3:])
     wants = tuple(dict.fromkeys(kind for sentence in asking[-3:] for kind in _wanted(fold(sentence))))
     if _BIOGRAPHY.fullmatch(text):
         wants = (Wants.PHRASE,)
-    numbers = [word for word in split_words(question, tongue) if word.kind is Kind.NUMBER]
+    # "One" is mostly a pronoun, as in "which one", and must stay free to be the answer.
+    words = [word for word in split_words(question, tongue) if question[word.start : word.end].lower() != "one"]
+    given = frozenset(word.key for word in words if word.kind is not Kind.FUNCTION)
+    numbers = [word for word in words if word.kind is Kind.NUMBER]
     calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)
-    polar = bool(_POLAR.match(fold(text))) and not wants and not offered
-    return Ask(text, wants, polar, calculation and not polar, content_keys(question, tongue), offered)
+    polar = bool(_POLAR[language(text) or "en"].match(fold(text))) and not wants and not offered
+    return Ask(text, wants, polar, calculation and not polar, given, offered)
 
 
 def _wanted(sentence: str) -> list[Wants]:
     """What the question word asks for, and any further one after "and". Other cues begin subordinate clauses."""
     cues = list(_CUE.finditer(sentence))
     # In "When he died, who ruled?" the first cue only sets the scene.
-    if len(cues) > 1 and cues[0][0] == "when" and not _POLAR.match(sentence[cues[0].end() :]):
+    if len(cues) > 1 and cues[0][0] == "when" and not _POLAR["en"].match(sentence[cues[0].end() :]):
         cues = cues[1:]
     if len(cues) > 1 and any(cue.lastgroup == "NUMBER" for cue in cues) and " and " not in sentence:
         cues = [cue for cue in cues if cue.lastgroup == "NUMBER"]

@@ -2,6 +2,7 @@
 
 import re
 
+from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.words import fold, split_sentences
 
 _DOES_NOT_KNOW = re.compile(
@@ -19,9 +20,9 @@ _DOES_NOT_KNOW = re.compile(
     r"|\bno estoy segur[oa]|不知道|不确定|不清楚|无法回答"
 )
 _COURTESY = re.compile(
-    r"\b(?:sorry|apolog\w+|afraid|unfortunately|as an? (?:\w+ ){0,2}(?:ai|model|assistant)|please|could you|can you"
+    r"\b(?:sorry|apolog\w+|afraid|unfortunately|as an? (?:[\w-]+ ){0,2}(?:ai|model|assistant)|please|could you|can you"
     r"|if you|let me know|happy to|recommend (?:check|consult|contact)\w*|anything else|leider|tut mir leid"
-    r"|lo siento)\b|抱歉|对不起"
+    r"|i(?:'m| am) (?:designed|here|only|just an?)|lo siento)\b|抱歉|对不起"
 )
 _SIGN_OFF = re.compile(r"\b(?:let me know|hope (?:this|that)|feel free|happy to help|anything else|other questions)\b")
 # A courtesy can carry a claim, as in "I'm afraid the fee is $40" or "please call 555 0100".
@@ -35,7 +36,11 @@ def only_refuses(text: str) -> bool:
     if not _DOES_NOT_KNOW.search(folded.strip()) and not any(map(_DOES_NOT_KNOW.search, _CLAUSE.split(folded))):
         return False
     clauses = [part.strip() for start, end in split_sentences(text) for part in _CLAUSE.split(fold(text[start:end]))]
-    return all(_claims_nothing(clause) for clause in clauses if re.search(r"\w", clause))
+    return all(_claims_nothing(clause) for clause in clauses if _has_content(clause))
+
+
+def _has_content(clause: str) -> bool:
+    return any(word not in FUNCTION_WORDS["en"] or word in YES | NO for word in re.findall(r"[\w']+", clause))
 
 
 def _claims_nothing(clause: str) -> bool:

@@ -13,6 +13,9 @@ from transformers.modeling_outputs import BaseModelOutput
 from glibguard.backends.local.view import unwrap
 from glibguard.errors import InputError
 
+# These shape a sampled draft alone, and transformers warns if it is given them otherwise.
+_WARPING = ("temperature", "top_k", "top_p", "min_p", "typical_p")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -64,7 +67,7 @@ def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequen
     settings = {
         "attention_mask": torch.ones_like(ids),
         "pad_token_id": 0,
-        **options,
+        **{name: value for name, value in options.items() if options["do_sample"] or name not in _WARPING},
         "num_beams": 1,
         "num_return_sequences": 1,
         "stop_strings": None,

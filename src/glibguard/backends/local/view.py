@@ -45,7 +45,8 @@ def inference_view(module: Any) -> Any:
     """A copy of the module tree in evaluation mode, with the same parameters, buffers and hooks."""
     view = object.__new__(BlockedLinear if _can_block(module) else type(module))
     children = {name: child if child is None else inference_view(child) for name, child in module._modules.items()}
-    view.__dict__.update(module.__dict__, training=False, _modules=children)
+    # Dynamic RoPE replaces a buffer as it runs, which must not reach the original.
+    view.__dict__.update(module.__dict__, training=False, _modules=children, _buffers=dict(module._buffers))
     return view
 
 
