@@ -53,7 +53,8 @@ def compare(title, methods, inputs, base=(STOCK, VIEW)):
             theirs = np.array(seconds[other])
             low, high = np.percentile(ours[picks].sum(1) / theirs[picks].sum(1), [2.5, 97.5])
             worst = np.percentile(ours / theirs, 95)
-            cells.append(f"{ours.sum() / theirs.sum():5.2f}x ({low:.2f} to {high:.2f}), p95 {worst:.2f}x of {other}")
+            spread = f" ({low:.2f} to {high:.2f}), p95 {worst:.2f}x" if len(inputs) > 1 else ""
+            cells.append(f"{ours.sum() / theirs.sum():5.2f}x{spread} of {other}")
         print(f"  {name:28} {ours.mean():7.3f} s  " + " | ".join(cells), flush=True)
 
 
@@ -105,7 +106,10 @@ class Bench:
         from llama_index_glibguard import GlibGuardLLM
 
         guard, options = self.guard, {"max_new_tokens": self.budget}
-        chat, llm = ChatGlibGuard(guard=guard, **options), GlibGuardLLM(guard=guard, **options)
+        chat, llm = (
+            ChatGlibGuard(guard=guard, max_tokens=self.budget),
+            GlibGuardLLM(guard=guard, max_tokens=self.budget),
+        )
         methods = {
             "ask": self.ask_with(guard),
             "generate": self.generate_with(guard),
@@ -147,7 +151,7 @@ class Bench:
 
     def rag(self, n):
         lines = (f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(1000))
-        passage = self.tokenizer.decode(self.tokenizer.encode(" ".join(lines))[:4000])
+        passage = self.tokenizer.decode(self.tokenizer.encode(" ".join(lines), verbose=False)[:4000])
         prompt = f"{passage}\n\n{SENTENCE_INSTRUCTION} When was locker 41 last inspected?"
         sampling = GuardedGenerator(self.guard.backend, policy=replace(self.guard.policy, min_samples=3))
         compare("A 4,000-token prompt", self.plain | {"ask, with a wave": self.ask_with(sampling)}, [prompt])
