@@ -53,6 +53,11 @@ def as_texts(value: object, name: str) -> tuple[str, ...]:
     return tuple(texts)
 
 
+def as_passages(context: object) -> tuple[str, ...] | None:
+    """A `context` argument without its blank passages. `None` stays `None`, which differs from having none left."""
+    return None if context is None else tuple(filter(str.strip, as_texts(context, "context")))
+
+
 def as_messages(prompt: object) -> tuple[Message, ...]:
     """Validate a prompt, and give every message a known role and text content."""
     raw = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt

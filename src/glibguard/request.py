@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from glibguard.conversation import Message, Prompt, Turn, as_messages, as_texts, read_turn
+from glibguard.conversation import Message, Prompt, Turn, as_messages, as_passages, as_texts, read_turn
 from glibguard.errors import InputError
 from glibguard.generation import Generation
 
@@ -83,7 +83,7 @@ class Request:
     ) -> Self:
         """A request from the arguments of `GuardedGenerator.ask`."""
         messages = as_messages(prompt)
-        passages = None if context is None else tuple(p for p in as_texts(context, "context") if p.strip())
+        passages = as_passages(context)
         labels = () if choices is None else as_texts(choices, "choices")
         if choices is not None and (len(set(labels)) < 2 or not all(label.strip() for label in labels)):
             raise InputError("choices must hold at least two different, non-empty strings, such as ['yes', 'no'].")

@@ -25,7 +25,7 @@ def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
 
 def signals_of(trace: Trace, location: Location, support: float | None) -> Signals:
     """The signals of the claim at `location`. They come from its own sentence alone, so length does not raise them."""
-    vague = float(not location.aside and (location.vague))
+    vague = float(not location.aside and location.vague)
     unsupported = None if support is None else 1 - support
     if trace.logprob is None or not trace.tokens:
         return Signals(vague=vague, unsupported=unsupported)

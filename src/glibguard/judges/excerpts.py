@@ -1,7 +1,6 @@
 """Shortening text for a judge's window without losing its answer."""
 
-from glibguard.conversation import Turn
-from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.judges.lexical import answer_words
 from glibguard.text.questions import read_question
 
 # In UTF-8 bytes, which track tokens across scripts better than characters do. Two of each fit in 512 tokens.
@@ -18,7 +17,7 @@ def around_answer(question: str, text: str) -> str:
     """The text if it is short, and otherwise the part around its answer."""
     if len(text.encode()) <= _ANSWER_BYTES:
         return text
-    answer = next((found for found in HeuristicLocator().locate(Turn(question), text) if not found.aside), None)
+    answer, _ = answer_words(question, text)
     if answer is None:
         return text.encode()[-_ANSWER_BYTES:].decode(errors="ignore")
     start, end = answer.claim or (0, len(text))

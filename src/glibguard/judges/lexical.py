@@ -8,7 +8,7 @@ from glibguard.judges.base import Pair
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.questions import read_question
-from glibguard.text.words import Kind, Word, language, split_words
+from glibguard.text.words import Kind, Word, reply_language, split_words
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ _CONFLICT = Match(0.0, conclusive=True, conflict=True)
 def answer_words(question: str, text: str) -> tuple[Location | None, list[Word]]:
     """The text's answer, and those of its words that the question did not supply."""
     found = next((place for place in HeuristicLocator().locate(Turn(question), text) if not place.aside), None)
-    words = split_words(text, language(f"{text[:1000]} {question}"))
+    words = split_words(text, reply_language(text, question))
     inside = [word for word in words if found is None or found.start <= word.start < found.end]
     content = [word for word in inside if word.kind is not Kind.FUNCTION]
     given = read_question(question).given
@@ -47,21 +47,21 @@ def match(question: str, evidence: str, claim: str) -> Match:
     if ours is None and theirs is not None and not read_question(question).polar:
         # Repeating the question is no answer, though any reply to it holds the same words.
         return Match(0.0, True)
-    words = split_words(evidence, language(f"{evidence[:1000]} {question}"))
+    words = split_words(evidence, reply_language(evidence, question))
     present = {word.key for word in words}
     denied = present - {word.key for word in words if not word.negated}
     held = [word for word in wanted if word.key in present]
     if held and (held[0].key in denied) != held[0].negated:
         return _CONFLICT
-    stated = {word.key for word in split_words(claim, language(f"{claim[:1000]} {question}"))}
+    stated = {word.key for word in split_words(claim, reply_language(claim, question))}
     missing, rival = [w for w in wanted if w.key not in present], [w for w in offered if w.key not in stated]
     # Scripts without capitals give no sign of a name, so their words are held to the same standard as one.
     exact = all(word.kind is not Kind.PLAIN or not claim[word.start].islower() for word in wanted)
     if _has_number(missing) and (exact or _has_number(rival)):
         return _CONFLICT
     share = len(held) / len(wanted)
-    # "John Adams" is less like "John Tyler" than like "John".
     conclusive = not missing or (share > 0.5 and not exact) or all(word.kind is not Kind.PLAIN for word in wanted)
+    # "John Adams" is less like "John Tyler" than like "John".
     return Match(share / 2 if exact and missing and rival else share, conclusive)
 
 

@@ -11,7 +11,7 @@ from glibguard.locators.base import PROSE_CHARACTERS, Location
 from glibguard.text.lexicon import MONTHS, NAME_LINKS, NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
 from glibguard.text.refusals import is_courtesy
-from glibguard.text.words import Kind, Word, content_keys, fold, language, split_sentences, split_words
+from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
 _LEAD_IN_WORDS = 2
@@ -46,7 +46,7 @@ class HeuristicLocator:
     name = "heuristic"
 
     def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
-        ask, tongue = read_question(turn.question), language(f"{reply[:1000]} {turn.question}")
+        ask, tongue = read_question(turn.question), reply_language(reply, turn.question)
         words = split_words(reply, tongue)
         if not words:
             return []

@@ -60,6 +60,11 @@ def language(text: str) -> str | None:
     return best if counts[best] else None
 
 
+def reply_language(reply: str, question: str) -> str | None:
+    """A reply's language. Its question counts too, since a short reply may have no function word."""
+    return language(f"{reply[:1000]} {question}")
+
+
 @lru_cache(maxsize=256)
 def split_words(text: str, tongue: str | None = None) -> tuple[Word, ...]:
     """The words of a text in the language `tongue`. Each Chinese or Japanese character counts as one."""

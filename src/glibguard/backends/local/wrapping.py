@@ -26,7 +26,7 @@ from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.view import CACHE_NAMES, cache_in, inference_view, unwrap
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.checker import Checker
-from glibguard.conversation import as_texts, read_turn
+from glibguard.conversation import as_passages, as_texts, read_turn
 from glibguard.driver import Task, drive
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
@@ -141,7 +141,7 @@ class _Call:
         self._prompts = _prompt_ids(options)
         for prompt in self._prompts:
             backend.room_after(len(prompt))
-        passages = None if context is None else tuple(filter(str.strip, as_texts(context, "context")))
+        passages = as_passages(context)
         self._messages = [tuple(backend.codec.messages(prompt)) for prompt in self._prompts]
         self._turns = [read_turn(m, passages, as_texts(choices or (), "choices")) for m in self._messages]
         self._needs_check = cache(checker.needs_check)
