@@ -19,13 +19,13 @@ import numpy as np
 import torch
 
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
-from glibguard.backends.local.view import inference_view
 from glibguard.checker import default_nli
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.posterior import Cluster, Posterior
 from glibguard.risk import RiskModel, Signals
+from glibguard.view import inference_view
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 SMALL_TALK = ["Good morning!", "Write two lines of verse about rain.", "Thanks, that was kind of you."]

@@ -15,8 +15,8 @@ from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.local.tree import TREE_FAMILIES, suits_tree
-from glibguard.backends.local.view import inference_view
 from glibguard.request import Request
+from glibguard.view import inference_view
 
 QUESTIONS = ["Who wrote Middlemarch?", "Who wrote Emma, and in which year?", "Why?"]
 ROW_FAMILIES = ["sliding", "lfm2", "qwen3_5_text", "bloom", "t5"]
@@ -85,9 +85,12 @@ def test_a_sample_does_not_depend_on_its_wave_or_batch(tokenizer):
     assert backend.open([Request.build(QUESTIONS[0], seed=5)]).sample({0: Wave(0, 1, 4)})[0][0].text != whole[0].text
 
 
-@pytest.mark.parametrize("rows", [1, 5, 40, 200])
-def test_the_view_computes_the_same_with_the_same_weights(rows):
-    layer, inputs = torch.nn.Sequential(torch.nn.Linear(24, 48), torch.nn.Dropout()), torch.randn(1, rows, 24)
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 5, 40, 200])
+@torch.no_grad()
+def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
+    layer = torch.nn.Sequential(torch.nn.Linear(24, 47, bias=bias), torch.nn.Dropout())
+    inputs = torch.randn(1, 24, rows).transpose(1, 2)
     view = inference_view(layer)
     torch.testing.assert_close(view(inputs), layer[0](inputs))
     assert view[0].weight is layer[0].weight

@@ -84,6 +84,8 @@ class NLIJudge:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+        from glibguard.view import inference_view
+
         with loading("NLI judge", self.model_name):
             model = AutoModelForSequenceClassification.from_pretrained(self.model_name, dtype=torch.float32)
             tokenizer = AutoTokenizer.from_pretrained(self.model_name, split_special_tokens=True)
@@ -94,4 +96,4 @@ class NLIJudge:
                 f"entailment, neutral and contradiction, such as {DEFAULT_NLI}."
             )
         order = [labels["entailment"], labels["neutral"], labels["contradiction"]]
-        return model.to(self._device or best_device()), tokenizer, order
+        return inference_view(model.to(self._device or best_device())), tokenizer, order

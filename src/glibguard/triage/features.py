@@ -60,7 +60,10 @@ def _load() -> tuple[Any, Any]:
         import torch
         from transformers import AutoModel, AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, dtype=torch.float32).eval()
+        from glibguard.view import inference_view
+
+        model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
+        return AutoTokenizer.from_pretrained(MODEL), inference_view(model)
 
 
 def _embed(tokenizer: Any, model: Any, texts: Sequence[str]) -> NDArray[np.float32]:

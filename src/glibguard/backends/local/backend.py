@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import torch
 
+from glibguard.backends.local.calling import unwrap
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import Job, LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
-from glibguard.backends.local.view import inference_view, unwrap
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.loading import best_device, loading
 from glibguard.request import Request
 from glibguard.trace import COLUMNS
+from glibguard.view import inference_view
 
 _NO_WINDOW = 10**9
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")

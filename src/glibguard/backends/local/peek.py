@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from glibguard.backends.local.calling import cache_in
 from glibguard.backends.local.rows import Batch
-from glibguard.backends.local.view import cache_in
 
 _LOOP_VARIABLES = {"input_ids", "logits_processor", "generation_config", "model_kwargs"}
 

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in, unwrap
 from glibguard.backends.local.energies import forced_trace, require_finite, summarise
 from glibguard.backends.local.peek import Loop, calling_loop
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.rules import eos_ids
-from glibguard.backends.local.view import CACHE_NAMES, cache_in, inference_view, unwrap
 from glibguard.errors import InputError
 from glibguard.trace import Trace
+from glibguard.view import inference_view
 
 _TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
 #: Tensors that a text-only `generate` call may hold. A second pass would leave out any other, such as an image.
@@ -156,7 +157,8 @@ class EnergyLogitsProcessor(LogitsProcessor):
         if run.config.return_dict_in_generate or getattr(cache, "_is_user_defined", False):
             kwargs |= {name: copy.deepcopy(cache) for name in CACHE_NAMES if kwargs.get(name) is cache}
         inputs = unwrap(self._model).prepare_inputs_for_generation(sequences, next_sequence_length=1, **kwargs)
-        return list(self._model(**inputs, return_dict=True).logits[rows, -1].float().logsumexp(-1).tolist())
+        logits = inference_view(self._model)(**inputs, return_dict=True).logits
+        return list(logits[rows, -1].float().logsumexp(-1).tolist())
 
     def _second_pass(self, run: Run, row: int, ids: list[int], next_step: bool) -> Trace:
         if run.prompts is None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.view import cache_in, forward
+from glibguard.backends.local.calling import cache_in, forward
 
 
 @dataclass(frozen=True)

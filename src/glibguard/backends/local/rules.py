@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.view import unwrap
+from glibguard.backends.local.calling import unwrap
 from glibguard.errors import InputError
 
 # These shape a sampled draft alone, and transformers warns if it is given them otherwise.

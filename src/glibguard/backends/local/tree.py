@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-from glibguard.backends.local.view import forward
+from glibguard.backends.local.calling import forward
 
 #: The cache slots that a sequence occupies, in order.
 Path = NDArray[np.int64]

@@ -14,6 +14,7 @@ from transformers.cache_utils import DynamicLayer, StaticLayer
 
 from glibguard.backends import Backend
 from glibguard.backends.local.backend import LocalBackend
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in, unwrap
 from glibguard.backends.local.energies import require_finite
 from glibguard.backends.local.peek import Loop
 from glibguard.backends.local.processor import TEXT_INPUTS, EnergyLogitsProcessor, Run
@@ -23,7 +24,6 @@ from glibguard.backends.local.sampler import Decoder, cut_at_stop
 from glibguard.backends.local.session import Job, LocalSession
 from glibguard.backends.local.tokens import Transcript
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
-from glibguard.backends.local.view import CACHE_NAMES, cache_in, inference_view, unwrap
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.checker import Checker
 from glibguard.conversation import as_passages, as_texts, read_turn
@@ -33,6 +33,7 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.request import Decoding, Request
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
+from glibguard.view import inference_view
 
 _POSITIONAL = (
     "inputs",

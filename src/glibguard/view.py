@@ -1,0 +1,49 @@
+"""A private, faster way to run a model, which shares its weights and changes nothing in it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+# For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
+_FEW_ROWS = range(8, 65)
+
+
+class OneDnnLinear(nn.Linear):
+    """`nn.Linear` in float32 on an x86 CPU.
+
+    PyTorch's BLAS repacks the whole weight matrix for every product of two or more rows, which triples the cost of a
+    decoding step. oneDNN, which PyTorch also ships, reads the weights where they are.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not input.numel():
+            return super().forward(input)
+        rows = input.reshape(-1, input.shape[-1])
+        if len(rows) in _FEW_ROWS and self.bias is None:
+            product = _linear(self.weight, rows.contiguous(), None).T.contiguous()
+        else:
+            product = _linear(rows, self.weight, self.bias)
+        return product.view(*input.shape[:-1], len(self.weight))
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return product
+
+
+def _suits_onednn(module: nn.Module) -> bool:
+    if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
+        return False
+    available = _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
+    return available and weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
+
+
+def inference_view(module: Any) -> Any:
+    """A copy of the module tree in evaluation mode, with the same parameters, buffers and hooks."""
+    view = object.__new__(OneDnnLinear if _suits_onednn(module) else type(module))
+    children = {name: child if child is None else inference_view(child) for name, child in module._modules.items()}
+    # Dynamic RoPE replaces a buffer as it runs, which must not reach the original.
+    view.__dict__.update(module.__dict__, training=False, _modules=children, _buffers=dict(module._buffers))
+    return view
