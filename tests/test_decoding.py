@@ -1,4 +1,4 @@
-"""The local back end's shortcuts are exact: shared prefill, tree attention, blocked products and forked caches."""
+"""The local back end's shortcuts are exact: shared prefill, tree attention, early samples, oneDNN and forked caches."""
 
 import copy
 from collections import Counter
@@ -83,6 +83,58 @@ def test_a_sample_does_not_depend_on_its_wave_or_batch(tokenizer):
     assert [sample.text for sample in part] == [sample.text for sample in whole[2:]]
     assert len({sample.text for sample in whole}) == 4
     assert backend.open([Request.build(QUESTIONS[0], seed=5)]).sample({0: Wave(0, 1, 4)})[0][0].text != whole[0].text
+
+
+def as_drawn(samples):
+    return [(sample.text, sample.trace.token_ids, sample.finish_reason) for sample in samples]
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "sliding"])
+@pytest.mark.parametrize(
+    "wanted",
+    [Wave(0, 3, 2), Wave(0, 3, 9), Wave(0, 3, 9, lambda text: len(text) > 12), Wave(0, 2, 6), Wave(3, 3, 6)],
+    ids=["shorter", "longer", "stops elsewhere", "fewer", "others"],
+)
+def test_samples_that_start_with_the_draft_equal_those_drawn_after_it(family, wanted, tokenizer):
+    model = tiny(family)
+    backend, requests = LocalBackend(model, tokenizer), [Request.build(q, max_new_tokens=4) for q in QUESTIONS]
+    foreseen = [Wave(0, 3, 9), Wave(0, 3, 9, lambda text: len(text) > 6), None]
+    early = backend.open(
+        [replace(r, foresee=lambda _, wave=wave: wave) for r, wave in zip(requests, foreseen, strict=True)]
+    )
+    late = backend.open(requests)
+    assert as_drawn(early.draft()) == as_drawn(late.draft())
+    for waves in (dict.fromkeys(range(3), wanted), {0: Wave(6, 2, 3)}):
+        ours, theirs = early.sample(waves), late.sample(waves)
+        for i in waves:
+            assert as_drawn(ours[i]) == as_drawn(theirs[i])
+            for sample in ours[i]:
+                logits = forced_logits(model, prompt_of(backend, requests[i]), sample.trace.token_ids)
+                assert_matches(sample.trace, logits, last_spilled=False)
+
+
+def test_early_samples_add_no_step_to_a_draft_and_repeat_none_of_their_own(tokenizer):
+    model, read = tiny(), []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    request = replace(Request.build(QUESTIONS[0], max_new_tokens=3), foresee=lambda _: Wave(0, 2, 9))
+    session = LocalBackend(model, tokenizer).open([request])
+    session.draft()
+    assert read[1:] == [3, 3, 3]
+    assert [len(sample.trace) for sample in session.sample({0: Wave(0, 2, 6)})[0]] == [6, 6]
+    assert read[4:] == [2, 2]
+    assert model.config._attn_implementation == model.model.layers[0].self_attn.config._attn_implementation == "sdpa"
+
+
+def test_no_sample_starts_early_beside_a_users_own_constraint(tokenizer):
+    seen = []
+
+    def allowed(_, ids):
+        seen.append(len(ids))
+        return range(1000, 2000)
+
+    request = Request.build(QUESTIONS[0], max_new_tokens=3, prefix_allowed_tokens_fn=allowed)
+    (draft,) = LocalBackend(tiny(), tokenizer).open([replace(request, foresee=lambda _: Wave(0, 2, 9))]).draft()
+    assert seen == [draft.prompt_tokens + step for step in range(3)]
 
 
 @pytest.mark.parametrize("bias", [False, True])

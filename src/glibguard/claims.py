@@ -78,14 +78,14 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
     return Reading(text, start, tuple(_shifted(place, start) for place in answers), asides, cut, answers_last)
 
 
-def has_answered(turn: Turn, draft: Generation, slots: int, text: str) -> bool:
+def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bool:
     """Whether a sample that has got as far as `text` has given its `slots` answers, so that it can stop."""
     # This runs at every token, and most replies spend most of theirs restating the question.
     restated = _restated(turn.question)
     new = next((word for word in _WORD.finditer(text) if word[0].lower() not in restated), None)
     if new is None or not _GOES_ON.search(text, new.end()):
         return False
-    reading = read(turn, Generation(text, starts_thinking=draft.starts_thinking))
+    reading = read(turn, Generation(text, starts_thinking=starts_thinking))
     if len(reading.answers) < slots or reading.answers_last or any(place.vague for place in reading.answers):
         return False
     last = reading.answers[-1]

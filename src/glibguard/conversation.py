@@ -53,6 +53,14 @@ def as_texts(value: object, name: str) -> tuple[str, ...]:
     return tuple(texts)
 
 
+def as_choices(choices: Sequence[str] | None) -> tuple[str, ...]:
+    """The labels of a closed question, or none for an open one."""
+    labels = () if choices is None else as_texts(choices, "choices")
+    if choices is not None and (len(set(labels)) < 2 or not all(label.strip() for label in labels)):
+        raise InputError("choices must hold at least two different, non-empty strings, such as ['yes', 'no'].")
+    return labels
+
+
 def as_passages(context: object) -> tuple[str, ...] | None:
     """A `context` argument without its blank passages. `None` stays `None`, which differs from having none left."""
     return None if context is None else tuple(filter(str.strip, as_texts(context, "context")))

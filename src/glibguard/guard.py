@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
-from glibguard.backends import Backend
+from glibguard.backends import Backend, Wave
 from glibguard.batcher import Batcher
 from glibguard.calibration import Calibration
 from glibguard.checker import Checker, default_nli
 from glibguard.conversation import Prompt
-from glibguard.driver import Program, Task, batches, run, run_each
+from glibguard.driver import Task, batches, run, run_each
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.judges import Judge
@@ -25,6 +25,7 @@ from glibguard.request import Request
 from glibguard.streaming import Event, Gate, TextEvent, VerdictEvent
 from glibguard.triage import Triage
 from glibguard.verdict import Verdict
+from glibguard.weighing import likely_wave
 
 if TYPE_CHECKING:
     from glibguard.evaluation.examples import Example
@@ -202,8 +203,16 @@ class GuardedGenerator:
             self.on_verdict(verdict)
         return verdict
 
-    def _task(self, request: Request) -> Task[Verdict]:
-        return Task(request, partial(self.checker.check, request))
+    def _needed(self, request: Request) -> Callable[[], bool]:
+        return cache(partial(self.checker.needs_check, request.turn))
+
+    def _task(self, request: Request, needed: Callable[[], bool] | None = None) -> Task[Verdict]:
+        needed = needed or self._needed(request)
+
+        def foresee(starts_thinking: bool) -> Wave | None:
+            return likely_wave(request, self.policy, starts_thinking) if needed() else None
+
+        return Task(replace(request, foresee=foresee), lambda draft: self.checker.check(request, draft, needed()))
 
     def _one(self, request: Request) -> Verdict:
         started, task = time.perf_counter(), self._task(request)
@@ -228,21 +237,19 @@ class GuardedGenerator:
 
     def _submit(self, request: Request, put: Callable[[Event | GlibGuardError], object], live: bool | None) -> None:
         """Start a request in the background. `put` gets its events or its error. Without `live`, no text is early."""
-        needed = cache(partial(self.checker.needs_check, request.turn))
+        needed = self._needed(request)
         gate = Gate(needed, live=bool(live))
 
         def on_token(position: int, token: Generation) -> None:
             for event in gate.token(position, token):
                 put(event)
 
-        def program(draft: Generation) -> Program[Verdict]:
-            return self.checker.check(request, draft, needed())
-
         def on_done(outcome: Outcome) -> None:
             for event in gate.end(outcome) if isinstance(outcome, Verdict) else [outcome]:
                 put(event)
 
-        self._batcher.submit(Task(request if live is None else replace(request, on_token=on_token), program, on_done))
+        task = self._task(request if live is None else replace(request, on_token=on_token), needed)
+        self._batcher.submit(replace(task, on_done=on_done))
 
     def _events(self, request: Request, live: bool) -> Generator[Event, None, None]:
         started = time.perf_counter()

@@ -100,6 +100,11 @@ class GhostGuard:
         """The mildest action that this policy has for a draft that cannot be called an answer."""
         return Action.ABSTAIN if self.flag_above is None else Action.FLAG
 
+    @property
+    def first_wave(self) -> int:
+        """How many samples a draft in doubt gets at first."""
+        return self.min_samples or min(self.max_samples, _FIRST_WAVE)
+
     def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True) -> int:
         """How many more samples to draw, after `drawn` of them have led to this risk. 0 means that it is settled.
 
@@ -110,7 +115,7 @@ class GhostGuard:
             return self.min_samples - drawn
         if drawn == 0:
             in_doubt = risk > self.sample_above and _log_odds(risk) < _log_odds(self.thresholds[-1]) + _SURELY_ABOVE
-            return min(left, _FIRST_WAVE) if in_doubt or not has_energies else 0
+            return self.first_wave if in_doubt or not has_energies else 0
         close = any(abs(_log_odds(risk) - _log_odds(edge)) < _CLOSE for edge in self.thresholds)
         return min(left, drawn) if close else 0
 

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from glibguard.conversation import Message, Prompt, Turn, as_messages, as_passages, as_texts, read_turn
+from glibguard.conversation import Message, Prompt, Turn, as_choices, as_messages, as_passages, as_texts, read_turn
 from glibguard.errors import InputError
 from glibguard.generation import Generation
+
+if TYPE_CHECKING:
+    from glibguard.backends import Wave
 
 DEFAULT_MAX_NEW_TOKENS = 256
 
@@ -71,6 +74,9 @@ class Request:
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
     #: Called in order with each draft token's position and that token alone, as soon as its trace is final.
     on_token: Callable[[int, Generation], None] | None = field(default=None, compare=False, repr=False)
+    #: Gives the wave that the draft is likely to need, for a back end that can start on it early. It is told whether
+    #: the prompt opens a reasoning block.
+    foresee: "Callable[[bool], Wave | None] | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def build(
@@ -84,9 +90,7 @@ class Request:
         """A request from the arguments of `GuardedGenerator.ask`."""
         messages = as_messages(prompt)
         passages = as_passages(context)
-        labels = () if choices is None else as_texts(choices, "choices")
-        if choices is not None and (len(set(labels)) < 2 or not all(label.strip() for label in labels)):
-            raise InputError("choices must hold at least two different, non-empty strings, such as ['yes', 'no'].")
+        labels = as_choices(choices)
         turn = read_turn(messages, passages, labels)
 
         last = max(i for i, message in enumerate(messages) if message["role"] == "user")

@@ -16,9 +16,13 @@ from glibguard.policy import GhostGuard, PaperPolicy
 from glibguard.posterior import Cluster, Posterior, ghost_prior
 from glibguard.request import Request
 from glibguard.risk import RiskModel, Signals
+from glibguard.text.questions import read_question
+from glibguard.text.structure import answer_start
 
 # A sample may take twice as long as the draft did to reach its answer, and at least this many tokens.
 _SHORTEST_BUDGET = 32
+# A sample that is drawn early waits, once its reply is this long, to learn whether more of it is wanted.
+_EARLY_CHARACTERS = 400
 
 
 @dataclass
@@ -64,8 +68,21 @@ class Case:
                 len(reading.text) if reading.answers_last else max((a.claim or (0, a.end))[1] for a in reading.answers)
             )
             budget = min(budget, max(_SHORTEST_BUDGET, 2 * trace.covering(0, end).stop))
-        enough = partial(has_answered, self.request.turn, self.draft, len(reading.answers))
+        enough = partial(has_answered, self.request.turn, self.draft.starts_thinking, len(reading.answers))
         return Wave(len(self.samples), count, budget, None if reading.answers_last else enough)
+
+
+def likely_wave(request: Request, policy: GhostGuard, starts_thinking: bool) -> Wave | None:
+    """The first wave as far as it can be told before there is a draft, or `None` if the policy draws none."""
+    ask = read_question(request.turn.question)
+
+    def enough(text: str) -> bool:
+        too_long = len(text) - answer_start(text, starts_thinking) > _EARLY_CHARACTERS
+        return too_long or has_answered(request.turn, starts_thinking, max(1, len(ask.wants)), text)
+
+    if isinstance(policy, PaperPolicy) or not policy.first_wave:
+        return None
+    return Wave(0, policy.first_wave, request.decoding.max_new_tokens, None if ask.calculation else enough)
 
 
 def weigh(case: Case, policy: GhostGuard, model: RiskModel, support: Support) -> Program[None]:

@@ -18,7 +18,6 @@ from glibguard.errors import GlibGuardError, InputError
 from glibguard.loading import best_device, loading
 from glibguard.request import Request
 from glibguard.trace import COLUMNS
-from glibguard.view import inference_view
 
 _NO_WINDOW = 10**9
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")
@@ -101,7 +100,7 @@ class LocalBackend:
                 jobs.append(error)
 
         def read(group: Sequence[int]) -> Decoder:
-            model, chosen = inference_view(self.model), [job for i in group if isinstance(job := jobs[i], Job)]
+            model, chosen = self.model, [job for i in group if isinstance(job := jobs[i], Job)]
             prompts = [job.prompt for job in chosen]
             if suits_tree(model):
                 return TreeDecoder.prefill(model, prompts)

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward
+from glibguard.view import inference_view
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class RowDecoder:
     """A `Decoder` that copies the prompts' cache for each wave."""
 
     def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
-        self._model = model
+        self._model = inference_view(model)
         self._prompts = self._rows = prompts
         self._first = logits
 
@@ -82,7 +83,7 @@ class RowDecoder:
         """Read the prompts. An encoder-decoder model encodes them, and its decoder reads `starts`."""
         if model.config.is_encoder_decoder:
             ids, mask = _pad(prompts, model.device, "right")
-            encoded = model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+            encoded = inference_view(model.get_encoder())(input_ids=ids, attention_mask=mask).last_hidden_state
             batch = Batch(*_pad(starts, model.device, "left"), encoded=(encoded, mask))
         else:
             batch = Batch(*_pad(prompts, model.device, "left"))
@@ -91,7 +92,7 @@ class RowDecoder:
     @classmethod
     def read(cls, model: Any, batch: Batch) -> Self:
         """Read a batch that has no cache yet."""
-        batch, logits = batch.extend(model, batch.ids[:, :0])
+        batch, logits = batch.extend(inference_view(model), batch.ids[:, :0])
         return cls(model, batch, logits[:, -1])
 
     def start(self, owners: Sequence[int]) -> Tensor:

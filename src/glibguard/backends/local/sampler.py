@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -44,6 +44,8 @@ class Row:
     is_draft: bool
     starts_thinking: bool = False
     enough: Callable[[str], bool] | None = None
+    #: It is decoded only while another row needs the step.
+    rides: bool = False
     finish_reason: FinishReason | None = None
     logit: list[float] = field(default_factory=list)
     lse: list[float] = field(default_factory=list)
@@ -77,6 +79,15 @@ class Row:
         if self.is_draft and self.request.on_token:
             self._report(self.request.on_token, done=not going)
         return going and not self.request.cancelled.is_set()
+
+    def within(self, transcript: Transcript, budget: int, enough: Callable[[str], bool] | None) -> Self:
+        """This row as it would stand if it had been written under these limits, into an empty `transcript`."""
+        limited = replace(self, transcript=transcript, budget=budget, enough=enough, rides=False, finish_reason=None)
+        limited.logit, limited.lse, limited.entropy = [], [], []
+        for step in zip(self.transcript.ids, self.logit, self.lse, self.entropy, strict=True):
+            if not limited.advance(*step):
+                break
+        return limited
 
     def _write(self, token: int) -> FinishReason | None:
         written, rules = self.transcript, self.rules
@@ -115,9 +126,10 @@ def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
     return bool(found)
 
 
-def decode(decoder: Decoder, rows: Sequence[Row]) -> None:
-    """Write every row to its end."""
-    logits = decoder.start([row.owner for row in rows])
+def decode(decoder: Decoder, rows: Sequence[Row], logits: Tensor | None = None) -> None:
+    """Write every row to its end, except those that ride. `logits` are those of rows that the decoder already holds."""
+    if logits is None:
+        logits = decoder.start([row.owner for row in rows])
     while True:
         logits = logits.float()
         tokens = _choose(logits, rows)[:, None]
@@ -130,7 +142,7 @@ def decode(decoder: Decoder, rows: Sequence[Row]) -> None:
                 raise BackendError("The output constraints left no token to choose. Loosen them.")
             if row.advance(int(token), logit, lse, entropy):
                 keep.append(i)
-        if not keep:
+        if all(rows[i].rides for i in keep):
             return
         rows = [rows[i] for i in keep]
         logits = decoder.step(keep, [row.transcript.ids[-1] for row in rows])

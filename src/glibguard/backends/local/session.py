@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from glibguard.backends.local.energies import forced_trace
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import Decoder, Row, decode
 from glibguard.backends.local.tokens import Codec, Transcript
+from glibguard.backends.local.tree import TreeDecoder
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.errors import GlibGuardError
 from glibguard.generation import FinishReason, Generation
@@ -23,6 +24,8 @@ from glibguard.trace import Trace
 _ROWS_PER_PASS = 80
 _FORCED_TOKENS_PER_PASS = 512
 _RESPACING = 32
+# A user's own code may keep state that cannot be copied, which samples would then change under the draft.
+_USER_CODE = ("logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Job:
     def sample_rules(self) -> Rules:
         """Read once, and only for a request that needs them."""
         return self.read_rules(False)
+
+    def budget(self, wave: Wave) -> int:
+        """The most tokens that a sample of this wave may have."""
+        return min(wave.max_new_tokens, self.room)
 
     def generation(self, trace: Trace, finish_reason: FinishReason | None) -> Generation:
         """What was written for this job."""
@@ -79,8 +86,10 @@ class LocalSession:
         self._outcomes = jobs
         self._jobs = {i: job for i, job in enumerate(jobs) if isinstance(job, Job)}
         self._decoders: dict[int, tuple[Decoder, int]] = {}
-        # Rows that share a cache also pay to mask each other's tokens, which a CPU feels sooner than a GPU.
-        self._prompt_tokens_per_cache = 1536 if model.device.type == "cpu" else 8192
+        #: The first samples of each job, as far as they got in its draft's passes.
+        self._riders: dict[int, list[Row]] = {}
+        # A CPU is the sooner to feel more rows in a step, and the masking of other rows' tokens in a shared cache.
+        self._prompt_tokens_per_cache, self._free_rows = (1536, 16) if model.device.type == "cpu" else (8192, 64)
 
     @torch.no_grad()
     def draft(self) -> Sequence[Generation | GlibGuardError]:
@@ -96,20 +105,41 @@ class LocalSession:
                     trace = replace(forced_trace(logits, ids), tokens=self._tokens_of(self._jobs[i]))
                     written[i] = self._jobs[i].generation(trace, FinishReason.STOP)
             if rows := {i: self._draft_row(self._jobs[i], owner) for i, owner in owners.items() if i not in given}:
-                decode(decoder, list(rows.values()))
+                riders = self._foresee({i: owners[i] for i in rows}) if isinstance(decoder, TreeDecoder) else {}
+                decode(decoder, [*rows.values(), *chain.from_iterable(riders.values())])
+                self._riders |= riders
                 written |= {i: self._jobs[i].generation(row.trace(), row.finish_reason) for i, row in rows.items()}
         return [written[i] if i in written else results[i] for i in range(len(self._outcomes))]
 
     @torch.no_grad()
     def sample(self, waves: Mapping[int, Wave]) -> Mapping[int, Sequence[Generation] | GlibGuardError]:
-        results: dict[int, list[Generation]] = {}
+        riders, self._riders = self._riders, {}
+        rows = {
+            i: [row.within(Transcript(self._codec), self._jobs[i].budget(wave), wave.enough) for row in ahead]
+            for i, wave in waves.items()
+            if (ahead := riders.get(i)) and (wave.start, wave.count) == (0, len(ahead))
+        }
         for decoder, owners in self._groups(list(waves)):
-            for group in pack({i: waves[i].count for i in owners}, _ROWS_PER_PASS):
-                rows = {i: self._sample_rows(self._jobs[i], owners[i], waves[i]) for i in group}
-                decode(decoder, [row for wave in rows.values() for row in wave])
-                for i, wave in rows.items():
-                    results[i] = [self._jobs[i].generation(row.trace(), row.finish_reason) for row in wave]
-        return results
+            if left := [row for i in owners for row in rows.get(i, ()) if row.finish_reason is None]:
+                assert isinstance(decoder, TreeDecoder)
+                decode(decoder, left, decoder.resume([row.owner for row in left], [row.transcript.ids for row in left]))
+            for group in pack({i: waves[i].count for i in owners if i not in rows}, _ROWS_PER_PASS):
+                rows |= {i: self._sample_rows(self._jobs[i], owners[i], waves[i]) for i in group}
+                decode(decoder, [row for i in group for row in rows[i]])
+        return {i: [self._jobs[i].generation(row.trace(), row.finish_reason) for row in rows[i]] for i in waves}
+
+    def _foresee(self, owners: Mapping[int, int]) -> dict[int, list[Row]]:
+        """Rows for the waves that these drafts may need, if there are few enough to share the drafts' steps."""
+        if 2 * len(owners) > self._free_rows:
+            return {}
+        waves = {}
+        for i in owners:
+            request = self._jobs[i].request
+            if request.foresee and not any(name in request.decoding.extra for name in _USER_CODE):
+                waves[i] = request.foresee(self._jobs[i].starts_thinking)
+        if len(owners) + sum(wave.count for wave in waves.values() if wave) > self._free_rows:
+            return {}
+        return {i: self._sample_rows(self._jobs[i], owners[i], wave, rides=True) for i, wave in waves.items() if wave}
 
     def _groups(self, wanted: Sequence[int]) -> Iterator[tuple[Decoder, dict[int, int]]]:
         """The decoders that hold these jobs, each with its jobs' places in it."""
@@ -142,17 +172,18 @@ class LocalSession:
         written = Transcript(self._codec)
         return Row(job.request, owner, rules, written, budget, rng, is_draft=True, starts_thinking=job.starts_thinking)
 
-    def _sample_rows(self, job: Job, owner: int, wave: Wave) -> list[Row]:
+    def _sample_rows(self, job: Job, owner: int, wave: Wave, rides: bool = False) -> list[Row]:
         return [
             Row(
                 job.request,
                 owner,
                 job.sample_rules.fork(self._shared),
                 Transcript(self._codec),
-                min(wave.max_new_tokens, job.room),
+                job.budget(wave),
                 random.Random(sample_seed(job.request, number)),
                 is_draft=False,
                 enough=wave.enough,
+                rides=rides,
             )
             for number in range(wave.start, wave.start + wave.count)
         ]

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
+from glibguard.backends.local.attention import group_attention
 from glibguard.backends.local.calling import forward
+from glibguard.view import inference_view
 
 #: The cache slots that a sequence occupies, in order.
 Path = NDArray[np.int64]
@@ -62,13 +64,16 @@ class TreeDecoder:
     """A `Decoder` over one shared cache."""
 
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model = inference_view(model)
+        group_attention(self._model)
         self._layers = [_Slots() for _ in range(model.config.num_hidden_layers)]
         self._cache = Cache(layers=self._layers)
         self._prompts: list[Path] = []
         self._first = torch.empty(0)
         self._prompt_slots = 0
         self._rows: list[Path] = []
+        #: The slot of each token since the last `start`, by its parent's slot and its own id.
+        self._children: dict[tuple[int, int], int] = {}
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]]) -> Self:
@@ -94,8 +99,19 @@ class TreeDecoder:
     def start(self, owners: Sequence[int]) -> Tensor:
         for layer in self._layers:
             layer.used = self._prompt_slots
+        self._children.clear()
         self._rows = [self._prompts[owner] for owner in owners]
         return self._first[list(owners)]
+
+    def resume(self, owners: Sequence[int], written: Sequence[Sequence[int]]) -> Tensor:
+        """Take up rows that were left since the last `start`, each with its latest token unread. Gives their logits."""
+        self._rows = []
+        for owner, tokens in zip(owners, written, strict=True):
+            path = self._prompts[owner].tolist()
+            for token in tokens[:-1]:
+                path.append(self._children[path[-1], token])
+            self._rows.append(np.array(path))
+        return self.step(range(len(written)), [tokens[-1] for tokens in written])
 
     def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
         self._rows, logits = self._grow([self._rows[row] for row in keep], [[token] for token in tokens])
@@ -123,6 +139,7 @@ class TreeDecoder:
             grown.append(np.append(path, added))
             wanted += added if every else added[-1:]
 
+        self._children |= slots
         total = used + len(slots)
         positions = np.empty(total, np.int64)
         for path in grown:

@@ -26,14 +26,13 @@ from glibguard.backends.local.tokens import Transcript
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.checker import Checker
-from glibguard.conversation import as_passages, as_texts, read_turn
+from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.driver import Task, drive
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
 from glibguard.request import Decoding, Request
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
-from glibguard.view import inference_view
 
 _POSITIONAL = (
     "inputs",
@@ -87,7 +86,7 @@ class _Recorder(EnergyLogitsProcessor):
 
     def decoder(self, rows: Sequence[int]) -> Decoder:
         """A decoder at the end of these rows' prompts."""
-        model, prompts = inference_view(self._model), self.run.prompts
+        model, prompts = self._model, self.run.prompts
         assert prompts is not None
         if self._first is None:
             return RowDecoder.read(model, prompts.select([self.run.source(row) for row in rows]))
@@ -144,7 +143,7 @@ class _Call:
             backend.room_after(len(prompt))
         passages = as_passages(context)
         self._messages = [tuple(backend.codec.messages(prompt)) for prompt in self._prompts]
-        self._turns = [read_turn(m, passages, as_texts(choices or (), "choices")) for m in self._messages]
+        self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
         self._needs_check = cache(checker.needs_check)
         self.recorder = _Recorder(backend.model, checker.policy.max_samples > 0)
         # Samples get the user's constraints as they were before the draft moved them on.
