@@ -15,6 +15,7 @@ from glibguard.backends.local.energies import forced_trace, require_finite, summ
 from glibguard.backends.local.peek import Loop, calling_loop
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.rules import eos_ids
+from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.errors import InputError
 from glibguard.trace import Trace
 from glibguard.view import inference_view
@@ -150,7 +151,13 @@ class EnergyLogitsProcessor(LogitsProcessor):
         """The log-sum-exp after the last token of these rows."""
         kwargs = dict(run.model_kwargs or {})
         cache = cache_in(kwargs)
-        # A static cache has no room for one more token.
+        # A static cache has no room for one more token, so it is copied if it can be, and otherwise made again.
+        if cache is not None and cache.is_compileable and run.prompts and can_adopt(self._model, cache):
+            assert run.pending is not None
+            mask = torch.nn.functional.pad(run.prompts.mask, (0, sequences.shape[1] - run.width - 1), value=1)
+            decoder, places = TreeDecoder.adopt(self._model, cache, rows, mask, run.pending), range(len(rows))
+            decoder.start(places)
+            return list(decoder.step(places, sequences[rows, -1].tolist()).float().logsumexp(-1).tolist())
         if cache is None or cache.is_compileable:
             traces = [self._second_pass(run, row, sequences[row, run.width :].tolist(), True) for row in rows]
             return [trace.pool("spilled", "last") + trace.pool("logit", "last") for trace in traces]

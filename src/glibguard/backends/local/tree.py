@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 
 from glibguard.backends.local.attention import group_attention
 from glibguard.backends.local.calling import forward
@@ -33,6 +33,12 @@ def suits_tree(model: Any) -> bool:
     prompt_tuned = getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
     masked = config._attn_implementation in ("sdpa", "eager")
     return config.model_type in TREE_FAMILIES and full and masked and not prompt_tuned
+
+
+def can_adopt(model: Any, cache: Any) -> bool:
+    """Whether `TreeDecoder.adopt` can read this cache."""
+    layers = {type(layer) for layer in getattr(cache, "layers", ())}
+    return bool(layers) and layers <= {DynamicLayer, StaticLayer} and suits_tree(model)
 
 
 class _Slots(DynamicLayer):

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList
-from transformers.cache_utils import DynamicLayer, StaticLayer
 
 from glibguard.backends import Backend
 from glibguard.backends.local.backend import LocalBackend
@@ -23,7 +22,7 @@ from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, s
 from glibguard.backends.local.sampler import Decoder, cut_at_stop
 from glibguard.backends.local.session import Job, LocalSession
 from glibguard.backends.local.tokens import Transcript
-from glibguard.backends.local.tree import TreeDecoder, suits_tree
+from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.checker import Checker
 from glibguard.conversation import as_choices, as_passages, read_turn
@@ -65,8 +64,7 @@ class _Recorder(EnergyLogitsProcessor):
 
     def _begin(self, loop: Loop) -> Run:
         if self._will_sample and loop.logits is not None and loop.cache is not None:
-            layers = getattr(loop.cache, "layers", ())
-            self._as_tree = suits_tree(self._model) and {type(layer) for layer in layers} <= {DynamicLayer, StaticLayer}
+            self._as_tree = can_adopt(self._model, loop.cache)
             # Decoding leaves the prompt's part of a full-attention cache alone, but overwrites that of other kinds.
             if self._as_tree or not loop.cache.is_compileable:
                 self._first, self._cache = (
