@@ -58,6 +58,13 @@ def test_without_labels_the_energies_get_a_scale_and_then_count(unlabelled):
     assert after.risk > before.risk + 0.02
 
 
+def test_a_context_for_every_question_reaches_the_model():
+    seen = []
+    guard = scripted_guard(lambda request: seen.append(request.turn.context) or written("Ann does."))
+    assert guard.calibrate(quiz(12), context="Ann holds every seat.").questions == 12
+    assert set(seen) == {("Ann holds every seat.",)}
+
+
 def test_equal_values_too_few_questions_and_bad_rows():
     flat = scripted_guard("Ann does.").calibrate([*quiz(12), ""])
     assert (flat.model.scales, flat.tau, flat.questions, flat.skipped) == ({}, 0.5, 12, 1)

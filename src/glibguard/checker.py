@@ -14,6 +14,7 @@ from glibguard.errors import BackendError, CalibrationError, GlibGuardError, Jud
 from glibguard.generation import FinishReason, Generation
 from glibguard.grounding import Passages
 from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
+from glibguard.judges.answer import nli_of
 from glibguard.locators import HeuristicLocator, Location, Locator
 from glibguard.policy import GhostGuard, PaperPolicy
 from glibguard.request import Request
@@ -84,8 +85,7 @@ class Checker:
     def score(self, case: Case, model: RiskModel) -> None:
         """Give each of the case's claims its risk from the one pass."""
         turn, reading = case.request.turn, case.reading
-        nli = self.judge if isinstance(self.judge, NLIJudge) else getattr(self.judge, "nli", None)
-        passages = None if turn.context is None else Passages(turn.question, turn.context, nli)
+        passages = None if turn.context is None else Passages(turn.question, turn.context, nli_of(self.judge))
 
         def claim(place: Location) -> Claim:
             support, text = None, reading.text[place.start : place.end]

@@ -27,7 +27,6 @@ from glibguard.policy import GhostGuard, PaperPolicy
 from glibguard.promise import CONFIDENCE, choose_threshold
 from glibguard.request import Request
 from glibguard.risk import BIASES, SCALED, RiskModel, Weights
-from glibguard.text.structure import answer_start
 from glibguard.text.words import split_words
 from glibguard.verdict import Action
 from glibguard.weighing import Case, weigh
@@ -54,7 +53,7 @@ class Row:
     @classmethod
     def graded(cls, example: Example, request: Request, draft: Generation, samples: Sequence[Generation]) -> "Row":
         """The row for an example, graded if it has gold answers."""
-        right = Grader().label(example, draft.text[answer_start(draft.text, draft.starts_thinking) :])
+        right = Grader().label(example, draft.reply)
         return cls(request, draft, samples, None if right is None else not right, example.conversation)
 
     @classmethod

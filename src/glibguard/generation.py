@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
 
 
@@ -27,6 +28,11 @@ class Generation:
     prompt_tokens: int = 0
     #: The prompt's template opened a `<think>` block, so the text starts inside it.
     starts_thinking: bool = False
+
+    @property
+    def reply(self) -> str:
+        """The text without its reasoning."""
+        return self.text[answer_start(self.text, self.starts_thinking) :]
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, as stored in a recorded run."""

@@ -37,11 +37,12 @@ class Example:
         return self.answers is not None or self.correct is not None
 
     def request(self, instruction: str = "", **options: Any) -> Request:
-        """The request that asks this question, after `instruction`."""
+        """The request that asks this question, after `instruction`. Its own context and choices outrank `options`."""
         if self.problem:
             raise InputError(self.problem)
         asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
-        request = Request.build([*self.history, asked], context=self.context, choices=self.choices, **options)
+        own = {name: value for name in ("context", "choices") if (value := getattr(self, name)) is not None}
+        request = Request.build([*self.history, asked], **{**options, **own})
         return replace(request, answer=self.answer)
 
     @property

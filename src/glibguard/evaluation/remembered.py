@@ -6,13 +6,14 @@ from functools import lru_cache
 
 from glibguard.checker import Checker
 from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
+from glibguard.judges.answer import nli_of
 
 
 class _RememberingJudge:
     """Keeps the results for the question in hand."""
 
     def __init__(self, judge: Judge) -> None:
-        self._judge, self.nli = judge, getattr(judge, "nli", None)
+        self._judge, self.nli = judge, nli_of(judge)
         self._question = ""
         self._known: dict[Pair, float] = {}
 

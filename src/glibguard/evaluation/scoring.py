@@ -135,7 +135,7 @@ class _Replay:
         example, draft, n = record.example, record.draft, len(record.samples)
         if draft is None:
             return Failure(example.id, record.error or "It has no draft.")
-        if (right := Grader().label(example, draft.text.rpartition("</think>")[2])) is None:
+        if (right := Grader().label(example, draft.reply)) is None:
             return Failure(example.id, "It has no label. Give gold `answers`, or mark the logged answer `correct`.")
         try:
             # The largest wave goes first, so that the judge gets all of a question's pairs in one batch.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from glibguard.conversation import Turn
 from glibguard.judges.base import Pair
@@ -25,7 +26,9 @@ class Match:
 _CONFLICT = Match(0.0, conclusive=True, conflict=True)
 
 
-def answer_words(question: str, text: str) -> tuple[Location | None, list[Word]]:
+# A draft is compared with each sample in both directions.
+@lru_cache(maxsize=64)
+def answer_words(question: str, text: str) -> tuple[Location | None, Sequence[Word]]:
     """The text's answer, and those of its words that the question did not supply."""
     found = next((place for place in HeuristicLocator().locate(Turn(question), text) if not place.aside), None)
     words = split_words(text, reply_language(text, question))

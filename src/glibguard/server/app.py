@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
+from glibguard.judges.answer import nli_of
 from glibguard.request import Request as GuardRequest
 from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.handlers import Handlers
@@ -42,7 +43,7 @@ def warm_up(guard: GuardedGenerator) -> None:
         raise draft
     guard.checker.needs_check(request.turn)
     # A judge that settles easy pairs by their words would leave its model unloaded.
-    judge = getattr(guard.checker.judge, "nli", None) or guard.checker.judge
+    judge = nli_of(guard.checker.judge) or guard.checker.judge
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
 
 
