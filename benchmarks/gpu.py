@@ -5,9 +5,10 @@ python benchmarks/gpu.py --device cpu --tiny    # checks the script itself
 """
 
 import argparse
+from dataclasses import replace
 
 import torch
-from speed import compare
+from timing import compare
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from glibguard import EnergyLogitsProcessor
@@ -31,9 +32,10 @@ def measure(backend, prompt_tokens, tokens, rounds):
         return processor.traces(sequences) if record else sequences.tolist()
 
     def ten_samples(_):
-        session = backend.open([request])
+        wave = Wave(0, 10, tokens)
+        session = backend.open([replace(request, foresee=lambda _: wave)])
         session.draft()
-        session.sample({0: Wave(0, 10, tokens)})
+        session.sample({0: wave})
 
     # On CUDA, transformers compiles the model when it is given a static cache.
     for cache in ("dynamic", "static"):

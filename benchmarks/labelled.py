@@ -25,10 +25,10 @@ FOLD = 200
 
 def pooled_nli(paths, stack):
     """One judge that knows the NLI results stored beside every run."""
-    first, *others = (stack.enter_context(entailment.stored_beside(path, default_nli())) for path in paths)
-    for other in others:
-        first._known |= other._known
-    return first
+    nli = default_nli()
+    for path in paths:
+        nli = stack.enter_context(entailment.stored_beside(path, nli))
+    return nli
 
 
 def report(label, pairs):

@@ -1,4 +1,4 @@
-"""Times the guard beside plain `generate` and a careful semantic-entropy baseline, interleaved on the same questions.
+"""Times the guard beside plain `generate`, a careful baseline and other libraries, interleaved on the same questions.
 
 Ratios are given twice: against stock `model.generate`, and against `generate` on the guard's faster view of the same
 weights. The second leaves out the speed-up that plain generation could have too.
@@ -6,17 +6,25 @@ weights. The second leaves out the speed-up that plain generation could have too
 
 import argparse
 import asyncio
+import json
+import multiprocessing
+import re
+import socket
 import subprocess
 import sys
-import time
+import tempfile
+import threading
 import timeit
-from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import httpx
 import numpy as np
 import torch
+import uvicorn
+from timing import compare
 
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
 from glibguard.checker import default_nli
@@ -25,37 +33,85 @@ from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.posterior import Cluster, Posterior
 from glibguard.risk import RiskModel, Signals
+from glibguard.server import create_app
 from glibguard.view import inference_view
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
-SMALL_TALK = ["Good morning!", "Write two lines of verse about rain.", "Thanks, that was kind of you."]
+BOTH = (STOCK, VIEW)
+MANY = 64
+HERE = Path(__file__).parent
+PEERS = {"uqlm": "UQLM", "polygraph": "LM-Polygraph"}
+SMALL_TALK = [
+    "Good morning!",
+    "Write two lines of verse about rain.",
+    "Thanks, that was kind of you.",
+    "Think up some names for a bakery.",
+    "Translate into French: the train is late.",
+    "Write a Python function that reverses a string.",
+]
 
 
-def timed(call):
-    # Each method pays for its own NLI passes.
-    default_nli()._cache.clear()
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+def rag_prompt(tokenizer):
+    lines = (f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(1000))
+    passage = tokenizer.decode(tokenizer.encode(" ".join(lines), verbose=False)[:4000])
+    return f"Context:\n{passage}\n\nQuestion: {SENTENCE_INSTRUCTION} When was locker 41 last inspected?"
 
 
-def compare(title, methods, inputs, base=(STOCK, VIEW)):
-    """Run every method on each input in a rotating order, and print ratios of total time with 95% intervals."""
-    names, seconds = list(methods), defaultdict(list)
-    for i, item in enumerate(inputs):
-        for name in names[i % len(names) :] + names[: i % len(names)]:
-            seconds[name].append(timed(lambda name=name, item=item: methods[name](item)))
-    picks = np.random.default_rng(0).integers(len(inputs), size=(2000, len(inputs)))
-    print(f"\n{title}, n={len(inputs)}")
-    for name in names:
-        ours, cells = np.array(seconds[name]), []
-        for other in base:
-            theirs = np.array(seconds[other])
-            low, high = np.percentile(ours[picks].sum(1) / theirs[picks].sum(1), [2.5, 97.5])
-            worst = np.percentile(ours / theirs, 95)
-            spread = f" ({low:.2f} to {high:.2f}), p95 {worst:.2f}x" if len(inputs) > 1 else ""
-            cells.append(f"{ours.sum() / theirs.sum():5.2f}x{spread} of {other}")
-        print(f"  {name:28} {ours.mean():7.3f} s  " + " | ".join(cells), flush=True)
+def resident(field):
+    """This process's memory in GB, on Linux."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
+
+
+def peak_memory(name, budget, guarded):
+    """Meant for a fresh process: its peak on the RAG prompt, less what loading the guard's two small models took."""
+    bench = Bench(name, [], budget)
+    bench.plain[STOCK]("Hello")
+    before = resident("VmRSS")
+    if guarded:
+        bench.warm_up()
+    aside = resident("VmRSS") - before
+    Path("/proc/self/clear_refs").write_text("5")
+    (bench.ask_with(bench.sampling) if guarded else bench.plain[STOCK])(rag_prompt(bench.tokenizer))
+    return resident("VmHWM") - aside
+
+
+@contextmanager
+def peer(library, name, budget):
+    """A function that has another library score a question."""
+    command = [HERE.parent / f".venv-{library}/bin/python", HERE / "peer.py", library, name, str(budget)]
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True) as worker,
+    ):
+
+        def reply():
+            if not (line := worker.stdout.readline()):
+                log.seek(0)
+                raise SystemExit(f"{library} failed:\n{log.read()[-3000:]}")
+            return line
+
+        def score(question):
+            print(json.dumps(question), file=worker.stdin, flush=True)
+            return float(reply())
+
+        reply()
+        yield score
+
+
+@contextmanager
+def serving(guard):
+    """A client of the guard's HTTP server, on loopback."""
+    server = uvicorn.Server(uvicorn.Config(create_app(guard), log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            url = f"http://127.0.0.1:{listening.getsockname()[1]}"
+            with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 class Bench:
@@ -65,6 +121,9 @@ class Bench:
         self.view, self.questions, self.budget = inference_view(self.model), questions, budget
         self.single = GuardedGenerator(self.guard.backend, policy=GhostGuard(max_samples=0))
         self.plain = {STOCK: self.generate_with(self.model), VIEW: self.generate_with(self.view)}
+        self.sampling = GuardedGenerator(self.guard.backend, policy=replace(self.guard.policy, min_samples=3))
+
+    def warm_up(self):
         self.guard.ask("Who wrote Emma?", context="Jane Austen wrote Emma.", max_new_tokens=4)
         self.model.generate(**self.encode(["Hello"]), max_new_tokens=2)
 
@@ -92,14 +151,27 @@ class Bench:
 
     def policy(self, n):
         methods = {"ask, max_samples=0": self.ask_with(self.single), "ask": self.ask_with(self.guard)}
-        compare("Factual questions", self.plain | methods, self.questions[:n])
+        return [compare("Factual questions", self.plain | methods, self.questions[:n], BOTH)]
 
     def baseline(self, n):
-        methods = {"ask": self.ask_with(self.guard), "careful baseline": self.careful_baseline}
-        compare("Against ten samples with NLI", methods, self.questions[: max(2, n // 4)], base=["ask"])
+        everything = GuardedGenerator(self.guard.backend, policy=GhostGuard.exhaustive())
+        methods = {"ask, all ten samples": self.ask_with(everything), "careful baseline": self.careful_baseline}
+        return self.against(methods, max(2, n // 4))
+
+    def peers(self, n):
+        """One at a time, since each holds its own copy of the weights."""
+        seconds = []
+        for library, label in PEERS.items():
+            with peer(library, self.model.name_or_path, self.budget) as score:
+                seconds += self.against({label: score}, max(2, n // 12))
+        return seconds
+
+    def against(self, methods, n):
+        ours = {STOCK: self.plain[STOCK], "ask": self.ask_with(self.guard)}
+        return [compare("Ten samples", ours | methods, self.questions[:n], base=list(ours))]
 
     def small_talk(self, n):
-        compare("Nothing to check", self.plain | {"ask": self.ask_with(self.guard)}, SMALL_TALK)
+        compare("Nothing to check", self.plain | {"ask": self.ask_with(self.guard)}, SMALL_TALK, BOTH)
 
     def interfaces(self, n):
         from langchain_glibguard import ChatGlibGuard
@@ -118,17 +190,31 @@ class Bench:
             "LangChain": chat.invoke,
             "LlamaIndex": llm.complete,
         }
-        compare("Interfaces", methods, self.questions[: max(2, n // 4)], base=["ask"])
+
+        def post(question):
+            body = {"messages": [{"role": "user", "content": question}], "max_tokens": self.budget}
+            client.post("/v1/chat/completions", json=body).raise_for_status()
+
+        with serving(guard) as client:
+            compare("Interfaces", methods | {"HTTP": post}, self.questions[: max(2, n // 3)], base=["ask"])
 
     def many(self, n):
         methods = {
             "ask_many": lambda batch: self.guard.ask_many(batch, max_new_tokens=self.budget),
             "a loop over ask": lambda batch: list(map(self.ask_with(self.guard), batch)),
         }
-        batch = self.questions[: 4 * n]
+        batch = self.questions[:MANY]
         compare(f"{len(batch)} questions at once", methods, [batch], base=["ask_many"])
 
-    def processor(self, n, tokens=32):
+    def processor(self, n):
+        for size, rounds in ((1, max(2, n // 3)), (16, max(2, n // 8))):
+            self.time_processor(size, self.budget, rounds)
+
+    def processor_long(self, n):
+        for size in (1, 16):
+            self.time_processor(size, 1000, 1)
+
+    def time_processor(self, size, tokens, rounds):
         def run(inputs, record):
             processor = EnergyLogitsProcessor(self.model)
             lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
@@ -136,9 +222,8 @@ class Bench:
             return processor.traces(sequences) if record else None
 
         methods = {STOCK: lambda inputs: run(inputs, False), "with the processor": lambda inputs: run(inputs, True)}
-        for size in (1, 16):
-            batches = [self.encode(self.questions[:size])] * 2
-            compare(f"EnergyLogitsProcessor, batch {size}, {tokens} tokens", methods, batches, base=[STOCK])
+        batches = [self.encode(self.questions[:size])] * rounds
+        compare(f"EnergyLogitsProcessor, batch {size}, {tokens} tokens", methods, batches, base=[STOCK])
 
     def length(self, n):
         for tokens in (100, 1000):
@@ -150,11 +235,15 @@ class Bench:
             compare(f"A reply of {tokens} tokens", methods, ["Tell me about the history of Rome."], base=[VIEW])
 
     def rag(self, n):
-        lines = (f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(1000))
-        passage = self.tokenizer.decode(self.tokenizer.encode(" ".join(lines), verbose=False)[:4000])
-        prompt = f"{passage}\n\n{SENTENCE_INSTRUCTION} When was locker 41 last inspected?"
-        sampling = GuardedGenerator(self.guard.backend, policy=replace(self.guard.policy, min_samples=3))
-        compare("A 4,000-token prompt", self.plain | {"ask, with a wave": self.ask_with(sampling)}, [prompt])
+        methods = self.plain | {"ask, with a wave": self.ask_with(self.sampling)}
+        compare("A 4,000-token prompt", methods, [rag_prompt(self.tokenizer)], BOTH)
+
+    def memory(self, n):
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+            plain, guarded = (
+                fresh.apply(peak_memory, (self.model.name_or_path, self.budget, g)) for g in (False, True)
+            )
+        print(f"\nPeak memory at 4,000 tokens: {plain:.2f} GB plain, {guarded:.2f} GB guarded, {guarded / plain:.2f}x")
 
     def overheads(self, n):
         clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(0.1, 0.5, 1.0)
@@ -170,18 +259,22 @@ class Bench:
         print(f"glibguard --help: {np.median(helps):.2f} s")
 
 
-PARTS = ("policy", "baseline", "small_talk", "interfaces", "many", "processor", "length", "rag", "overheads")
+PARTS = ("policy", "baseline", "peers", "small_talk", "interfaces", "many", "processor", "length", "rag", "memory")
+PARTS += ("overheads", "processor_long")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="?", default="triviaqa", help="a question file or a data set's name")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("-n", type=int, default=16, help="questions for the main comparison; ask_many gets 4n")
+    parser.add_argument("-n", type=int, default=36, help="questions for the main comparison; dearer ones get fewer")
     parser.add_argument("--max-new-tokens", type=int, default=32)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
+    parser.add_argument("--json", type=Path, help="where to keep the times that tradeoff.py plots")
     given = parser.parse_args()
-    examples = islice(load_examples(given.questions), max(16, 4 * given.n))
+    examples = islice(load_examples(given.questions), max(MANY, given.n))
     bench = Bench(given.model, [f"{SENTENCE_INSTRUCTION} {e.question}" for e in examples], given.max_new_tokens)
     print(f"{given.model} on {bench.model.device}, {bench.model.dtype}, {torch.get_num_threads()} threads")
-    for part in given.parts:
-        getattr(bench, part)(given.n)
+    bench.warm_up()
+    comparisons = [seconds for part in given.parts for seconds in getattr(bench, part)(given.n) or ()]
+    if given.json:
+        given.json.write_text(json.dumps(comparisons))

@@ -131,14 +131,14 @@ def turn_of(row: dict) -> Turn:
     return read_turn(as_messages(row["question"]), context)
 
 
-def held_out(name: str) -> list[Turn]:
+def prompts_in(path: Path) -> list[Turn]:
     """One prompt a line, with \\n for a line break."""
-    lines = (PROMPTS / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+    lines = path.read_text(encoding="utf-8").splitlines()
     return [turn_of({"question": line.replace("\\n", "\n")}) for line in lines if not line.startswith("#")]
 
 
 def measure(data: Path | None) -> None:
-    sets = [("factual", held_out("factual"), True), ("nothing to check", held_out("nothing_to_check"), False)]
+    sets = [(name, prompts_in(PROMPTS / f"{name}.txt"), name == "factual") for name in ("factual", "nothing_to_check")]
     for name in PUBLIC if data else ():
         lines = (data / f"{name}.jsonl").read_text(encoding="utf-8").split("\n")[:PUBLIC_ROWS]
         sets.append((name, [turn_of(json.loads(line)) for line in lines if line], True))

@@ -1,0 +1,81 @@
+"""Detection outside one-sentence quiz answers, with default settings.
+
+python benchmarks/conversations.py long triviaqa.run.jsonl          # the same questions, with no instruction
+python benchmarks/conversations.py unanswerable squad_v2.run.jsonl
+python benchmarks/conversations.py actions benchmarks/triage_prompts/nothing_to_check.txt
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from triage import prompts_in
+
+from glibguard import GuardedGenerator
+from glibguard.checker import Checker
+from glibguard.evaluation import metrics
+from glibguard.evaluation.grader import Grader
+from glibguard.evaluation.replay import evaluate
+from glibguard.evaluation.runs import read_run
+from glibguard.evaluation.scoring import DISCRETE, GUARD, WEIGHTED
+from glibguard.evaluation.summary import column, labels
+from glibguard.loading import DEFAULT_MODEL
+
+TOKENS = 128
+
+
+def show(name, results):
+    estimate = metrics.Estimate.of(results)
+    print(f"{name}: {estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})")
+
+
+def replayed(path):
+    """A run, its scored questions with their examples, and resamples of them."""
+    run = read_run(path)
+    questions, examples = evaluate(run).sets[0].questions, {record.example.id: record.example for record in run.records}
+    return run, questions, [examples[q.id] for q in questions], metrics.resample([q.group for q in questions])
+
+
+def long(path, _):
+    run, questions, examples, weights = replayed(path)
+    guard = GuardedGenerator.from_pretrained(run.identity["model"])
+    verdicts = guard.ask_many([example.question for example in examples], max_new_tokens=TOKENS)
+    wrong = np.array([not Grader().label(example, v.draft) for example, v in zip(examples, verdicts, strict=True)])
+    # An unchecked turn is served, as if its risk were 0.
+    free = metrics.auroc(np.array([verdict.risk or 0.0 for verdict in verdicts]), wrong, weights)
+    brief = metrics.auroc(column(questions, GUARD), labels(questions), weights)
+    for name, results in {"AUROC, one sentence": brief, "AUROC, no instruction": free, "Gap": free - brief}.items():
+        show(name, results)
+    tokens, samples = np.mean([(v.usage.draft_tokens, v.usage.samples) for v in verdicts], axis=0)
+    print(f"n={len(verdicts)}, {wrong.sum()} wrong, {tokens:.0f} tokens and {samples:.1f} samples on average")
+    for name, chosen in (("Right", ~wrong), ("Wrong", wrong)):
+        print(f"{name}:", dict(Counter(str(verdicts[i].action) for i in np.flatnonzero(chosen))))
+
+
+def unanswerable(path, _):
+    _, questions, examples, weights = replayed(path)
+    impossible = np.array([not example.answers for example in examples])
+    ours, *entropies = (metrics.auroc(column(questions, m), impossible, weights) for m in (GUARD, DISCRETE, WEIGHTED))
+    entropy = max(entropies, key=lambda results: results[0])
+    print(f"n={len(questions)}, {impossible.sum()} unanswerable")
+    for name, results in {"AUROC, guard": ours, "AUROC, semantic entropy": entropy, "Lead": ours - entropy}.items():
+        show(name, results)
+
+
+def actions(path, model):
+    """Only the prompts that triage would check are put to the model. The rest are served whatever it writes."""
+    turns = prompts_in(path)
+    checked = [turn.message for turn in turns if Checker().needs_check(turn)]
+    verdicts = GuardedGenerator.from_pretrained(model).ask_many(checked, max_new_tokens=TOKENS)
+    print(f"n={len(turns)}, {len(checked)} checked:", dict(Counter(str(verdict.action) for verdict in verdicts)))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (long, unanswerable, actions)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="for actions; a run names its own")
+    given = parser.parse_args()
+    parts[given.part](given.path, given.model)
