@@ -91,7 +91,15 @@ def test_a_file_round_trips_and_is_replaced_whole_or_not_at_all(tmp_path, unlabe
 
 def test_a_version_1_file_opens_whole(tmp_path):
     Calibration.load(STORED).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
+    expected = json.loads(STORED.read_text()) | {"version": 2}
+    expected["model"]["weights"]["explanation_bias"] = 0.0
+    assert json.loads((tmp_path / "again.json").read_text()) == expected
+
+
+def test_a_version_2_file_opens_whole(tmp_path):
+    stored = STORED.with_name("calibration-v2.json")
+    Calibration.load(stored).save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
 
 
 @pytest.mark.parametrize(
@@ -102,7 +110,7 @@ def test_a_version_1_file_opens_whole(tmp_path):
         lambda text: text.replace('"tau"', '"tao"'),
         lambda text: text.replace('"vague": ', '"vague": -'),
         lambda text: text.replace('"tau": ', '"tau": NaN, "x": '),
-        lambda text: text.replace('"version": 1', '"version": 99'),
+        lambda text: text.replace('"version": ', '"version": 9'),
         lambda text: text.replace('"max_samples": 10', '"max_samples": "ten"'),
     ],
 )

@@ -58,6 +58,10 @@ def answers(question, reply, locator=None, **turn):
         ("Weather?", '<tool_call>{"name": "sky", "arguments": {"city": "Oslo"}}</tool_call>', ["sky", "Oslo"]),
         ("Largest planet?\nA) Mars\nB) Jupiter", "A planet that large is Jupiter.", ["Jupiter"]),
         ("Largest planet?\nA) Mars\nB) Jupiter", "Not A; the answer is B.", ["B"]),
+        ("Why do kettles sing?", "I'd be glad to explain. Bubbles collapse in them.", ["Bubbles collapse"]),
+        ("Who wrote Emma?", "I'm happy to say that Jane Austen did. She lived in Bath.", ["Jane Austen"]),
+        ("How do I list files?", "Run this:\n```bash\nls\n```", ["ls"]),
+        ("Who wrote Emma?", "1. **Jane Austen**: She wrote it.", ["Jane Austen"]),
         ("Who wrote Emma?", " ... !", []),
         ("Who wrote Emma?", "<think>Jane Austen", []),
     ],
@@ -77,6 +81,24 @@ def test_closed_labels():
 def test_a_follow_up_does_not_take_its_subject_for_the_answer():
     earlier = "Who wrote Emma? Jane Austen wrote it."
     assert answers("And where did she die?", "Jane Austen died in Winchester.", earlier=earlier) == ["Winchester"]
+
+
+def test_the_headings_of_steps_are_not_names():
+    reply = "1. Unplug the toaster.\n2. **Empty Tray**: Slide it out.\n3. Final Polish: Wipe with Brasso."
+    reading = read(Turn("How do I clean a toaster?"), written(reply))
+    assert [reply[place.start : place.end] for place in reading.asides if not place.phrase] == ["Brasso"]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "explains"),
+    [
+        ("Why do kettles sing?", "Small bubbles collapse in the water. That shakes the metal.", True),
+        ("Why do kettles sing?", "Small bubbles collapse in the water.", False),
+        ("Who wrote Emma?", "A clergyman's younger daughter did. She never married.", False),
+    ],
+)
+def test_an_explanation_takes_a_question_that_asks_for_one_and_several_sentences(question, reply, explains):
+    assert read(Turn(question), written(reply)).answers[0].explains is explains
 
 
 def test_other_names_and_numbers_are_asides():

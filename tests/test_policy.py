@@ -14,6 +14,7 @@ from glibguard.checker import default_nli
 from glibguard.generation import FinishReason, Generation
 from glibguard.judges import AnswerJudge
 from glibguard.posterior import dirichlet_entropy
+from glibguard.risk import RiskModel, Signals
 
 QUESTION = "Who wrote Emma?"
 RIGHT, OTHER = "Jane Austen wrote it.", "Anne Radcliffe wrote it."
@@ -320,3 +321,10 @@ def test_pooling_by_hand():
     )
     with pytest.raises(InputError, match="min, max"):
         trace.pool("spilled", "median")
+
+
+def test_an_explanation_is_less_risky_than_a_short_answer_of_the_same_doubt_unless_there_is_context():
+    model, short = RiskModel(), Signals(span_surprise=0.5, claim_surprise=0.5, doubt=1.0)
+    assert model.risk(replace(short, explains=True)) < model.risk(short) - 0.1
+    grounded = replace(short, unsupported=0.8)
+    assert model.risk(replace(grounded, explains=True)) == model.risk(grounded)

@@ -16,7 +16,7 @@ from glibguard.policy import GhostGuard
 from glibguard.risk import BIASES, SCALED, RiskModel, Weights
 
 FORMAT = "glibguard-calibration"
-VERSION = 1
+VERSION = 2
 DEPENDS_ON = ("model", "adapter", "quantisation", "template", "signals", "judge", "locator", "scoring")
 
 _MAX_BYTES = 1_000_000
@@ -120,9 +120,12 @@ class Calibration:
                 data = json.loads(file.read(_MAX_BYTES))
             if data["format"] != FORMAT:
                 raise KeyError("format")
-            if data["version"] != VERSION:
+            if data["version"] == 1:
+                # A bias of 0 leaves each risk as it was fitted.
+                data["model"]["weights"]["explanation_bias"] = 0.0
+            elif data["version"] != VERSION:
                 raise CalibrationError(
-                    f"{path} has format version {data['version']!r}, and we read {VERSION}. Upgrade glibguard."
+                    f"{path} has format version {data['version']!r}, and we read 1 to {VERSION}. Upgrade glibguard."
                 )
             return cls._parse(data)
         except OSError as error:

@@ -37,15 +37,18 @@ class Signals:
     vague: float = 0.0
     #: 1 minus the support from the turn's context.
     unsupported: float | None = None
+    #: Whether it is part of an explanation. That shifts the risk, and is no measure of doubt.
+    explains: bool = False
 
 
 @dataclass(frozen=True)
 class Weights:
-    """Coefficients on the log-odds. All but the three biases are at least 0, which makes the risk monotone."""
+    """Coefficients on the log-odds. All but the four biases are at least 0, which makes the risk monotone."""
 
     bias: float = -0.8
     context_bias: float = -2.0
     sample_bias: float = -1.85
+    explanation_bias: float = -0.5
     span_surprise: float = 0.1
     claim_surprise: float = 0.3
     doubt: float = 0.4
@@ -57,7 +60,7 @@ class Weights:
     disagreement: float = 3.0
 
 
-BIASES = 3
+BIASES = 4
 
 
 def trust(samples: int) -> float:
@@ -83,10 +86,11 @@ class RiskModel:
         """What each of the `Weights` multiplies, in their order."""
         seen = trust(samples)
         kept = 1 - ENERGY_DISCOUNT * seen
-        *energies, vague, unsupported = (
+        *energies, vague, unsupported, explains = (
             (self._scaled(name, value) if name in SCALED else value) or 0.0 for name, value in vars(signals).items()
         )
-        biases = (kept * (signals.span_surprise is not None), float(signals.unsupported is not None), seen)
+        grounded = float(signals.unsupported is not None)
+        biases = (kept * (signals.span_surprise is not None), grounded, seen, explains * (1 - grounded))
         return (*biases, *(kept * energy for energy in energies), vague, unsupported, seen * (1 - answer_mass))
 
     def risk(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> float:

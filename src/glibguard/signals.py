@@ -28,7 +28,7 @@ def signals_of(trace: Trace, location: Location, support: float | None) -> Signa
     vague = float(not location.aside and location.vague)
     unsupported = None if support is None else 1 - support
     if trace.logprob is None or not trace.tokens:
-        return Signals(vague=vague, unsupported=unsupported)
+        return Signals(vague=vague, unsupported=unsupported, explains=location.explains)
     span = trace.covering(location.start, location.end)
     # The sentence round an aside is mostly a choice of what to mention next, which is no sign of error.
     claim = trace.covering(*location.claim) if location.claim and not location.aside else span
@@ -51,4 +51,5 @@ def signals_of(trace: Trace, location: Location, support: float | None) -> Signa
         marginal=pooled(trace.marginal, span, "max"),
         vague=vague,
         unsupported=unsupported,
+        explains=location.explains,
     )

@@ -27,6 +27,8 @@ class Location:
     slot: str = ""
     #: The exact value that it stands for, such as a label. Two values agree only if they are equal.
     value: str | None = None
+    #: It is running text in an explanation or a procedure of several sentences, which sound replies arrange freely.
+    explains: bool = False
 
     @property
     def prose(self) -> bool:

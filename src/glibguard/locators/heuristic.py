@@ -3,7 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from glibguard.conversation import Turn
@@ -21,6 +21,11 @@ _JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
 )
+_OFFER = re.compile(
+    r"\b(?:(?:happy|glad) to|i can(?: \w+ly)? (?:help|guide|walk|show|provide)|sorry to hear|as an ai)\b"
+)
+# The heading of a list item, as in "**Safety First**: Find ...".
+_LABEL = re.compile(r"[-*• ]*\*\*[^*\n]{1,60}(?:\*\*:|:\*\*)\s*|(?:[\w-]+ ){0,2}[\w-]+: (?=[A-Z]\w* [a-z])")
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class _Mention:
     sentence: tuple[int, int]
     #: Little that is new stands before it in its sentence, and it does not just lengthen a name from the question.
     prominent: bool = True
-    #: It is one capitalised word at the start of its sentence, and so may be no name at all.
+    #: It is in a heading, or is one capitalised word at the start of its sentence, and so may be no name at all.
     opens: bool = False
 
     def suits(self, wants: Wants) -> bool:
@@ -47,7 +52,8 @@ class HeuristicLocator:
 
     def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
         ask, tongue = read_question(turn.question), reply_language(reply, turn.question)
-        words = split_words(reply, tongue)
+        # The word after a fence names the code's language.
+        words = [word for word in split_words(reply, tongue) if not reply.endswith("```", 0, word.start)]
         if not words:
             return []
         if ask.calculation and (result := _final_result(reply, words, ask)):
@@ -59,7 +65,10 @@ class HeuristicLocator:
             mentions = mentions or [m for place, part in sentences for m in _mentions(reply, place, part, given)]
         polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
         answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, mentions, ask)
-        return sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
+        found = sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
+        if ask.wants == (Wants.PHRASE,) and len({m.sentence for m in _stating(reply, mentions)}) > 1:
+            return [replace(location, explains=location.phrase) for location in found]
+        return found
 
 
 def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int], list[Word]]]:
@@ -105,9 +114,11 @@ def _mentions(
     new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
     fresh, plain = set(new), [word.start for word in new if word.kind is Kind.PLAIN]
     edges = [edge for word in new for edge in (word.start, word.end)]
+    label = _LABEL.match(reply, *sentence)
+    body = label.end() if label else words[0].start
     for kind, run in _runs(reply, words):
         added = [word for word in run if word in fresh]
-        opens = run == [words[0]] and kind is Wants.NAME
+        opens = kind is Wants.NAME and run[-1].start <= body
         if added and not (opens and _is_ordinary(reply, run[0])):
             content = [word for word in run if word.kind is not Kind.FUNCTION]
             prominent = bisect(plain, added[0].start) <= _LEAD_IN_WORDS and 2 * len(added) > len(content)
@@ -169,7 +180,12 @@ def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Locatio
 def _stating(reply: str, mentions: Sequence[_Mention]) -> list[_Mention]:
     """The mentions outside headings, lead-ins, questions and courtesies."""
     texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in mentions if m.kind is Wants.PHRASE}
-    idle = {sentence for sentence, text in texts.items() if _PREAMBLE.search(text) or is_courtesy(text)}
+    naming = {m.sentence for m in mentions if not (m.kind is Wants.PHRASE or m.opens or reply[m.start : m.end] == "AI")}
+    idle = {
+        sentence
+        for sentence, text in texts.items()
+        if _PREAMBLE.search(text) or is_courtesy(text) or (_OFFER.search(text) and sentence not in naming)
+    }
     return [m for m in mentions if m.sentence not in idle]
 
 

@@ -26,7 +26,7 @@ _CUES = {
     r"|哪一?年|什么时候",
     Wants.NAME: r"who|whom|whose|where|wer|wen|wem|wo|quien(?:es)?|donde|谁|哪里",
     Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about|warum"
-    r"|por que|为什么|what (?:causes|happens|happened)",
+    r"|por que|为什么|what (?:causes|happens|happened|should i (?:do|try))|what(?:'s| is) the difference",
 }
 _CUE = re.compile(
     "(?<![a-z])(?:" + "|".join(f"(?P<{wants.name}>{cue})" for wants, cue in _CUES.items()) + "|what|which)(?![a-z])"
