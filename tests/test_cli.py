@@ -45,6 +45,13 @@ def test_ask_on_a_real_model(guard, monkeypatch):
     assert (verdict["action"], verdict["spans"][0]["text"]) == ("answer", "Paris")
 
 
+def test_the_precision_can_be_chosen(model, monkeypatch):
+    built, build = [], GuardOptions.backend
+    monkeypatch.setattr(GuardOptions, "backend", lambda options: built.append(build(options)) or built[0])
+    invoke("ask", "Hello!", "--model", model.name_or_path, "--dtype", "bfloat16", "--max-new-tokens", 2)
+    assert str(built[0].model.dtype) == "torch.bfloat16"
+
+
 @pytest.mark.parametrize("form", [[], ["--trace"], ["--json"]])
 def test_a_withheld_draft_is_printed_only_on_request(form, backend):
     arguments = ["ask", "Who?", FORCED, "--abstain-above", 0, "--abstention-message", "Pass.", *form]

@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,6 +27,14 @@ def _policy(*names: str, text: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Policy", show_default=False)
 
 
+class Precision(StrEnum):
+    """The number formats that a model can be loaded in."""
+
+    FLOAT32 = auto()
+    BFLOAT16 = auto()
+    FLOAT16 = auto()
+
+
 @dataclass(frozen=True)
 class GuardOptions:
     """Which model to guard, and how."""
@@ -35,6 +44,7 @@ class GuardOptions:
         str | None, _model("The URL of an OpenAI-compatible server. Its key is read from GLIBGUARD_SERVER_API_KEY.")
     ] = None
     device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
+    dtype: Annotated[Precision | None, _model("Default: float32 on a CPU, and half precision on a GPU.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
     allow_mismatch: Annotated[bool, _policy("--allow-mismatch", text="Use a calibration made for another set-up.")] = (
@@ -73,7 +83,8 @@ class GuardOptions:
             return RemoteBackend(self.server, model=self.model, api_key=os.environ.get("GLIBGUARD_SERVER_API_KEY"))
         from glibguard.backends.local.backend import LocalBackend
 
-        return LocalBackend.from_pretrained(self.model or DEFAULT_MODEL, device=self.device)
+        dtype = self.dtype and self.dtype.value
+        return LocalBackend.from_pretrained(self.model or DEFAULT_MODEL, device=self.device, dtype=dtype)
 
     def build(self, **more: Any) -> "GuardedGenerator":
         """The guard. Bad settings are refused before the model loads."""
