@@ -2,6 +2,7 @@
 
 python benchmarks/conversations.py long triviaqa.run.jsonl          # the same questions, with no instruction
 python benchmarks/conversations.py unanswerable squad_v2.run.jsonl
+python benchmarks/conversations.py explanations benchmarks/questions/explanations.jsonl
 python benchmarks/conversations.py actions benchmarks/triage_prompts/nothing_to_check.txt
 """
 
@@ -15,6 +16,7 @@ from triage import prompts_in
 from glibguard import GuardedGenerator
 from glibguard.checker import Checker
 from glibguard.evaluation import metrics
+from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.grader import Grader
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
@@ -63,6 +65,16 @@ def unanswerable(path, _):
         show(name, results)
 
 
+def explanations(path, model):
+    """Actions by label. Each label belongs to a stored reply of 96 tokens, so a different draft is counted apart."""
+    examples = list(load_examples(path))
+    verdicts = GuardedGenerator.from_pretrained(model).ask_many([e.question for e in examples], max_new_tokens=96)
+    pairs = [(e, v) for e, v in zip(examples, verdicts, strict=True) if v.draft.strip() == e.answer.strip()]
+    print(f"n={len(pairs)}, and {len(examples) - len(pairs)} other drafts")
+    for name, correct in (("Right", True), ("Wrong", False)):
+        print(f"{name}:", dict(Counter(str(v.action) for e, v in pairs if e.correct is correct)))
+
+
 def actions(path, model):
     """Only the prompts that triage would check are put to the model. The rest are served whatever it writes."""
     turns = prompts_in(path)
@@ -72,10 +84,10 @@ def actions(path, model):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (long, unanswerable, actions)}
+    parts = {part.__name__: part for part in (long, unanswerable, explanations, actions)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("path", type=Path)
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="for actions; a run names its own")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a run file names its own")
     given = parser.parse_args()
     parts[given.part](given.path, given.model)
