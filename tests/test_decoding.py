@@ -13,8 +13,10 @@ from transformers import AutoTokenizer, LogitsProcessor
 from glibguard import BackendError, InputError
 from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
+from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.local.tree import TREE_FAMILIES, suits_tree
+from glibguard.driver import Task, draft_only, run_each
 from glibguard.request import Request
 from glibguard.view import inference_view
 
@@ -148,6 +150,15 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
     assert view[0].weight is layer[0].weight
     assert layer.training
     assert type(layer[0]) is torch.nn.Linear
+
+
+def test_long_prompts_do_not_all_hold_a_cache_at_once(tokenizer, monkeypatch):
+    backend, sizes, draft = LocalBackend(tiny(), tokenizer), [], LocalSession.draft
+    monkeypatch.setattr(LocalSession, "draft", lambda session: sizes.append(len(drafts := draft(session))) or drafts)
+    requests = [Request.build(f"{n}" + " word" * 1500, max_new_tokens=1) for n in range(6)]
+    drafts = run_each(backend, requests, lambda request: Task(request, draft_only))
+    assert [len(draft.trace) for draft in drafts] == [1] * 6
+    assert sizes == [3, 3]
 
 
 def test_the_draft_obeys_the_models_own_config(tokenizer):

@@ -166,6 +166,17 @@ def test_extracted_text_must_be_in_the_reply(extracted, expected):
     ]
 
 
+def test_a_helper_models_failure_does_not_quote_the_reply():
+    from scripted import scripted_guard
+
+    def fail(request):
+        raise ValueError(request.messages[-1]["content"])
+
+    with pytest.raises(JudgeError, match="raised ValueError") as caught:
+        answers("Who wrote Emma?", "Jane Austen did.", LLMLocator(scripted_guard(fail)))
+    assert "Austen" not in str(caught.value)
+
+
 def test_a_real_model_extracts_what_the_heuristic_would_not(model, tokenizer):
     question, reply = "What is the capital of Italy?", "According to Britannica, the capital of Italy is Rome."
     assert answers(question, reply) != ["Rome"]

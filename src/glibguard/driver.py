@@ -36,6 +36,12 @@ class Task(Generic[T]):
             self.on_done(outcome)
 
 
+def draft_only(draft: Generation) -> Program[Generation]:
+    """The program that wants no samples."""
+    yield from ()
+    return draft
+
+
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     """Consecutive lists of at most `size` items, read lazily."""
     iterator = iter(items)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from glibguard.backends import Backend
+from glibguard.driver import Task, draft_only, run_each
 from glibguard.errors import GlibGuardError, JudgeError
 from glibguard.generation import Generation
 from glibguard.request import Request
@@ -29,12 +30,13 @@ class Instructed:
 
     def run(self, requests: Sequence[Request]) -> list[Generation]:
         """Each request's draft."""
-        backend, results = self._loaded(), []
-        for start in range(0, len(requests), backend.batch_size):
-            for result in backend.open(requests[start : start + backend.batch_size]).draft():
-                if isinstance(result, GlibGuardError):
-                    raise JudgeError(f"The helper model {self.name} failed. {result}")
-                results.append(result)
+        results = []
+        for result in run_each(self._loaded(), requests, lambda request: Task(request, draft_only)):
+            if isinstance(result, GlibGuardError):
+                # Another library's message could quote the prompt, which holds the draft.
+                cause = result if result.__cause__ is None else f"It raised {type(result.__cause__).__name__}."
+                raise JudgeError(f"The helper model {self.name} failed. {cause}")
+            results.append(result)
         return results
 
     def _loaded(self) -> Backend:

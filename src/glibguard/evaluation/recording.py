@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from glibguard.backends import Backend, Wave
-from glibguard.driver import Program, Task, run_each
+from glibguard.driver import Program, Task, draft_only, run_each
 from glibguard.errors import InputError
 from glibguard.evaluation.examples import Example
 from glibguard.generation import Generation
@@ -88,15 +88,15 @@ def _draw(example: Example, settings: Settings, draft: Generation) -> Program[Re
 def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:
     """The probability that the model calls its draft true (Kadavath et al. 2022), where the back end can score text."""
 
-    def probability(scored: Generation) -> Program[float]:
-        yield from ()
-        return math.nan if scored.trace.logprob is None else math.exp(scored.trace.logprob.sum())
-
-    def start(record: Record) -> Task[float]:
+    def start(record: Record) -> Task[Generation]:
         if record.draft is None:
             raise InputError(record.error)
         passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
         question = _P_TRUE.format(passages, record.example.question, record.draft.text)
-        return Task(Request.for_answer(question, "Yes"), probability)
+        return Task(Request.for_answer(question, "Yes"), draft_only)
 
-    return [p if isinstance(p, float) and not math.isnan(p) else None for p in run_each(backend, records, start)]
+    def probability(scored: object) -> float | None:
+        logprob = scored.trace.logprob if isinstance(scored, Generation) else None
+        return None if logprob is None or math.isnan(logprob.sum()) else math.exp(logprob.sum())
+
+    return list(map(probability, run_each(backend, records, start)))

@@ -18,7 +18,7 @@ _MOST_QUERIES = 128
 
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
+) -> Any:
     if attention_mask is None or query.shape[2] > _MOST_QUERIES:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     # The heads of a group become further queries of the one head whose keys they share.

@@ -20,12 +20,15 @@ from glibguard.request import Request
 from glibguard.trace import COLUMNS
 
 _NO_WINDOW = 10**9
+# A GPU that runs out of memory raises an error, but a CPU's process is killed. So there a batch's prompts are limited.
+_CPU_BATCH_TOKENS = 8192
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")
 
 
 class LocalBackend:
     """Runs a model that is loaded in this process, without changing it or its tokenizer."""
 
+    batch_size = 32
     concurrency = 1
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -51,10 +54,6 @@ class LocalBackend:
                 AutoModelForSeq2SeqLM if AutoConfig.from_pretrained(name).is_encoder_decoder else AutoModelForCausalLM
             )
             return cls(kind.from_pretrained(name, dtype=dtype).to(target), AutoTokenizer.from_pretrained(name))
-
-    @property
-    def batch_size(self) -> int:
-        return 16 if self.model.device.type == "cpu" else 32
 
     @property
     def window(self) -> int:
@@ -98,6 +97,9 @@ class LocalBackend:
                 jobs.append(self._job(request))
             except GlibGuardError as error:
                 jobs.append(error)
+        prompts = [len(job.prompt) for job in jobs if isinstance(job, Job)]
+        if len(prompts) > 1 and sum(prompts) > _CPU_BATCH_TOKENS and self.model.device.type == "cpu":
+            raise MemoryError("These prompts are too long for one batch.")
 
         def read(group: Sequence[int]) -> Decoder:
             model, chosen = self.model, [job for i in group if isinstance(job := jobs[i], Job)]

@@ -89,7 +89,7 @@ class LocalSession:
         #: The first samples of each job, as far as they got in its draft's passes.
         self._riders: dict[int, list[Row]] = {}
         # A CPU is the sooner to feel more rows in a step, and the masking of other rows' tokens in a shared cache.
-        self._prompt_tokens_per_cache, self._free_rows = (1536, 16) if model.device.type == "cpu" else (8192, 64)
+        self._prompt_tokens_per_cache, self._free_rows = (2048, 16) if model.device.type == "cpu" else (8192, 64)
 
     @torch.no_grad()
     def draft(self) -> Sequence[Generation | GlibGuardError]:
