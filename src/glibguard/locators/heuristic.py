@@ -2,47 +2,26 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Sequence
+from dataclasses import replace
 
 from glibguard.conversation import Turn
 from glibguard.locators.base import PROSE_CHARACTERS, Location
-from glibguard.text.lexicon import MONTHS, NAME_LINKS, NEGATIONS, NO, YES
+from glibguard.locators.mentions import Mention, find_mentions
+from glibguard.text.lexicon import NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
 from glibguard.text.refusals import is_courtesy
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
-_LEAD_IN_WORDS = 2
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
 _YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")
-_JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
 )
 _OFFER = re.compile(
     r"\b(?:(?:happy|glad) to|i can(?: \w+ly)? (?:help|guide|walk|show|provide)|sorry to hear|as an ai)\b"
 )
-# The heading of a list item, as in "**Safety First**: Find ...".
-_LABEL = re.compile(r"[-*• ]*\*\*[^*\n]{1,60}(?:\*\*:|:\*\*)\s*|(?:[\w-]+ ){0,2}[\w-]+: (?=[A-Z]\w* [a-z])")
-
-
-@dataclass(frozen=True)
-class _Mention:
-    """A name, number, date or phrase that the question did not supply."""
-
-    start: int
-    end: int
-    kind: Wants
-    sentence: tuple[int, int]
-    #: Little that is new stands before it in its sentence, and it does not just lengthen a name from the question.
-    prominent: bool = True
-    #: It is in a heading, or is one capitalised word at the start of its sentence, and so may be no name at all.
-    opens: bool = False
-
-    def suits(self, wants: Wants) -> bool:
-        return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
 
 
 class HeuristicLocator:
@@ -60,9 +39,9 @@ class HeuristicLocator:
             return [result]
         sentences = _sentences(reply, words)
         # What the last exchange said is only the subject of a follow-up, unless nothing else is new.
-        mentions: list[_Mention] = []
+        mentions: list[Mention] = []
         for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
-            mentions = mentions or [m for place, part in sentences for m in _mentions(reply, place, part, given)]
+            mentions = mentions or [m for sentence in sentences for m in find_mentions(reply, *sentence, given, ask)]
         polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
         answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, mentions, ask)
         found = sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
@@ -107,57 +86,7 @@ def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) 
     return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
 
 
-def _mentions(
-    reply: str, sentence: tuple[int, int], words: Sequence[Word], given: frozenset[str]
-) -> Iterator[_Mention]:
-    """A sentence's new names, numbers and dates, and then all of its new words as one phrase."""
-    new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
-    fresh, plain = set(new), [word.start for word in new if word.kind is Kind.PLAIN]
-    edges = [edge for word in new for edge in (word.start, word.end)]
-    label = _LABEL.match(reply, *sentence)
-    body = label.end() if label else words[0].start
-    for kind, run in _runs(reply, words):
-        added = [word for word in run if word in fresh]
-        opens = kind is Wants.NAME and run[-1].start <= body
-        if added and not (opens and _is_ordinary(reply, run[0])):
-            content = [word for word in run if word.kind is not Kind.FUNCTION]
-            prominent = bisect(plain, added[0].start) <= _LEAD_IN_WORDS and 2 * len(added) > len(content)
-            edges += [content[0].start, content[-1].end]
-            yield _Mention(content[0].start, content[-1].end, kind, sentence, prominent, opens)
-    if new:
-        yield _Mention(min(edges), max(edges), Wants.PHRASE, sentence)
-
-
-def _is_ordinary(reply: str, word: Word) -> bool:
-    """Whether a lone capitalised word that opens a sentence is no name: "Additionally, ..." or "Click the ..."."""
-    text, following = reply[word.start : word.end], reply[word.end : word.end + 6]
-    return (text.endswith(("ly", "ing")) and len(text) > 7) or bool(re.match(r" (?:the|your|an?|to|on) ", following))
-
-
-def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]]]:
-    """Neighbouring words that make one name or one date."""
-    labels: list[tuple[int, Wants | None]] = []
-    for i, word in enumerate(words):
-        month = fold(reply[word.start : word.end]) in MONTHS and word.kind is not Kind.FUNCTION
-        kind = Wants.NUMBER if word.kind is Kind.NUMBER or month else Wants.NAME if word.kind is Kind.CAPITAL else None
-        group, before = labels[-1] if labels else (0, None)
-        gap = reply[words[i - 1].end : word.start] if i else ""
-        dated = gap == ", " and before is Wants.NUMBER and i > 1 and labels[-2][0] == group
-        joined = bool(_JOINS.fullmatch(gap)) or dated
-        if joined and before and word.key in NAME_LINKS and (word.key != "the" or i > 1):
-            kind = before
-        if joined and before is Wants.NAME and word.kind is Kind.NUMBER and i > 1 and len(word.key) < 3:
-            kind = before
-        labels.append((group + (not joined or kind is not before), kind))
-    for (_, kind), members in groupby(zip(labels, words, strict=True), key=lambda pair: pair[0]):
-        run = [word for _, word in members]
-        while run and run[-1].kind is Kind.FUNCTION:
-            run.pop()
-        if kind is not None and run:
-            yield kind, run
-
-
-def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Location]:
+def _answers(reply: str, mentions: Sequence[Mention], ask: Ask) -> list[Location]:
     """For each thing asked, the first mention of its kind."""
     stating = _stating(reply, mentions) or mentions
     if not stating:
@@ -166,10 +95,17 @@ def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Locatio
     answers: list[Location] = []
     for wants in ask.wants or (None,):
         if wants is None:
-            suited = [m for m in first if m.kind is Wants.NAME and m.prominent] or first[-1:]
+            names = [m for m in first if m.kind is Wants.NAME and m.prominent]
+            suited = (
+                names
+                or [m for m in first if m.presented and m.kind is Wants.PHRASE]
+                or [_main_clause(reply, first[-1])]
+            )
         else:
-            suited = [m for m in stating if m.suits(wants)]
-            suited = [m for m in suited if m.sentence == suited[0].sentence and m.prominent] or suited
+            suited = [m for m in stating if m.suits(wants) and not (m.presented and wants is Wants.PHRASE)]
+            suited = [m for m in suited if m.sentence == suited[0].sentence]
+            counting = [m for m in suited if m.presented and wants is Wants.NUMBER]
+            suited = counting or [m for m in suited if m.prominent] or suited
         m = suited[0] if suited else first[-1]
         if all((other.start, other.end) != (m.start, m.end) for other in answers):
             slot, phrase = wants.name if wants else "", m.kind is Wants.PHRASE
@@ -177,10 +113,16 @@ def _answers(reply: str, mentions: Sequence[_Mention], ask: Ask) -> list[Locatio
     return answers
 
 
-def _stating(reply: str, mentions: Sequence[_Mention]) -> list[_Mention]:
+def _main_clause(reply: str, phrase: Mention) -> Mention:
+    """The phrase without what it goes on to say about itself: "hydrogen, which is the lightest gas"."""
+    end = reply.find(", which ", phrase.start, phrase.end)
+    return phrase if end < 0 else replace(phrase, end=end)
+
+
+def _stating(reply: str, mentions: Sequence[Mention]) -> list[Mention]:
     """The mentions outside headings, lead-ins, questions and courtesies."""
     texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in mentions if m.kind is Wants.PHRASE}
-    naming = {m.sentence for m in mentions if not (m.kind is Wants.PHRASE or m.opens or reply[m.start : m.end] == "AI")}
+    naming = {m.sentence for m in mentions if not (m.kind is Wants.PHRASE or m.opens)}
     idle = {
         sentence
         for sentence, text in texts.items()
@@ -189,7 +131,7 @@ def _stating(reply: str, mentions: Sequence[_Mention]) -> list[_Mention]:
     return [m for m in mentions if m.sentence not in idle]
 
 
-def _asides(reply: str, mentions: Sequence[_Mention], answers: Sequence[Location]) -> list[Location]:
+def _asides(reply: str, mentions: Sequence[Mention], answers: Sequence[Location]) -> list[Location]:
     """The other names and numbers, and the new words of each other sentence that has none. Code is left alone."""
     code = [edge for block in _CODE.finditer(reply) for edge in block.span()]
     short = [answer for answer in answers if not answer.prose]
@@ -203,5 +145,6 @@ def _asides(reply: str, mentions: Sequence[_Mention], answers: Sequence[Location
     return [
         Location(m.start, m.end, m.sentence, aside=True, phrase=m.kind is Wants.PHRASE)
         for m in free
-        if m.kind is not Wants.PHRASE or (m.sentence not in taken and m.end - m.start >= PROSE_CHARACTERS)
+        if m.kind is not Wants.PHRASE
+        or (m.sentence not in taken and not m.presented and m.end - m.start >= PROSE_CHARACTERS)
     ]

@@ -44,7 +44,8 @@ _POLAR = {
 _LOWER_CASE_START = re.compile(r"(?<=\w{4}[.!?])\s+(?=[a-z])")
 _OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
 _BIOGRAPHY = re.compile(r"[Ww]ho (?:is|was)(?: [A-Z][\w.-]*){1,4}\??")
-_ALTERNATIVES = re.compile(r"(?:\w+ ){0,2}\w+,? (?:or|oder) (?:\w+ ?){1,3}")
+_ALTERNATIVES = re.compile(r"(?:(?:\w+, ){1,4}|(?:\w+ ){0,2})\w+,? (?:or|oder) (?:\w+ ?){1,3}")
+_COUNTED = re.compile(r"\b(?:how many|wie viele|cuant[oa]s) (\w+)")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Ask:
     given: frozenset[str]
     #: Keys of the words that it offers as answers, as in "Paris or Rome?".
     offered: frozenset[str]
+    #: Keys of what it wants counted, as in "How many legs".
+    counted: frozenset[str]
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +84,8 @@ def read_question(question: str) -> Ask:
     calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)
     polar = bool(_POLAR[language(text) or "en"].match(fold(text))) and not wants and not offered
-    return Ask(text, wants, polar, calculation and not polar, given, offered)
+    counted = content_keys(" ".join(_COUNTED.findall(fold(text))), tongue)
+    return Ask(text, wants, polar, calculation and not polar, given, offered, counted)
 
 
 def _wanted(sentence: str) -> list[Wants]:
