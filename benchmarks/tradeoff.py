@@ -13,13 +13,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from speed import STOCK
 
-from glibguard.evaluation.scoring import DISCRETE, EXHAUSTIVE, GUARD, SINGLE_PASS, WEIGHTED
+from glibguard.evaluation.scoring import DISCRETE, GUARD, SINGLE_PASS, WEIGHTED
 
 #: For each timed method of ours: its name in the report, and its label.
 OURS = {
     "ask, max_samples=0": (SINGLE_PASS, "no samples"),
     "ask": (GUARD, "default"),
-    "ask, all ten samples": (EXHAUSTIVE, "ten samples"),
 }
 OTHERS = ("careful baseline", "LM-Polygraph", "UQLM")
 
