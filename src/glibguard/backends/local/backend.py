@@ -18,6 +18,7 @@ from glibguard.errors import GlibGuardError, InputError
 from glibguard.loading import best_device, loading
 from glibguard.request import Request
 from glibguard.trace import COLUMNS
+from glibguard.view import inference_view
 
 _NO_WINDOW = 10**9
 # A GPU that runs out of memory raises an error, but a CPU's process is killed. So there a batch's prompts are limited.
@@ -106,7 +107,8 @@ class LocalBackend:
             prompts = [job.prompt for job in chosen]
             if suits_tree(model):
                 return TreeDecoder.prefill(model, prompts)
-            return RowDecoder.prefill(model, prompts, [job.sample_rules.head[0].tolist() for job in chosen])
+            starts = [job.sample_rules.head[0].tolist() for job in chosen]
+            return RowDecoder.prefill(inference_view(model), prompts, starts)
 
         return LocalSession(unwrap(self.model), self.codec, jobs, read)
 

@@ -155,9 +155,9 @@ class EnergyLogitsProcessor(LogitsProcessor):
         if cache is not None and cache.is_compileable and run.prompts and can_adopt(self._model, cache):
             assert run.pending is not None
             mask = torch.nn.functional.pad(run.prompts.mask, (0, sequences.shape[1] - run.width - 1), value=1)
-            decoder, places = TreeDecoder.adopt(self._model, cache, rows, mask, run.pending), range(len(rows))
-            decoder.start(places)
-            return list(decoder.step(places, sequences[rows, -1].tolist()).float().logsumexp(-1).tolist())
+            decoder = TreeDecoder.adopt(self._model, cache, rows, Batch(sequences[:, :-1], mask), run.pending)
+            forced = decoder.force(range(len(rows)), sequences[rows, -1:].tolist())
+            return [float(logits[-1].float().logsumexp(-1)) for logits in forced]
         if cache is None or cache.is_compileable:
             traces = [self._second_pass(run, row, sequences[row, run.width :].tolist(), True) for row in rows]
             return [trace.pool("spilled", "last") + trace.pool("logit", "last") for trace in traces]

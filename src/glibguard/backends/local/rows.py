@@ -1,7 +1,7 @@
 """Decoding continuations as rows of a batch, for any model: sliding windows, hybrids and encoder-decoders."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward
-from glibguard.view import inference_view
 
 
 @dataclass(frozen=True)
@@ -71,19 +70,21 @@ def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) ->
 
 
 class RowDecoder:
-    """A `Decoder` that copies the prompts' cache for each wave."""
+    """A `Decoder` that copies the prompts' cache for each wave. Its `model` is an `inference_view`."""
 
     def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
-        self._model = inference_view(model)
+        self._model = model
         self._prompts = self._rows = prompts
         self._first = logits
+        #: The place in the batch of each row that is still going.
+        self._places: dict[int, int] = {}
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
         """Read the prompts. An encoder-decoder model encodes them, and its decoder reads `starts`."""
         if model.config.is_encoder_decoder:
             ids, mask = _pad(prompts, model.device, "right")
-            encoded = inference_view(model.get_encoder())(input_ids=ids, attention_mask=mask).last_hidden_state
+            encoded = model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
             batch = Batch(*_pad(starts, model.device, "left"), encoded=(encoded, mask))
         else:
             batch = Batch(*_pad(prompts, model.device, "left"))
@@ -92,18 +93,21 @@ class RowDecoder:
     @classmethod
     def read(cls, model: Any, batch: Batch) -> Self:
         """Read a batch that has no cache yet."""
-        batch, logits = batch.extend(inference_view(model), batch.ids[:, :0])
+        batch, logits = batch.extend(model, batch.ids[:, :0])
         return cls(model, batch, logits[:, -1])
 
     def start(self, owners: Sequence[int]) -> Tensor:
         # Copying and reordering is the one way of forking that every kind of cache supports.
         self._rows = replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
+        self._places = {i: i for i in range(len(owners))}
         return self._first[list(owners)]
 
-    def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        rows = self._rows if len(keep) == len(self._rows.ids) else self._rows.select(keep)
-        self._rows, logits = rows.extend(self._model, torch.tensor(tokens, device=rows.ids.device)[:, None])
-        return logits[:, -1]
+    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
+        rows = self._rows if len(unread) == len(self._places) else self._rows.select([self._places[i] for i in unread])
+        self._places = {i: place for place, i in enumerate(unread)}
+        tokens = torch.tensor(list(unread.values()), device=rows.ids.device)
+        self._rows, logits = rows.extend(self._model, tokens[:, None])
+        return list(unread), logits[:, -1]
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         return [self._prompts.force(self._model, *pair) for pair in zip(owners, continuations, strict=True)]

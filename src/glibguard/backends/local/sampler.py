@@ -1,7 +1,7 @@
 """The decoding loop for drafts and samples. Finished rows leave the batch."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -23,8 +23,8 @@ class Decoder(Protocol):
     def start(self, owners: Sequence[int]) -> Tensor:
         """Begin one row at the end of each of these prompts, dropping earlier rows. Gives logits [rows, vocabulary]."""
 
-    def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        """Keep only these rows, and feed each its token. Gives their next logits."""
+    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
+        """Keep only these rows, and read the latest token of at least one. Gives those read, and their logits."""
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each prompt and its given tokens, the logits before each token and after the last."""
@@ -126,26 +126,26 @@ def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
     return bool(found)
 
 
-def decode(decoder: Decoder, rows: Sequence[Row], logits: Tensor | None = None) -> None:
-    """Write every row to its end, except those that ride. `logits` are those of rows that the decoder already holds."""
-    if logits is None:
-        logits = decoder.start([row.owner for row in rows])
+def decode(decoder: Decoder, rows: Sequence[Row]) -> None:
+    """Write every row to its end, except those that ride. The decoder must already hold rows that have begun."""
+    unread = {i: row.transcript.ids[-1] for i, row in enumerate(rows) if row.transcript.ids}
+    ready, logits = decoder.step(unread) if unread else (range(len(rows)), decoder.start([row.owner for row in rows]))
     while True:
         logits = logits.float()
-        tokens = _choose(logits, rows)[:, None]
+        tokens = _choose(logits, [rows[i] for i in ready])[:, None]
         # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
         outcomes = torch.cat([tokens.float(), logits.gather(1, tokens.clamp(min=0)), summarise(logits)], dim=1).tolist()
-        keep = []
-        for i, (row, (token, logit, lse, entropy)) in enumerate(zip(rows, outcomes, strict=True)):
+        for i, (token, logit, lse, entropy) in zip(ready, outcomes, strict=True):
             if token < 0:
                 require_finite(lse)
                 raise BackendError("The output constraints left no token to choose. Loosen them.")
-            if row.advance(int(token), logit, lse, entropy):
-                keep.append(i)
-        if all(rows[i].rides for i in keep):
+            if rows[i].advance(int(token), logit, lse, entropy):
+                unread[i] = rows[i].transcript.ids[-1]
+            else:
+                unread.pop(i, None)
+        if all(rows[i].rides for i in unread):
             return
-        rows = [rows[i] for i in keep]
-        logits = decoder.step(keep, [row.transcript.ids[-1] for row in rows])
+        ready, logits = decoder.step(unread)
 
 
 def _choose(logits: Tensor, rows: Sequence[Row]) -> Tensor:

@@ -14,7 +14,7 @@ from glibguard.backends.local.energies import forced_trace
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import Decoder, Row, decode
 from glibguard.backends.local.tokens import Codec, Transcript
-from glibguard.backends.local.tree import TreeDecoder
+from glibguard.backends.local.tree import TreeDecoder, free_rows
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.errors import GlibGuardError
 from glibguard.generation import FinishReason, Generation
@@ -88,8 +88,9 @@ class LocalSession:
         self._decoders: dict[int, tuple[Decoder, int]] = {}
         #: The first samples of each job, as far as they got in its draft's passes.
         self._riders: dict[int, list[Row]] = {}
-        # A CPU is the sooner to feel more rows in a step, and the masking of other rows' tokens in a shared cache.
-        self._prompt_tokens_per_cache, self._free_rows = (2048, 16) if model.device.type == "cpu" else (8192, 64)
+        self._free_rows = free_rows(model.device)
+        # A CPU is the sooner to feel the masking of other rows' tokens in a shared cache.
+        self._prompt_tokens_per_cache = 2048 if model.device.type == "cpu" else 8192
 
     @torch.no_grad()
     def draft(self) -> Sequence[Generation | GlibGuardError]:
@@ -122,7 +123,8 @@ class LocalSession:
         for decoder, owners in self._groups(list(waves)):
             if left := [row for i in owners for row in rows.get(i, ()) if row.finish_reason is None]:
                 assert isinstance(decoder, TreeDecoder)
-                decode(decoder, left, decoder.resume([row.owner for row in left], [row.transcript.ids for row in left]))
+                decoder.resume([row.owner for row in left], [row.transcript.ids[:-1] for row in left])
+                decode(decoder, left)
             for group in pack({i: waves[i].count for i in owners if i not in rows}, _ROWS_PER_PASS):
                 rows |= {i: self._sample_rows(self._jobs[i], owners[i], waves[i]) for i in group}
                 decode(decoder, [row for i in group for row in rows[i]])

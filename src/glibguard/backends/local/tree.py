@@ -2,27 +2,31 @@
 
 Every token has one slot in a single cache, and a mask lets it see just its own ancestors. So rows share one copy of the
 prompt, and rows or prompts that begin alike share that computation. The logits are those of separate runs.
+A step with few rows also reads guesses at their next tokens, and a row that takes one needs no pass for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 
 from glibguard.backends.local.attention import group_attention
 from glibguard.backends.local.calling import forward
+from glibguard.backends.local.guesses import Guesser, likeliest
+from glibguard.backends.local.rows import Batch
+from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
 from glibguard.view import inference_view
 
-#: The cache slots that a sequence occupies, in order.
-Path = NDArray[np.int64]
+#: A token in the tree: its parent's slot, and its own id.
+_Edge = tuple[int, int]
 
 #: Families that take positions from `position_ids` alone and honour a 4-D mask. The tests run each one.
 TREE_FAMILIES = ("gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
-_SPARE_SLOTS = 192
 
 
 def suits_tree(model: Any) -> bool:
@@ -41,60 +45,56 @@ def can_adopt(model: Any, cache: Any) -> bool:
     return bool(layers) and layers <= {DynamicLayer, StaticLayer} and suits_tree(model)
 
 
-class _Slots(DynamicLayer):
-    """A cache layer that appends in place, where the stock one copies itself at every step."""
+def free_rows(device: torch.device) -> int:
+    """Matrix products take rows in blocks of this many, and a part of a block costs nearly as much as all of it."""
+    return 16 if device.type == "cpu" else 64
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.used = 0
-        self.stores: list[Tensor] = []
 
-    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        start, self.used = self.used, self.used + key_states.shape[2]
-        if not self.stores or self.used > self.stores[0].shape[2]:
-            size = self.used + max(_SPARE_SLOTS, self.used // 8)
-            grown = [new.new_empty(1, new.shape[1], size, new.shape[3]) for new in (key_states, value_states)]
-            for old, store in zip(self.stores, grown, strict=False):
-                store[:, :, :start] = old[:, :, :start]
-            self.stores, self.is_initialized = grown, True
-        keys, values = self.stores
-        keys[:, :, start : self.used] = key_states
-        values[:, :, start : self.used] = value_states
-        return keys[:, :, : self.used], values[:, :, : self.used]
+@dataclass
+class _Branch:
+    """A row, as far as it has been read."""
 
-    def get_seq_length(self) -> int:
-        return self.used
+    owner: int
+    path: Path
+    written: list[int]
+
+    def edge(self, token: int) -> _Edge:
+        return int(self.path[-1]), token
 
 
 class TreeDecoder:
     """A `Decoder` over one shared cache."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, prompts: Sequence[Sequence[int]]) -> None:
         self._model = inference_view(model)
         group_attention(self._model)
-        self._layers = [_Slots() for _ in range(model.config.num_hidden_layers)]
+        self._layers = [Slots() for _ in range(model.config.num_hidden_layers)]
         self._cache = Cache(layers=self._layers)
+        self._guessers = list(map(Guesser, prompts))
         self._prompts: list[Path] = []
         self._first = torch.empty(0)
         self._prompt_slots = 0
-        self._rows: list[Path] = []
-        #: The slot of each token since the last `start`, by its parent's slot and its own id.
-        self._children: dict[tuple[int, int], int] = {}
+        self._rows: dict[int, _Branch] = {}
+        #: The slot of each token in the latest step's pass, and the logits that follow it.
+        self._ahead: dict[_Edge, tuple[int, Tensor]] = {}
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]]) -> Self:
         """Read the prompts."""
-        self = cls(model)
-        self._prompts, self._first = self._grow([np.empty(0, np.int64)] * len(prompts), prompts)
-        self._prompt_slots = self._layers[0].used
+        self = cls(model, prompts)
+        self._prompts, _, logits = self._grow([np.empty(0, np.int64)] * len(prompts), prompts, last=1)
+        self._first, self._prompt_slots = (
+            torch.stack([logits[path[-1]] for path in self._prompts]),
+            self._layers[0].used,
+        )
         return self
 
     @classmethod
-    def adopt(cls, model: Any, cache: Any, rows: Sequence[int], mask: Tensor, logits: Tensor) -> Self:
+    def adopt(cls, model: Any, cache: Any, rows: Sequence[int], prompts: Batch, logits: Tensor) -> Self:
         """Take the prompts of these rows from the cache of a `model.generate` call, without their padding."""
-        self = cls(model)
+        self = cls(model, prompts.ids[list(rows)].tolist())
         for row in rows:
-            kept, start = mask[row].nonzero()[:, 0], self._layers[0].used
+            kept, start = prompts.mask[row].nonzero()[:, 0], self._layers[0].used
             for ours, theirs in zip(self._layers, cache.layers, strict=True):
                 index = kept.to(theirs.keys.device)
                 ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
@@ -105,70 +105,87 @@ class TreeDecoder:
     def start(self, owners: Sequence[int]) -> Tensor:
         for layer in self._layers:
             layer.used = self._prompt_slots
-        self._children.clear()
-        self._rows = [self._prompts[owner] for owner in owners]
+        self._rows, self._ahead = {i: _Branch(owner, self._prompts[owner], []) for i, owner in enumerate(owners)}, {}
         return self._first[list(owners)]
 
-    def resume(self, owners: Sequence[int], written: Sequence[Sequence[int]]) -> Tensor:
-        """Take up rows that were left since the last `start`, each with its latest token unread. Gives their logits."""
-        self._rows = []
+    def resume(self, owners: Sequence[int], written: Sequence[list[int]]) -> None:
+        """Like `start`, for rows that have `written` these tokens. What the latest rows read of them is kept."""
+        paths, unread = [], []
         for owner, tokens in zip(owners, written, strict=True):
-            path = self._prompts[owner].tolist()
-            for token in tokens[:-1]:
-                path.append(self._children[path[-1], token])
-            self._rows.append(np.array(path))
-        return self.step(range(len(written)), [tokens[-1] for tokens in written])
+            begun = [row for row in self._rows.values() if (row.owner, row.written) == (owner, tokens)]
+            paths.append(begun[0].path if begun else self._prompts[owner])
+            unread.append([] if begun else tokens)
+        if any(unread):
+            paths = self._grow(paths, unread, last=1)[0]
+        self._rows = dict(enumerate(map(_Branch, owners, paths, map(list, written))))
 
-    def step(self, keep: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        self._rows, logits = self._grow([self._rows[row] for row in keep], [[token] for token in tokens])
-        return logits
+    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
+        self._rows = {i: self._rows[i] for i in unread}
+        if not any(self._rows[i].edge(token) in self._ahead for i, token in unread.items()):
+            self._look_ahead(unread)
+        ready: dict[int, Tensor] = {}
+        for i, token in unread.items():
+            row = self._rows[i]
+            if found := self._ahead.get(row.edge(token)):
+                self._guessers[row.owner].learn(row.written, token)
+                row.path, ready[i] = np.append(row.path, found[0]), found[1]
+                row.written.append(token)
+        return list(ready), torch.stack(list(ready.values()))
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         first = self.start(owners)
-        _, logits = self._grow(self._rows, continuations, every=True)
-        after = logits.split([len(tokens) for tokens in continuations])
-        return [torch.cat([first[row : row + 1], rest]) for row, rest in enumerate(after)]
+        paths, _, logits = self._grow([self._prompts[owner] for owner in owners], continuations)
+        return [
+            torch.stack([first[i], *(logits[slot] for slot in path[len(self._prompts[owner]) :])])
+            for i, (owner, path) in enumerate(zip(owners, paths, strict=True))
+        ]
+
+    def _look_ahead(self, unread: Mapping[int, int]) -> None:
+        """Read every row's token, and as many guesses at the tokens after it as the pass has room for."""
+        rows = list(self._rows.values())
+        for row, path in zip(rows, sweep(self._layers, self._prompt_slots, [row.path for row in rows]), strict=True):
+            row.path = path
+        distinct = {self._rows[i].edge(token): self._rows[i] for i, token in unread.items()}
+        window = self._model.config.max_position_embeddings
+        leads = {
+            edge: islice(self._guessers[row.owner].ahead([*row.written, edge[1]]), max(0, window - len(row.path) - 1))
+            for edge, row in distinct.items()
+        }
+        guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
+        additions = [[edge[1], *guesses[edge]] for edge in distinct]
+        _, slots, logits = self._grow([row.path for row in distinct.values()], additions)
+        self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
 
     def _grow(
-        self, paths: Sequence[Path], additions: Sequence[Sequence[int]], every: bool = False
-    ) -> tuple[list[Path], Tensor]:
-        """Add tokens to each path in one pass. Gives the logits after each path's last token, or after `every` one."""
+        self, paths: Sequence[Path], additions: Sequence[Sequence[int]], last: int = 0
+    ) -> tuple[list[Path], dict[_Edge, int], dict[int, Tensor]]:
+        """Add tokens to each path in one pass. Gives the longer paths, the new slots, and the logits after each of
+        those, or after just the `last` few of each path."""
         used = self._layers[0].used
-        slots: dict[tuple[int, int], int] = {}
+        slots: dict[_Edge, int] = {}
         grown: list[Path] = []
-        wanted: list[int] = []
+        wanted: dict[int, None] = {}
         for path, tokens in zip(paths, additions, strict=True):
             node, added = int(path[-1]) if len(path) else -1, []
             for token in tokens:
                 node = slots.setdefault((node, token), used + len(slots))
                 added.append(node)
-            grown.append(np.append(path, added))
-            wanted += added if every else added[-1:]
+            grown.append(np.append(path, np.array(added, np.int64)))
+            wanted |= dict.fromkeys(added[-last:])
 
-        self._children |= slots
         total = used + len(slots)
         positions = np.empty(total, np.int64)
         for path in grown:
             positions[path] = np.arange(len(path))
-        distinct, order = np.unique(np.array(wanted) - used, return_inverse=True)
-        device = self._model.device
+        dtype, device = self._model.dtype, self._model.device
         output = forward(
             self._model,
             self._cache,
             input_ids=torch.tensor([[token for _, token in slots]], device=device),
             position_ids=torch.from_numpy(positions[None, used:]).to(device),
             # One unbranched sequence needs no mask, which lets attention take its fastest kernel.
-            attention_mask=None if len(grown[0]) == total else self._mask(grown, used, total),
-            logits_to_keep=torch.from_numpy(distinct).to(device),
+            attention_mask=None if len(grown[0]) == total else ancestry_mask(grown, used, total, dtype, device),
+            logits_to_keep=torch.tensor([slot - used for slot in wanted], device=device),
             use_cache=True,
         )
-        return grown, output.logits[0, order.tolist()]
-
-    def _mask(self, paths: Sequence[Path], used: int, total: int) -> Tensor:
-        seen = np.zeros((total - used, total), bool)
-        for path in paths:
-            new = path[path >= used]
-            seen[np.ix_(new - used, path)] = path <= new[:, None]
-        dtype, device = self._model.dtype, self._model.device
-        mask = torch.full(seen.shape, torch.finfo(dtype).min, dtype=dtype, device=device)
-        return mask.masked_fill_(torch.from_numpy(seen).to(device), 0)[None, None]
+        return grown, slots, dict(zip(wanted, output.logits[0], strict=True))

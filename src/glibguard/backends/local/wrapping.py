@@ -32,6 +32,7 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.request import Decoding, Request
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
+from glibguard.view import inference_view
 
 _POSITIONAL = (
     "inputs",
@@ -87,12 +88,11 @@ class _Recorder(EnergyLogitsProcessor):
         model, prompts = self._model, self.run.prompts
         assert prompts is not None
         if self._first is None:
-            return RowDecoder.read(model, prompts.select([self.run.source(row) for row in rows]))
+            return RowDecoder.read(inference_view(model), prompts.select([self.run.source(row) for row in rows]))
         if self._as_tree:
-            return TreeDecoder.adopt(model, self._cache, rows, prompts.mask, self._first)
-        return RowDecoder(
-            model, replace(prompts, cache=copy.deepcopy(self._cache)).select(rows), self._first[list(rows)]
-        )
+            return TreeDecoder.adopt(model, self._cache, rows, prompts, self._first)
+        batch = replace(prompts, cache=copy.deepcopy(self._cache)).select(rows)
+        return RowDecoder(inference_view(model), batch, self._first[list(rows)])
 
 
 def guarded_generate(
