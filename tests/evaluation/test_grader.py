@@ -87,6 +87,12 @@ def test_a_closed_label_is_the_one_that_the_reply_chooses(text, chosen):
         assert Grader().label(Example("1", question, choices=choices, answers=(gold,)), text) is (gold == chosen)
 
 
+@pytest.mark.parametrize(("text", "chosen"), [("Neutrality.", "neutral"), ("It shows negativity.", "negative")])
+def test_a_label_can_be_given_as_its_noun(text, chosen):
+    choices = ["positive", "neutral", "negative"]
+    assert [gold for gold in choices if Grader().grade("What is its tone?", [gold], text, choices=choices)] == [chosen]
+
+
 def test_letters_can_be_labels():
     assert Grader().grade("Pick one.", ["A"], "A", choices=["A", "B"])
     assert not Grader().grade("Pick one.", ["A"], "B is a better fit.", choices=["A", "B"])

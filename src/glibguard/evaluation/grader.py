@@ -84,13 +84,18 @@ def _chosen(labels: list[list[Token]], asked: list[Token], reply: list[Token]) -
         for label in sorted(labels, key=len, reverse=True)
         if label
         and len(words := [reply[i] for i in places[at : at + len(label)]]) == len(label)
-        and all(map(same_word, label, words))
+        and all(map(_names_label, label, words))
         and not (at and reply[places[at - 1]] in _NEGATIONS)
     ]
     echoed = _echoed(asked, reply)
     if own := [label for i, label in named if i not in echoed]:
         return own[0]
     return named[0][1] if len({tuple(label) for _, label in named}) == 1 else None
+
+
+def _names_label(label: Token, word: Token) -> bool:
+    """A label may be given as its noun: "neutrality" for "neutral"."""
+    return same_word(label, word) or word in (f"{str(label).removesuffix('e')}ity", f"{label}ness")
 
 
 def _yes_or_no(asked: list[Token], reply: list[Token]) -> list[Token] | None:
