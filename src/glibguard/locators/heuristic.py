@@ -43,9 +43,10 @@ class HeuristicLocator:
         for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
             mentions = mentions or [m for sentence in sentences for m in find_mentions(reply, *sentence, given, ask)]
         polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
-        answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, mentions, ask)
-        found = sorted([*answers, *_asides(reply, mentions, answers)], key=lambda location: location.start)
-        if ask.wants == (Wants.PHRASE,) and len({m.sentence for m in _stating(reply, mentions)}) > 1:
+        stating = _stating(reply, mentions)
+        answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, stating or mentions, ask)
+        found = sorted([*answers, *_asides(reply, stating, answers)], key=lambda location: location.start)
+        if ask.wants == (Wants.PHRASE,) and len({m.sentence for m in stating}) > 1:
             return [replace(location, explains=location.phrase) for location in found]
         return found
 
@@ -86,9 +87,8 @@ def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) 
     return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
 
 
-def _answers(reply: str, mentions: Sequence[Mention], ask: Ask) -> list[Location]:
+def _answers(reply: str, stating: Sequence[Mention], ask: Ask) -> list[Location]:
     """For each thing asked, the first mention of its kind."""
-    stating = _stating(reply, mentions) or mentions
     if not stating:
         return []
     first = [m for m in stating if m.sentence == stating[0].sentence]
@@ -96,15 +96,11 @@ def _answers(reply: str, mentions: Sequence[Mention], ask: Ask) -> list[Location
     for wants in ask.wants or (None,):
         if wants is None:
             names = [m for m in first if m.kind is Wants.NAME and m.prominent]
-            suited = (
-                names
-                or [m for m in first if m.presented and m.kind is Wants.PHRASE]
-                or [_main_clause(reply, first[-1])]
-            )
+            suited = names or [m for m in first if m.quoted] or [_main_clause(reply, first[-1])]
         else:
-            suited = [m for m in stating if m.suits(wants) and not (m.presented and wants is Wants.PHRASE)]
+            suited = [m for m in stating if m.suits(wants) and not m.quoted]
             suited = [m for m in suited if m.sentence == suited[0].sentence]
-            counting = [m for m in suited if m.presented and wants is Wants.NUMBER]
+            counting = [m for m in suited if m.counts and wants is Wants.NUMBER]
             suited = counting or [m for m in suited if m.prominent] or suited
         m = suited[0] if suited else first[-1]
         if all((other.start, other.end) != (m.start, m.end) for other in answers):
@@ -131,13 +127,13 @@ def _stating(reply: str, mentions: Sequence[Mention]) -> list[Mention]:
     return [m for m in mentions if m.sentence not in idle]
 
 
-def _asides(reply: str, mentions: Sequence[Mention], answers: Sequence[Location]) -> list[Location]:
+def _asides(reply: str, stating: Sequence[Mention], answers: Sequence[Location]) -> list[Location]:
     """The other names and numbers, and the new words of each other sentence that has none. Code is left alone."""
     code = [edge for block in _CODE.finditer(reply) for edge in block.span()]
     short = [answer for answer in answers if not answer.prose]
     free = [
         m
-        for m in _stating(reply, mentions)
+        for m in stating
         if reply[m.start : m.end] != "one"
         and not (m.opens or bisect(code, m.start) % 2 or any(m.start < a.end and a.start < m.end for a in short))
     ]
@@ -146,5 +142,5 @@ def _asides(reply: str, mentions: Sequence[Mention], answers: Sequence[Location]
         Location(m.start, m.end, m.sentence, aside=True, phrase=m.kind is Wants.PHRASE)
         for m in free
         if m.kind is not Wants.PHRASE
-        or (m.sentence not in taken and not m.presented and m.end - m.start >= PROSE_CHARACTERS)
+        or (m.sentence not in taken and not m.quoted and m.end - m.start >= PROSE_CHARACTERS)
     ]

@@ -35,8 +35,10 @@ class Mention:
     prominent: bool = True
     #: It is in a heading, or is one capitalised word at the start of its sentence, and so may be no name at all.
     opens: bool = False
-    #: Wording presents it as the answer: a quotation after "is" or "called", or a count of what was asked.
-    presented: bool = False
+    #: It is a number, followed by what the question wants counted.
+    counts: bool = False
+    #: It is a phrase in quotation marks, after "is" or "called".
+    quoted: bool = False
 
     def suits(self, wants: Wants) -> bool:
         return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
@@ -62,16 +64,20 @@ def find_mentions(
             if kind is Wants.NAME:
                 restates = content[0] not in fresh and reply.startswith((" is ", " was "), end)
                 prominent &= not (restates or reply.endswith("(", 0, start) or _NATIONALITY.match(reply, start))
-            following = " ".join(reply[end : end + 40].split()[:2])
-            counts = kind is Wants.NUMBER and not ask.counted.isdisjoint(content_keys(following))
+            counts = kind is Wants.NUMBER and not ask.counted.isdisjoint(_next_keys(reply, end))
             yield Mention(start, end, kind, sentence, prominent, opens, counts)
     starts = [word.start for word in words]
     for quote in _QUOTED.finditer(reply, *sentence):
         inside = words[bisect(starts, quote.start()) : bisect(starts, quote.end() - 1)]
         if fresh.intersection(inside) and _COPULA.search(reply, max(0, quote.start() - 12), quote.start()):
-            yield Mention(inside[0].start, inside[-1].end, Wants.PHRASE, sentence, presented=True)
+            yield Mention(inside[0].start, inside[-1].end, Wants.PHRASE, sentence, quoted=True)
     if new:
         yield Mention(min(edges), max(edges), Wants.PHRASE, sentence)
+
+
+def _next_keys(reply: str, at: int) -> frozenset[str]:
+    """The keys of the two words after a place."""
+    return content_keys(" ".join(reply[at : at + 40].split()[:2]))
 
 
 def _is_ordinary(reply: str, word: Word) -> bool:

@@ -54,6 +54,6 @@ def likeliest(leads: Mapping[K, Iterator[tuple[float, int]]], count: int, slots:
     worthwhile.sort(key=lambda guess: -guess[0])
     chosen: dict[K, list[int]] = {row: [] for row in leads}
     if worthwhile and (len(leads) > 1 or worthwhile[0][0] >= _LEAST_CHANCE_ALONE):
-        for _, row, token in worthwhile[: count]:
+        for _, row, token in worthwhile[:count]:
             chosen[row].append(token)
     return chosen
