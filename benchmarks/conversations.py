@@ -36,6 +36,8 @@ def replayed(path):
     """A run, its scored questions with their examples, and resamples of them."""
     run = read_run(path)
     questions, examples = evaluate(run).sets[0].questions, {record.example.id: record.example for record in run.records}
+    if len(examples) < len(run.records):
+        raise SystemExit(f"Some rows of {path} share an id. Give each its own, or none.")
     return run, questions, [examples[q.id] for q in questions], metrics.resample([q.group for q in questions])
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/entry_points.py questions.jsonl
 
-The file needs 160 labelled questions. A growth above 10 means that cost rises faster than the input.
+The file needs 200 labelled questions. A growth above 10 means that cost rises faster than the input.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 from langchain_glibguard import ChatGlibGuard
 from llama_index.core.llms import ChatMessage
 from llama_index_glibguard import GlibGuardLLM
-from speed import Bench, serving
+from speed import Bench, facts, serving
 from timing import timed
 
 from glibguard.evaluation.files import load_examples
@@ -28,10 +28,6 @@ from glibguard.evaluation.runs import read_run, record_run
 
 TOKENS = 12
 QUESTION = "When was locker 3 last inspected?"
-
-
-def facts(count):
-    return [f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(count)]
 
 
 def chat(turns):
@@ -69,11 +65,11 @@ def cases(bench, client, examples, folder):
         ("aask, concurrent calls", 4, lambda n: asyncio.run(together(n))),
         (
             "check_many, rows",
-            8,
+            20,
             lambda n: list(guard.check_many([(e.question, e.answer) for e in logged[:n]], **short)),
         ),
-        ("check_log, rows", 8, lambda n: check_log(guard, logged[:n], folder / f"{n}.checked.jsonl")),
-        ("calibrate, questions", 16, lambda n: guard.calibrate(questions[:n], answers=answers[:n], **short)),
+        ("check_log, rows", 20, lambda n: check_log(guard, logged[:n], folder / f"{n}.checked.jsonl")),
+        ("calibrate, questions", 20, lambda n: guard.calibrate(questions[:n], answers=answers[:n], **short)),
         ("LangChain, earlier turns", 4, lambda n: langchain.invoke(chat(n))),
         ("LlamaIndex, earlier turns", 4, lambda n: llamaindex.chat([ChatMessage(**message) for message in chat(n)])),
         ("HTTP, earlier turns", 4, post),
@@ -89,7 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("questions", help="a question file or a data set's name")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     given = parser.parse_args()
-    loaded, rows = Bench(given.model, [], TOKENS), list(islice(load_examples(given.questions), 160))
+    loaded, rows = Bench(given.model, [], TOKENS), list(islice(load_examples(given.questions), 200))
     with tempfile.TemporaryDirectory() as scratch, serving(loaded.guard) as http:
         print("| Entry point, and what grows | Size | Seconds | At ten times | Growth |\n|---|---|---|---|---|")
         for name, size, call in cases(loaded, http, rows, Path(scratch)):

@@ -1,7 +1,8 @@
 """Times the guard beside plain `generate`, a careful baseline and other libraries, interleaved on the same questions.
 
 Ratios are given twice: against stock `model.generate`, and against `generate` on the guard's faster view of the same
-weights. The second leaves out the speed-up that plain generation could have too.
+weights. The second leaves out a speed-up that plain generation could have too. So does a third, in the main comparison,
+where `generate` also guesses tokens from its prompt.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import timeit
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,7 +26,7 @@ import httpx
 import numpy as np
 import torch
 import uvicorn
-from timing import compare
+from timing import compare, timed
 
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
 from glibguard.checker import default_nli
@@ -37,6 +39,7 @@ from glibguard.server import create_app
 from glibguard.view import inference_view
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
+LOOKUP = "the same, with prompt lookup"
 BOTH = (STOCK, VIEW)
 MANY = 64
 HERE = Path(__file__).parent
@@ -51,9 +54,12 @@ SMALL_TALK = [
 ]
 
 
+def facts(count):
+    return [f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(count)]
+
+
 def rag_prompt(tokenizer):
-    lines = (f"Locker {i} on floor {i % 7} was last inspected in {1950 + i * 37 % 70}." for i in range(1000))
-    passage = tokenizer.decode(tokenizer.encode(" ".join(lines), verbose=False)[:4000])
+    passage = tokenizer.decode(tokenizer.encode(" ".join(facts(1000)), verbose=False)[:4000])
     return f"Context:\n{passage}\n\nQuestion: {SENTENCE_INSTRUCTION} When was locker 41 last inspected?"
 
 
@@ -114,6 +120,22 @@ def serving(guard):
             thread.join()
 
 
+class Clocked(EnergyLogitsProcessor):
+    """Keeps the time that it takes. That is only right on a CPU, which finishes each operation as it is called."""
+
+    seconds = 0.0
+
+    def __call__(self, input_ids, scores):
+        started = time.perf_counter()
+        scores = super().__call__(input_ids, scores)
+        self.seconds += time.perf_counter() - started
+        return scores
+
+    def megabytes(self):
+        run = self._run
+        return sum(tensor.untyped_storage().nbytes() for tensor in (*run.steps, *run.chosen, run.pending)) / 1e6
+
+
 class Bench:
     def __init__(self, name, questions, budget):
         self.guard = GuardedGenerator.from_pretrained(name)
@@ -132,8 +154,8 @@ class Bench:
         settings = {"padding": True, "return_tensors": "pt", "tokenizer_kwargs": {"padding_side": "left"}}
         return self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, **settings).to(self.model.device)
 
-    def generate_with(self, generator):
-        return lambda question: generator.generate(**self.encode([question]), max_new_tokens=self.budget)
+    def generate_with(self, generator, **options):
+        return lambda question: generator.generate(**self.encode([question]), max_new_tokens=self.budget, **options)
 
     def ask_with(self, guard):
         return lambda question: guard.ask(question, max_new_tokens=self.budget)
@@ -151,7 +173,8 @@ class Bench:
 
     def policy(self, n):
         methods = {"ask, max_samples=0": self.ask_with(self.single), "ask": self.ask_with(self.guard)}
-        return [compare("Factual questions", self.plain | methods, self.questions[:n], BOTH)]
+        plain = self.plain | {LOOKUP: self.generate_with(self.view, prompt_lookup_num_tokens=10)}
+        return [compare("Factual questions", plain | methods, self.questions[:n], list(plain))]
 
     def baseline(self, n):
         everything = GuardedGenerator(self.guard.backend, policy=GhostGuard.exhaustive())
@@ -207,23 +230,26 @@ class Bench:
         compare(f"{len(batch)} questions at once", methods, [batch], base=["ask_many"])
 
     def processor(self, n):
-        for size, rounds in ((1, max(2, n // 3)), (16, max(2, n // 8))):
-            self.time_processor(size, self.budget, rounds)
+        for size in (1, 16):
+            self.time_processor(size, self.budget)
 
     def processor_long(self, n):
         for size in (1, 16):
-            self.time_processor(size, 1000, 1)
+            self.time_processor(size, 1000)
 
-    def time_processor(self, size, tokens, rounds):
-        def run(inputs, record):
-            processor = EnergyLogitsProcessor(self.model)
-            lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
-            sequences = self.model.generate(**inputs, **lengths, logits_processor=[processor] * record)
-            return processor.traces(sequences) if record else None
-
-        methods = {STOCK: lambda inputs: run(inputs, False), "with the processor": lambda inputs: run(inputs, True)}
-        batches = [self.encode(self.questions[:size])] * rounds
-        compare(f"EnergyLogitsProcessor, batch {size}, {tokens} tokens", methods, batches, base=[STOCK])
+    def time_processor(self, size, tokens):
+        """Two runs differ by more than the processor costs, so its own time is clocked inside one."""
+        processor, inputs = Clocked(self.model), self.encode(self.questions[:size])
+        lengths, started = {"min_new_tokens": tokens, "max_new_tokens": tokens}, time.perf_counter()
+        sequences = self.model.generate(**inputs, **lengths, logits_processor=[processor])
+        plain, held = time.perf_counter() - started - processor.seconds, processor.megabytes()
+        last = timed(processor.traces, sequences)
+        print(
+            f"\nEnergyLogitsProcessor, batch {size}, {tokens} tokens: {1 + processor.seconds / plain:.3f}x of "
+            f"{plain:.1f} s, or {1 + (processor.seconds + last) / plain:.3f}x with the step after the last token. "
+            f"It holds {held:.2f} MB of tensors.",
+            flush=True,
+        )
 
     def length(self, n):
         for tokens in (100, 1000):

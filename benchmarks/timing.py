@@ -32,5 +32,5 @@ def compare(title, methods, inputs, base):
             worst = np.percentile(ours / theirs, 95)
             spread = f" ({low:.2f} to {high:.2f}), p95 {worst:.2f}x" if len(inputs) > 1 else ""
             cells.append(f"{ours.sum() / theirs.sum():5.2f}x{spread} of {other}")
-        print(f"  {name:28} {ours.mean():7.3f} s  " + " | ".join(cells), flush=True)
+        print(f"  {name:30} {ours.mean():7.3f} s  " + " | ".join(cells), flush=True)
     return seconds
