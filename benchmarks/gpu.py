@@ -33,9 +33,8 @@ def measure(backend, prompt_tokens, tokens, rounds):
 
     def ten_samples(_):
         wave = Wave(0, 10, tokens)
-        session = backend.open([replace(request, foresee=lambda _: wave)])
-        session.draft()
-        session.sample({0: wave})
+        waves = iter([wave, None])
+        backend.open([replace(request, foresee=lambda _: wave)]).run(lambda *_: next(waves))
 
     # On CUDA, transformers compiles the model when it is given a static cache.
     for cache in ("dynamic", "static"):

@@ -71,3 +71,20 @@ def assert_matches(trace, logits, *, last_spilled=True):
     for name, values in expected.items():
         np.testing.assert_allclose(getattr(trace, name)[: len(values)], values.numpy(), atol=1e-3, err_msg=name)
     assert len(trace.spilled) == n
+
+
+def write(backend, requests, *waves):
+    """For each request, its draft and then the samples of each wave. A wave may be a dictionary, for some requests."""
+    written = [[] for _ in requests]
+    wanted = [iter([w.get(i) if isinstance(w, dict) else w for w in waves]) for i in range(len(requests))]
+
+    def follow(i, new):
+        written[i].append(new)
+        return next(wanted[i], None)
+
+    backend.open(requests).run(follow)
+    return written
+
+
+def draft_of(backend, request):
+    return write(backend, [request])[0][0]

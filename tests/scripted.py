@@ -53,8 +53,12 @@ class _Session:
     backend: ScriptedBackend
     requests: list
 
-    def draft(self):
-        return [self._draft(request) for request in self.requests]
+    def run(self, follow):
+        for i, request in enumerate(self.requests):
+            wave = follow(i, self._draft(request))
+            while wave:
+                self.backend.waves.append(wave)
+                wave = follow(i, [self._sample(i, wave, n) for n in range(wave.start, wave.start + wave.count)])
 
     def _draft(self, request):
         draft = self.backend.draft(request) if callable(self.backend.draft) else self.backend.draft
@@ -64,13 +68,6 @@ class _Session:
             one = Trace(tokens=(token,), logprob=draft.trace.logprob[i : i + 1])
             request.on_token(i, replace(draft, text=token, trace=one))
         return draft
-
-    def sample(self, waves):
-        self.backend.waves += waves.values()
-        return {
-            i: [self._sample(i, wave, n) for n in range(wave.start, wave.start + wave.count)]
-            for i, wave in waves.items()
-        }
 
     def _sample(self, i, wave, number):
         samples = self.backend.samples

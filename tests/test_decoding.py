@@ -1,22 +1,22 @@
 """The local back end's shortcuts are exact: shared prefill, tree attention, early samples, oneDNN and forked caches."""
 
 import copy
+import weakref
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 import torch
-from models import assert_matches, forced_logits, tiny
+from models import assert_matches, draft_of, forced_logits, tiny, write
 from scipy.stats import chisquare
 from transformers import AutoTokenizer, LogitsProcessor
 
 from glibguard import BackendError, InputError
 from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec, Transcript
-from glibguard.backends.local.tree import TREE_FAMILIES, suits_tree
-from glibguard.driver import Task, draft_only, run_each
+from glibguard.backends.local.tree import TREE_FAMILIES, TreeDecoder, suits_tree
 from glibguard.request import Request
 from glibguard.view import inference_view
 
@@ -35,17 +35,16 @@ def test_drafts_samples_and_given_answers_equal_separate_passes(family, tokenize
     backend = LocalBackend(model, tokenizer)
     requests = [Request.build(question, max_new_tokens=3 + i) for i, question in enumerate(QUESTIONS)]
     requests.append(Request.for_answer(QUESTIONS[0], "George Eliot did."))
-    session = backend.open(requests)
-    drafts = session.draft()
-    first, second = session.sample({0: Wave(0, 2, 2), 2: Wave(0, 3, 5)}), session.sample({2: Wave(3, 2, 4)})
+    written = write(backend, requests, {0: Wave(0, 2, 2), 2: Wave(0, 3, 5), 3: Wave(0, 1, 6)}, {2: Wave(3, 2, 4)})
 
-    assert drafts[3].text == "George Eliot did."
-    for i, (request, draft) in enumerate(zip(requests, drafts, strict=True)):
+    assert written[3][0].text == "George Eliot did."
+    assert [list(map(len, waves)) for _, *waves in written] == [[2], [], [3, 2], [1]]
+    for request, (draft, *waves) in zip(requests, written, strict=True):
         prompt = prompt_of(backend, request)
         logits = forced_logits(model, prompt, draft.trace.token_ids)
         assert_matches(draft.trace, logits)
         assert request.answer or list(draft.trace.token_ids) == logits[:-1].argmax(-1).tolist()
-        for sample in [*first.get(i, ()), *second.get(i, ())]:
+        for sample in chain(*waves):
             assert_matches(sample.trace, forced_logits(model, prompt, sample.trace.token_ids), last_spilled=False)
 
 
@@ -53,13 +52,26 @@ def test_drafts_samples_and_given_answers_equal_separate_passes(family, tokenize
 def test_the_prompt_is_read_once_and_finished_rows_leave(family, tokenizer):
     model, read = tiny(family), []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
-    session = LocalBackend(model, tokenizer).open([Request.build(q, max_new_tokens=2) for q in QUESTIONS[:1]])
-    (draft,) = session.draft()
-    assert read == [draft.prompt_tokens, 1, 1]
-    stops = iter([True, False, False, True, False, True])
-    samples = session.sample({0: Wave(0, 3, 9, enough=lambda _: next(stops))})[0]
+    stops, request = iter([True, False, False, True, False, True]), Request.build(QUESTIONS[0], max_new_tokens=2)
+    ((draft, samples),) = write(LocalBackend(model, tokenizer), [request], Wave(0, 3, 9, enough=lambda _: next(stops)))
     assert [len(sample.trace) for sample in samples] == [1, 2, 3]
-    assert read[3:] == [2, 1]
+    assert read == [draft.prompt_tokens, 1, 1, 2, 1]
+
+
+@pytest.mark.parametrize(("family", "passes"), [("llama", 8), ("sliding", 10)])
+def test_a_short_request_does_not_wait_for_a_long_draft(family, passes, tokenizer):
+    model, read, order = tiny(family), [], []
+    model.get_input_embeddings().register_forward_hook(lambda *_: read.append(1))
+    requests = [Request.build(QUESTIONS[0], max_new_tokens=7), Request.build(QUESTIONS[2], max_new_tokens=1)]
+
+    def follow(i, _):
+        order.append(i)
+        return Wave(0, 2, 3) if order == [1] else None
+
+    LocalBackend(model, tokenizer).open(requests).run(follow)
+    # Only on a tree can its samples join the other draft's passes.
+    assert order == ([1, 1, 0] if family == "llama" else [1, 0, 1])
+    assert len(read) == passes
 
 
 def test_samples_follow_the_models_distribution_whatever_its_config_says(tokenizer):
@@ -68,9 +80,9 @@ def test_samples_follow_the_models_distribution_whatever_its_config_says(tokeniz
     bias[1000:1080] = 0
     model.lm_head.register_forward_hook(lambda _, __, logits: logits * 0.3 + bias)
     model.generation_config.update(do_sample=True, top_k=5, top_p=0.5, temperature=0.3)
-    backend, request = LocalBackend(model, tokenizer), Request.build("Why?")
-    session = backend.open([request])
-    drawn = [s.trace.token_ids[0] for n in range(0, 1200, 60) for s in session.sample({0: Wave(n, 60, 1)})[0]]
+    backend, request = LocalBackend(model, tokenizer), Request.build("Why?", max_new_tokens=1)
+    ((_, *waves),) = write(backend, [request], *(Wave(n, 60, 1) for n in range(0, 1200, 60)))
+    drawn = [sample.trace.token_ids[0] for sample in chain(*waves)]
     expected = forced_logits(model, prompt_of(backend, request), [])[0].double().softmax(-1)[1000:1080]
     counts = Counter(drawn)
     assert len(counts) > 70
@@ -79,12 +91,13 @@ def test_samples_follow_the_models_distribution_whatever_its_config_says(tokeniz
 
 def test_a_sample_does_not_depend_on_its_wave_or_batch(tokenizer):
     backend = LocalBackend(tiny(), tokenizer)
-    one, other = (Request.build(question, seed=4) for question in QUESTIONS[:2])
-    whole = backend.open([one]).sample({0: Wave(0, 4, 4)})[0]
-    part = backend.open([other, one]).sample({0: Wave(0, 1, 2), 1: Wave(2, 2, 4)})[1]
+    one, other = (Request.build(question, seed=4, max_new_tokens=1) for question in QUESTIONS[:2])
+    whole = write(backend, [one], Wave(0, 4, 4))[0][1]
+    part = write(backend, [other, one], {0: Wave(0, 1, 2), 1: Wave(2, 2, 4)})[1][1]
     assert [sample.text for sample in part] == [sample.text for sample in whole[2:]]
     assert len({sample.text for sample in whole}) == 4
-    assert backend.open([Request.build(QUESTIONS[0], seed=5)]).sample({0: Wave(0, 1, 4)})[0][0].text != whole[0].text
+    ((_, (reseeded,)),) = write(backend, [Request.build(QUESTIONS[0], seed=5, max_new_tokens=1)], Wave(0, 1, 4))
+    assert reseeded.text != whole[0].text
 
 
 def as_drawn(samples):
@@ -101,29 +114,32 @@ def test_samples_that_start_with_the_draft_equal_those_drawn_after_it(family, wa
     model = tiny(family)
     backend, requests = LocalBackend(model, tokenizer), [Request.build(q, max_new_tokens=4) for q in QUESTIONS]
     foreseen = [Wave(0, 3, 9), Wave(0, 3, 9, lambda text: len(text) > 6), None]
-    early = backend.open(
-        [replace(r, foresee=lambda _, wave=wave: wave) for r, wave in zip(requests, foreseen, strict=True)]
-    )
-    late = backend.open(requests)
-    assert as_drawn(early.draft()) == as_drawn(late.draft())
-    for waves in (dict.fromkeys(range(3), wanted), {0: Wave(6, 2, 3)}):
-        ours, theirs = early.sample(waves), late.sample(waves)
-        for i in waves:
-            assert as_drawn(ours[i]) == as_drawn(theirs[i])
-            for sample in ours[i]:
-                logits = forced_logits(model, prompt_of(backend, requests[i]), sample.trace.token_ids)
-                assert_matches(sample.trace, logits, last_spilled=False)
+    early = [replace(r, foresee=lambda _, wave=wave: wave) for r, wave in zip(requests, foreseen, strict=True)]
+    ours, theirs = (write(backend, batch, wanted, {0: Wave(6, 2, 3)}) for batch in (early, requests))
+    for request, (draft, *waves), (late_draft, *late_waves) in zip(requests, ours, theirs, strict=True):
+        assert as_drawn(chain([draft], *waves)) == as_drawn(chain([late_draft], *late_waves))
+        for sample in chain(*waves):
+            logits = forced_logits(model, prompt_of(backend, request), sample.trace.token_ids)
+            assert_matches(sample.trace, logits, last_spilled=False)
+
+
+def test_an_early_sample_that_stopped_level_with_the_draft_can_go_on(tokenizer):
+    model = tiny()
+    # Logits this sharp make the sample follow the draft.
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits * 30)
+    backend, request = LocalBackend(model, tokenizer), Request.build("Why?", max_new_tokens=2)
+    ((draft, (sample,)),) = write(backend, [replace(request, foresee=lambda _: Wave(0, 1, 2))], Wave(0, 1, 4))
+    assert sample.trace.token_ids[:2] == draft.trace.token_ids
+    assert as_drawn([sample]) == as_drawn(write(backend, [request], Wave(0, 1, 4))[0][1])
 
 
 def test_early_samples_add_no_step_to_a_draft_and_repeat_none_of_their_own(tokenizer):
     model, read = tiny(), []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
     request = replace(Request.build(QUESTIONS[0], max_new_tokens=3), foresee=lambda _: Wave(0, 2, 9))
-    session = LocalBackend(model, tokenizer).open([request])
-    session.draft()
-    assert read[1:] == [3, 3, 3]
-    assert [len(sample.trace) for sample in session.sample({0: Wave(0, 2, 6)})[0]] == [6, 6]
-    assert read[4:] == [2, 2]
+    ((_, samples),) = write(LocalBackend(model, tokenizer), [request], Wave(0, 2, 6))
+    assert [len(sample.trace) for sample in samples] == [6, 6]
+    assert read[1:] == [3, 3, 3, 2, 2]
     assert model.config._attn_implementation == model.model.layers[0].self_attn.config._attn_implementation == "sdpa"
 
 
@@ -135,7 +151,7 @@ def test_no_sample_starts_early_beside_a_users_own_constraint(tokenizer):
         return range(1000, 2000)
 
     request = Request.build(QUESTIONS[0], max_new_tokens=3, prefix_allowed_tokens_fn=allowed)
-    (draft,) = LocalBackend(tiny(), tokenizer).open([replace(request, foresee=lambda _: Wave(0, 2, 9))]).draft()
+    draft = draft_of(LocalBackend(tiny(), tokenizer), replace(request, foresee=lambda _: Wave(0, 2, 9)))
     assert seen == [draft.prompt_tokens + step for step in range(3)]
 
 
@@ -153,12 +169,17 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
 
 
 def test_long_prompts_do_not_all_hold_a_cache_at_once(tokenizer, monkeypatch):
-    backend, sizes, draft = LocalBackend(tiny(), tokenizer), [], LocalSession.draft
-    monkeypatch.setattr(LocalSession, "draft", lambda session: sizes.append(len(drafts := draft(session))) or drafts)
-    requests = [Request.build(f"{n}" + " word" * 1500, max_new_tokens=1) for n in range(6)]
-    drafts = run_each(backend, requests, lambda request: Task(request, draft_only))
-    assert [len(draft.trace) for draft in drafts] == [1] * 6
-    assert sizes == [3, 3]
+    alive, counts, prefill = weakref.WeakSet(), [], TreeDecoder.prefill
+
+    def counted(*args):
+        alive.add(decoder := prefill(*args))
+        counts.append(len(alive))
+        return decoder
+
+    monkeypatch.setattr(TreeDecoder, "prefill", counted)
+    requests = [Request.build(f"{n}" + " word" * 900, max_new_tokens=1) for n in range(6)]
+    assert [len(samples) for _, samples in write(LocalBackend(tiny(), tokenizer), requests, Wave(0, 2, 1))] == [2] * 6
+    assert counts == [1, 1, 1]
 
 
 def test_the_draft_obeys_the_models_own_config(tokenizer):
@@ -166,7 +187,7 @@ def test_the_draft_obeys_the_models_own_config(tokenizer):
     model.generation_config.update(repetition_penalty=0.2)
     backend, request = LocalBackend(model, tokenizer), Request.build("Why?", max_new_tokens=6)
     prompt = prompt_of(backend, request)
-    (draft,) = backend.open([request]).draft()
+    draft = draft_of(backend, request)
     assert list(draft.trace.token_ids) == model.generate(torch.tensor([prompt]), max_new_tokens=6)[0, -6:].tolist()
     assert_matches(draft.trace, forced_logits(model, prompt, draft.trace.token_ids))
 
@@ -193,8 +214,8 @@ def test_constraints_and_endings_apply_to_draft_and_samples(options, text, token
     ids = tokenizer.encode("one two three four five")
     assert ids[2] == 1296
     request = Request.build("Count.", logits_processor=[Spell(ids)], **options)
-    session = LocalBackend(tiny(), tokenizer).open([request])
-    for written in [*session.draft(), *session.sample({0: Wave(0, 2, request.decoding.max_new_tokens)})[0]]:
+    ((draft, samples),) = write(LocalBackend(tiny(), tokenizer), [request], Wave(0, 2, request.decoding.max_new_tokens))
+    for written in [draft, *samples]:
         assert (written.text, len(written.trace)) == (text, tokens)
         assert written.finish_reason == ("length" if "max_new_tokens" in options else "stop")
 
@@ -202,7 +223,7 @@ def test_constraints_and_endings_apply_to_draft_and_samples(options, text, token
 def test_streamed_tokens_never_show_part_of_a_stop_string(tokenizer):
     seen = []
     request = Request.build("Count.", logits_processor=[Spell(tokenizer.encode("one two two three"))], stop="wo th")
-    (draft,) = LocalBackend(tiny(), tokenizer).open([replace(request, on_token=lambda _, t: seen.append(t))]).draft()
+    draft = draft_of(LocalBackend(tiny(), tokenizer), replace(request, on_token=lambda _, t: seen.append(t)))
     assert "".join(token.text for token in seen) == draft.text == "one two t"
     assert [token.trace.spilled[0] for token in seen] == list(draft.trace.spilled)
 
@@ -210,7 +231,7 @@ def test_streamed_tokens_never_show_part_of_a_stop_string(tokenizer):
 def test_constraints_that_leave_nothing_are_an_error(tokenizer):
     request = Request.build("Why?", logits_processor=[lambda _, scores: scores - torch.inf])
     with pytest.raises(BackendError, match="no token"):
-        LocalBackend(tiny(), tokenizer).open([request]).draft()
+        draft_of(LocalBackend(tiny(), tokenizer), request)
 
 
 @pytest.mark.parametrize("word", ["Dvořák", "北京市", "🦉", "Ångström"])
@@ -218,7 +239,7 @@ def test_characters_split_across_tokens_map_to_all_their_tokens(word, tokenizer)
     before, inside, after = (tokenizer.encode(text) for text in ("It is (", word, ") then"))
     transcript = Transcript(Codec(tokenizer), before + inside + after)
     assert transcript.text == f"It is ({word}) then"
-    draft = LocalBackend(tiny(), tokenizer).open([Request.for_answer("What?", transcript.text)]).draft()[0]
+    draft = draft_of(LocalBackend(tiny(), tokenizer), Request.for_answer("What?", transcript.text))
     assert list(draft.trace.token_ids[draft.trace.covering(7, 7 + len(word))]) == inside
 
 
@@ -239,9 +260,9 @@ def test_template_arguments_and_a_single_bos():
     templated.chat_template = "{{ bos_token }}{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}"
     backend = LocalBackend(backend.model, templated)
     assert tokenizer.decode(prompt_of(backend, request)) == "<|endoftext|>Why?<think>"
-    session = backend.open([request])
-    assert session.draft()[0].starts_thinking
-    assert session.sample({0: Wave(0, 1, 1)})[0][0].starts_thinking
+    ((draft, (sample,)),) = write(backend, [request], Wave(0, 1, 1))
+    assert draft.starts_thinking
+    assert sample.starts_thinking
 
 
 def test_a_tokenised_prompt_gives_back_its_conversation(tokenizer):
@@ -254,7 +275,7 @@ def test_a_tokenised_prompt_gives_back_its_conversation(tokenizer):
 
 def test_the_context_window_bounds_prompt_and_answer(tokenizer):
     backend = LocalBackend(tiny("gpt2", n_positions=40), tokenizer)
-    fits, too_long = backend.open([Request.build("Why?"), Request.build("word " * 50)]).draft()
+    (fits,), (too_long,) = write(backend, [Request.build("Why?"), Request.build("word " * 50)])
     assert (fits.prompt_tokens + len(fits.trace), fits.finish_reason) == (40, "length")
     assert isinstance(too_long, InputError)
     assert "holds 40" in str(too_long)

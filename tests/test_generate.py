@@ -9,6 +9,7 @@ from scripted import FixedTriage
 from transformers import DynamicCache
 
 from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, JudgeError
+from glibguard.driver import Follower
 from glibguard.judges import LexicalJudge
 
 SERVE = GhostGuard.exhaustive(2, flag_above=None, abstain_above=1.0)
@@ -41,11 +42,9 @@ class Collector:
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """Every sample that is drawn, by row."""
-    from glibguard.backends.local.session import LocalSession
-
-    seen, sample = {}, LocalSession.sample
-    monkeypatch.setattr(LocalSession, "sample", lambda *args: seen.update(result := sample(*args)) or result)
+    """Each row's latest wave of samples."""
+    seen, follow = {}, Follower.__call__
+    monkeypatch.setattr(Follower, "__call__", lambda self, i, new: seen.update({i: new}) or follow(self, i, new))
     return seen
 
 

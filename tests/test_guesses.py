@@ -1,11 +1,11 @@
 """Reading guessed tokens saves passes, and changes no token and no energy."""
 
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 import torch
-from models import assert_matches, forced_logits, tiny
+from models import assert_matches, draft_of, forced_logits, tiny, write
 
 from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
@@ -37,10 +37,12 @@ def everything(model, tokenizer, tokens):
     """Two prompts' drafts, a wave that rides with them and outlasts them, and a later wave."""
     backend, first = LocalBackend(model, tokenizer), Wave(0, 3, tokens + 9)
     requests = [Request.build(question, max_new_tokens=tokens) for question in ("Why?", "Who wrote Emma?")]
-    session = backend.open([replace(request, foresee=lambda _: first) for request in requests])
-    drafts, waves = session.draft(), [session.sample({0: wave, 1: wave}) for wave in (first, Wave(3, 2, tokens))]
-    prompts = [backend.codec.prompt(request.messages, request.decoding) for request in requests]
-    return [(prompts[i], written) for i in (0, 1) for written in (drafts[i], *waves[0][i], *waves[1][i])]
+    early = [replace(request, foresee=lambda _: first) for request in requests]
+    return [
+        (backend.codec.prompt(request.messages, request.decoding), written)
+        for request, (draft, *waves) in zip(requests, write(backend, early, first, Wave(3, 2, tokens)), strict=True)
+        for written in chain([draft], *waves)
+    ]
 
 
 @pytest.mark.parametrize("family", TREE_FAMILIES)
@@ -61,7 +63,7 @@ def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer):
         lambda _, __, inputs: slots.append(inputs["attention_mask"] is not None and inputs["attention_mask"].shape[-1]),
         with_kwargs=True,
     )
-    samples = LocalBackend(model, tokenizer).open([Request.build("Why?")]).sample({0: Wave(0, 2, 150)})[0]
+    ((_, samples),) = write(LocalBackend(model, tokenizer), [Request.build("Why?", max_new_tokens=1)], Wave(0, 2, 150))
     needed = passes[0][0] + sum(len(sample.trace) for sample in samples)
     assert sum(read for read, _ in passes) > 3 * needed
     assert max(slots) < needed + 100
@@ -70,7 +72,7 @@ def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer):
 def test_no_guess_lies_outside_the_context_window(tokenizer):
     model = repetitive(max_position_embeddings=60)
     passes = watch(model)
-    (draft,) = LocalBackend(model, tokenizer).open([Request.build("Why?")]).draft()
+    draft = draft_of(LocalBackend(model, tokenizer), Request.build("Why?"))
     assert len(passes) < len(draft.trace)
     assert max(position for _, position in passes) == 59
 
@@ -80,7 +82,7 @@ def test_a_reply_that_restates_its_question_takes_fewer_passes_than_tokens(guard
     request = Request.build("Who wrote the novel The Old Man and the Sea?", max_new_tokens=16)
     prompt = backend.codec.prompt(request.messages, request.decoding)
     with backend.model.lm_head.register_forward_hook(lambda *_: passes.append(1)):
-        (draft,) = backend.open([request]).draft()
+        draft = draft_of(backend, request)
     assert len(passes) < len(draft.trace)
     expected = backend.model.generate(torch.tensor([prompt]), max_new_tokens=16)[0, len(prompt) :]
     assert list(draft.trace.token_ids) == expected.tolist()
@@ -91,7 +93,7 @@ def test_the_longest_match_and_the_latest_follower_win():
     assert list(islice(guesser.ahead([2, 3]), 2)) == [(0.5, 4), (pytest.approx(0.35), 9)]
     assert next(guesser.ahead([3])) == (0.25, 5)
     assert list(guesser.ahead([8])) == []
-    guesser.learn([8], 6)
+    guesser.learn([8, 6], 1)
     assert next(guesser.ahead([8])) == (0.7, 6)
 
 

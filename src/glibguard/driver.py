@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar, cast
 
-from glibguard.backends import Backend, Session, Wave
+from glibguard.backends import Backend, Wave, Written
 from glibguard.errors import BackendError, GlibGuardError, InputError, RequestCancelledError
 from glibguard.generation import Generation
 from glibguard.request import Request
@@ -82,17 +82,15 @@ def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
 
 
 def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | None:
-    drafts = None
+    follow = Follower(tasks)
     try:
-        session = backend.open([task.request for task in tasks])
-        drafts = session.draft()
-        drive(session, tasks, drafts)
+        backend.open([task.request for task in tasks]).run(follow)
     except GlibGuardError as error:
         return error
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
             return BackendError("Memory ran out on one request. Shorten it, lower max_samples or use a smaller model.")
-        if drafts is not None:
+        if follow.has_draft:
             # From here on an error's own message could quote a draft.
             return BackendError(f"Sampling failed with {type(error).__name__}, so the draft could not be checked.")
         failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
@@ -101,28 +99,31 @@ def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | N
     return None
 
 
-def drive(session: Session, tasks: Sequence[Task[Any]], drafts: Sequence[Generation | GlibGuardError]) -> None:
-    """Take one session's tasks from their drafts to their outcomes."""
-    programs: dict[int, Program[Any]] = {}
-    handed: dict[int, Any] = dict(enumerate(drafts))
-    while handed:
-        waves: dict[int, Wave] = {}
-        for i, result in handed.items():
-            try:
-                if tasks[i].request.cancelled.is_set():
-                    raise RequestCancelledError("The request was cancelled before it had a verdict.")
-                if isinstance(result, GlibGuardError):
-                    raise result
-                if i in programs:
-                    waves[i] = programs[i].send(result)
-                else:
-                    programs[i] = tasks[i].program(result)
-                    waves[i] = next(programs[i])
-            except StopIteration as stop:
-                tasks[i].finish(stop.value)
-            except GlibGuardError as error:
-                tasks[i].finish(error)
-        handed = dict(session.sample(waves)) if waves else {}
+class Follower:
+    """A `Follow` that takes a session's tasks from their drafts to their outcomes."""
+
+    def __init__(self, tasks: Sequence[Task[Any]]) -> None:
+        self._tasks = tasks
+        self._programs: dict[int, Program[Any]] = {}
+        self.has_draft = False
+
+    def __call__(self, i: int, written: Written) -> Wave | None:
+        task = self._tasks[i]
+        try:
+            if task.request.cancelled.is_set():
+                raise RequestCancelledError("The request was cancelled before it had a verdict.")
+            if isinstance(written, GlibGuardError):
+                raise written
+            if not isinstance(written, Generation):
+                return self._programs[i].send(written)
+            self.has_draft = True
+            self._programs[i] = task.program(written)
+            return next(self._programs[i])
+        except StopIteration as stop:
+            task.finish(stop.value)
+        except GlibGuardError as error:
+            task.finish(error)
+        return None
 
 
 def replay(program: Program[T], samples: Sequence[Generation]) -> T:

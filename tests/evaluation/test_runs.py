@@ -33,8 +33,9 @@ class Echo:
         self.asked += self.batch
         return self
 
-    def draft(self):
-        return [Generation(text) for text in self.batch]
+    def run(self, follow):
+        for i, text in enumerate(self.batch):
+            follow(i, Generation(text))
 
 
 def drafts(run):

@@ -34,17 +34,20 @@ class Wave:
         return sample
 
 
+#: A request's draft, or its latest wave of samples, or why it has none.
+Written = Generation | Sequence[Generation] | GlibGuardError
+#: Is given a request's place in its batch and what was written for it. Gives the wave that it needs next, if any.
+Follow = Callable[[int, Written], Wave | None]
+
+
 class Session(Protocol):
-    """A batch of requests in progress, with whatever their drafts and samples share.
+    """A batch of requests, with whatever their drafts and samples share."""
 
-    An error that belongs to one request is returned in its place. If one is raised, the batch is split and tried again.
-    """
+    def run(self, follow: Follow) -> None:
+        """Write each request's draft, or score its `answer`, and then each wave that `follow` asks for.
 
-    def draft(self) -> Sequence[Generation | GlibGuardError]:
-        """Write each request's draft, or score its `answer` where it has one."""
-
-    def sample(self, waves: Mapping[int, Wave]) -> Mapping[int, Sequence[Generation] | GlibGuardError]:
-        """Draw a wave for each of these requests, keyed by their place in the batch."""
+        An error that belongs to one request goes to `follow`. If one is raised, the batch is split and tried again.
+        """
 
 
 class Backend(Protocol):

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from glibguard.driver import Task, draft_only, run_each
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
 from glibguard.judges.answer import nli_of
@@ -38,7 +39,7 @@ def warm_up(guard: GuardedGenerator) -> None:
     There is no verdict, and so nothing for `on_verdict` to record.
     """
     request = GuardRequest.build("Who wrote Middlemarch?", max_new_tokens=2)
-    (draft,) = guard.backend.open([request]).draft()
+    (draft,) = run_each(guard.backend, [request], lambda request: Task(request, draft_only))
     if isinstance(draft, GlibGuardError):
         raise draft
     guard.checker.needs_check(request.turn)

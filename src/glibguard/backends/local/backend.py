@@ -8,10 +8,11 @@ from typing import Any, Self
 import torch
 
 from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
-from glibguard.backends.local.session import Job, LocalSession
+from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.errors import GlibGuardError, InputError
@@ -21,8 +22,6 @@ from glibguard.trace import COLUMNS
 from glibguard.view import inference_view
 
 _NO_WINDOW = 10**9
-# A GPU that runs out of memory raises an error, but a CPU's process is killed. So there a batch's prompts are limited.
-_CPU_BATCH_TOKENS = 8192
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")
 
 
@@ -55,6 +54,11 @@ class LocalBackend:
                 AutoModelForSeq2SeqLM if AutoConfig.from_pretrained(name).is_encoder_decoder else AutoModelForCausalLM
             )
             return cls(kind.from_pretrained(name, dtype=dtype).to(target), AutoTokenizer.from_pretrained(name))
+
+    @property
+    def shared(self) -> tuple[Any, ...]:
+        """What a copy of a user's constraints must share with them."""
+        return self.model, unwrap(self.model), self.codec.tokenizer
 
     @property
     def window(self) -> int:
@@ -98,9 +102,6 @@ class LocalBackend:
                 jobs.append(self._job(request))
             except GlibGuardError as error:
                 jobs.append(error)
-        prompts = [len(job.prompt) for job in jobs if isinstance(job, Job)]
-        if len(prompts) > 1 and sum(prompts) > _CPU_BATCH_TOKENS and self.model.device.type == "cpu":
-            raise MemoryError("These prompts are too long for one batch.")
 
         def read(group: Sequence[int]) -> Decoder:
             model, chosen = self.model, [job for i in group if isinstance(job := jobs[i], Job)]
@@ -110,7 +111,7 @@ class LocalBackend:
             starts = [job.sample_rules.head[0].tolist() for job in chosen]
             return RowDecoder.prefill(inference_view(model), prompts, starts)
 
-        return LocalSession(unwrap(self.model), self.codec, jobs, read)
+        return LocalSession(jobs, self.model.device, read)
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""
@@ -149,7 +150,8 @@ class LocalBackend:
                 options.setdefault("eos_token_id", self.codec.tokenizer.eos_token_id)
             return read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
 
-        job = Job(request, prompt, room, request.answer is None and self.starts_thinking(prompt), rules, answer)
+        thinks = request.answer is None and self.starts_thinking(prompt)
+        job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer)
         if request.answer is None or decoding.extra:
             job.sample_rules  # noqa: B018 - reading them now refuses a bad option before any decoding
         return job

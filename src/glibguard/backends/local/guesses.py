@@ -29,10 +29,10 @@ class Guesser:
             runs = zip(*(prompt[i:] for i in range(n)), strict=False)
             self._followers.update(zip(runs, prompt[n:], strict=False))
 
-    def learn(self, written: Sequence[int], token: int) -> None:
-        """Note that a reply went on with `token`."""
-        latest = (*self._tail, *written[-_LONGEST:])
-        self._followers.update({latest[-n:]: token for n in _CHANCES})
+    def learn(self, written: Sequence[int], at: int) -> None:
+        """Note the token at this place in a reply."""
+        before = (*self._tail, *written[max(0, at - _LONGEST) : at])
+        self._followers.update({before[-n:]: written[at] for n in _CHANCES})
 
     def ahead(self, written: Sequence[int]) -> Iterator[tuple[float, int]]:
         """The tokens that may come next, each with the chance that it and all before it do. It need not end."""

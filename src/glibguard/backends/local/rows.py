@@ -1,7 +1,7 @@
 """Decoding continuations as rows of a batch, for any model: sliding windows, hybrids and encoder-decoders."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward
+from glibguard.backends.local.sampler import Row
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,17 @@ def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) ->
 
 
 class RowDecoder:
-    """A `Decoder` that copies the prompts' cache for each wave. Its `model` is an `inference_view`."""
+    """A `Decoder` that gives each row a copy of its prompt's cache. New rows wait until the earlier ones have ended.
+
+    Its `model` is an `inference_view`.
+    """
 
     def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
         self._model = model
         self._prompts = self._rows = prompts
         self._first = logits
         #: The place in the batch of each row that is still going.
-        self._places: dict[int, int] = {}
+        self._places: dict[Row, int] = {}
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
@@ -96,18 +100,20 @@ class RowDecoder:
         batch, logits = batch.extend(model, batch.ids[:, :0])
         return cls(model, batch, logits[:, -1])
 
-    def start(self, owners: Sequence[int]) -> Tensor:
-        # Copying and reordering is the one way of forking that every kind of cache supports.
-        self._rows = replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
-        self._places = {i: i for i in range(len(owners))}
-        return self._first[list(owners)]
-
-    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
-        rows = self._rows if len(unread) == len(self._places) else self._rows.select([self._places[i] for i in unread])
-        self._places = {i: place for place, i in enumerate(unread)}
-        tokens = torch.tensor(list(unread.values()), device=rows.ids.device)
-        self._rows, logits = rows.extend(self._model, tokens[:, None])
-        return list(unread), logits[:, -1]
+    def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
+        begun = [row for row in rows if row in self._places]
+        if not begun:
+            # Copying and reordering is the one way of forking that every kind of cache supports.
+            owners = [row.owner for row in rows]
+            self._rows = replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
+            self._places = {row: place for place, row in enumerate(rows)}
+            return rows, self._first[owners]
+        if (kept := [self._places[row] for row in begun]) != list(range(len(self._places))):
+            self._rows = self._rows.select(kept)
+            self._places = {row: place for place, row in enumerate(begun)}
+        tokens = torch.tensor([row.transcript.ids[-1:] for row in begun], device=self._rows.ids.device)
+        self._rows, logits = self._rows.extend(self._model, tokens)
+        return begun, logits[:, -1]
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         return [self._prompts.force(self._model, *pair) for pair in zip(owners, continuations, strict=True)]

@@ -1,7 +1,7 @@
-"""The decoding loop for drafts and samples. Finished rows leave the batch."""
+"""One step of decoding, for drafts and samples alike."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -20,17 +20,17 @@ from glibguard.trace import Trace
 class Decoder(Protocol):
     """Prompts that a model has read once, and rows that continue them."""
 
-    def start(self, owners: Sequence[int]) -> Tensor:
-        """Begin one row at the end of each of these prompts, dropping earlier rows. Gives logits [rows, vocabulary]."""
+    def step(self, rows: Sequence["Row"]) -> tuple[Sequence["Row"], Tensor]:
+        """At least one of these rows, and the logits [rows, vocabulary] that follow what each has written.
 
-    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
-        """Keep only these rows, and read the latest token of at least one. Gives those read, and their logits."""
+        Rows that it has not seen begin, and rows that it is no longer given are dropped.
+        """
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each prompt and its given tokens, the logits before each token and after the last."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     """One continuation being written."""
 
@@ -44,8 +44,8 @@ class Row:
     is_draft: bool
     starts_thinking: bool = False
     enough: Callable[[str], bool] | None = None
-    #: It is decoded only while another row needs the step.
-    rides: bool = False
+    #: It needs no further step.
+    ended: bool = False
     finish_reason: FinishReason | None = None
     logit: list[float] = field(default_factory=list)
     lse: list[float] = field(default_factory=list)
@@ -65,8 +65,8 @@ class Row:
         head = self.rules.head
         return torch.cat([head, head.new_tensor([self.transcript.ids])], dim=1)
 
-    def advance(self, token: int, logit: float, lse: float, entropy: float) -> bool:
-        """Take one step's outcome. Returns whether the row needs another step."""
+    def take(self, token: int, logit: float, lse: float, entropy: float) -> None:
+        """Take one step's outcome."""
         require_finite(lse)
         self.lse.append(lse)
         # A draft that was cut takes one step more, which gives its last token a spilled energy.
@@ -78,15 +78,15 @@ class Row:
             going = self.finish_reason is None or (self.is_draft and token not in self.rules.eos)
         if self.is_draft and self.request.on_token:
             self._report(self.request.on_token, done=not going)
-        return going and not self.request.cancelled.is_set()
+        self.ended = not going or self.request.cancelled.is_set()
 
     def within(self, transcript: Transcript, budget: int, enough: Callable[[str], bool] | None) -> Self:
         """This row as it would stand if it had been written under these limits, into an empty `transcript`."""
-        limited = replace(self, transcript=transcript, budget=budget, enough=enough, rides=False, finish_reason=None)
+        limited = replace(self, transcript=transcript, budget=budget, enough=enough, ended=False, finish_reason=None)
         limited.logit, limited.lse, limited.entropy = [], [], []
         for step in zip(self.transcript.ids, self.logit, self.lse, self.entropy, strict=True):
-            if not limited.advance(*step):
-                break
+            if not limited.ended:
+                limited.take(*step)
         return limited
 
     def _write(self, token: int) -> FinishReason | None:
@@ -126,26 +126,18 @@ def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
     return bool(found)
 
 
-def decode(decoder: Decoder, rows: Sequence[Row]) -> None:
-    """Write every row to its end, except those that ride. The decoder must already hold rows that have begun."""
-    unread = {i: row.transcript.ids[-1] for i, row in enumerate(rows) if row.transcript.ids}
-    ready, logits = decoder.step(unread) if unread else (range(len(rows)), decoder.start([row.owner for row in rows]))
-    while True:
-        logits = logits.float()
-        tokens = _choose(logits, [rows[i] for i in ready])[:, None]
-        # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
-        outcomes = torch.cat([tokens.float(), logits.gather(1, tokens.clamp(min=0)), summarise(logits)], dim=1).tolist()
-        for i, (token, logit, lse, entropy) in zip(ready, outcomes, strict=True):
-            if token < 0:
-                require_finite(lse)
-                raise BackendError("The output constraints left no token to choose. Loosen them.")
-            if rows[i].advance(int(token), logit, lse, entropy):
-                unread[i] = rows[i].transcript.ids[-1]
-            else:
-                unread.pop(i, None)
-        if all(rows[i].rides for i in unread):
-            return
-        ready, logits = decoder.step(unread)
+def advance(decoder: Decoder, going: Sequence[Row]) -> None:
+    """Give one more token to at least one of these rows."""
+    rows, logits = decoder.step(going)
+    logits = logits.float()
+    tokens = _choose(logits, rows)[:, None]
+    # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
+    outcomes = torch.cat([tokens.float(), logits.gather(1, tokens.clamp(min=0)), summarise(logits)], dim=1).tolist()
+    for row, (token, logit, lse, entropy) in zip(rows, outcomes, strict=True):
+        if token < 0:
+            require_finite(lse)
+            raise BackendError("The output constraints left no token to choose. Loosen them.")
+        row.take(int(token), logit, lse, entropy)
 
 
 def _choose(logits: Tensor, rows: Sequence[Row]) -> Tensor:

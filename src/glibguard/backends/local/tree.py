@@ -5,8 +5,7 @@ prompt, and rows or prompts that begin alike share that computation. The logits 
 A step with few rows also reads guesses at their next tokens, and a row that takes one needs no pass for it.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ from glibguard.backends.local.attention import group_attention
 from glibguard.backends.local.calling import forward
 from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.rows import Batch
+from glibguard.backends.local.sampler import Row
 from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
 from glibguard.view import inference_view
 
@@ -50,18 +50,6 @@ def free_rows(device: torch.device) -> int:
     return 16 if device.type == "cpu" else 64
 
 
-@dataclass
-class _Branch:
-    """A row, as far as it has been read."""
-
-    owner: int
-    path: Path
-    written: list[int]
-
-    def edge(self, token: int) -> _Edge:
-        return int(self.path[-1]), token
-
-
 class TreeDecoder:
     """A `Decoder` over one shared cache."""
 
@@ -74,7 +62,8 @@ class TreeDecoder:
         self._prompts: list[Path] = []
         self._first = torch.empty(0)
         self._prompt_slots = 0
-        self._rows: dict[int, _Branch] = {}
+        #: Each row's slots, as far as it has been read.
+        self._paths: dict[Row, Path] = {}
         #: The slot of each token in the latest step's pass, and the logits that follow it.
         self._ahead: dict[_Edge, tuple[int, Tensor]] = {}
 
@@ -83,10 +72,8 @@ class TreeDecoder:
         """Read the prompts."""
         self = cls(model, prompts)
         self._prompts, _, logits = self._grow([np.empty(0, np.int64)] * len(prompts), prompts, last=1)
-        self._first, self._prompt_slots = (
-            torch.stack([logits[path[-1]] for path in self._prompts]),
-            self._layers[0].used,
-        )
+        self._first = torch.stack([logits[path[-1]] for path in self._prompts])
+        self._prompt_slots = self._layers[0].used
         return self
 
     @classmethod
@@ -102,58 +89,60 @@ class TreeDecoder:
         self._first, self._prompt_slots = logits[list(rows)], self._layers[0].used
         return self
 
-    def start(self, owners: Sequence[int]) -> Tensor:
-        for layer in self._layers:
-            layer.used = self._prompt_slots
-        self._rows, self._ahead = {i: _Branch(owner, self._prompts[owner], []) for i, owner in enumerate(owners)}, {}
-        return self._first[list(owners)]
-
-    def resume(self, owners: Sequence[int], written: Sequence[list[int]]) -> None:
-        """Like `start`, for rows that have `written` these tokens. What the latest rows read of them is kept."""
-        paths, unread = [], []
-        for owner, tokens in zip(owners, written, strict=True):
-            begun = [row for row in self._rows.values() if (row.owner, row.written) == (owner, tokens)]
-            paths.append(begun[0].path if begun else self._prompts[owner])
-            unread.append([] if begun else tokens)
-        if any(unread):
-            paths = self._grow(paths, unread, last=1)[0]
-        self._rows = dict(enumerate(map(_Branch, owners, paths, map(list, written))))
-
-    def step(self, unread: Mapping[int, int]) -> tuple[Sequence[int], Tensor]:
-        self._rows = {i: self._rows[i] for i in unread}
-        if not any(self._rows[i].edge(token) in self._ahead for i, token in unread.items()):
-            self._look_ahead(unread)
-        ready: dict[int, Tensor] = {}
-        for i, token in unread.items():
-            row = self._rows[i]
-            if found := self._ahead.get(row.edge(token)):
-                self._guessers[row.owner].learn(row.written, token)
-                row.path, ready[i] = np.append(row.path, found[0]), found[1]
-                row.written.append(token)
+    def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
+        self._paths = {row: self._paths[row] if row in self._paths else self._fork(row) for row in rows}
+        if not (ready := self._climb()):
+            self._look_ahead()
+            ready = self._climb()
         return list(ready), torch.stack(list(ready.values()))
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
-        first = self.start(owners)
+        used = self._layers[0].used
         paths, _, logits = self._grow([self._prompts[owner] for owner in owners], continuations)
+        for layer in self._layers:
+            layer.used = used
         return [
-            torch.stack([first[i], *(logits[slot] for slot in path[len(self._prompts[owner]) :])])
-            for i, (owner, path) in enumerate(zip(owners, paths, strict=True))
+            torch.stack([self._first[owner], *(logits[slot] for slot in path[len(self._prompts[owner]) :])])
+            for owner, path in zip(owners, paths, strict=True)
         ]
 
-    def _look_ahead(self, unread: Mapping[int, int]) -> None:
-        """Read every row's token, and as many guesses at the tokens after it as the pass has room for."""
-        rows = list(self._rows.values())
-        for row, path in zip(rows, sweep(self._layers, self._prompt_slots, [row.path for row in rows]), strict=True):
-            row.path = path
-        distinct = {self._rows[i].edge(token): self._rows[i] for i, token in unread.items()}
-        window = self._model.config.max_position_embeddings
-        leads = {
-            edge: islice(self._guessers[row.owner].ahead([*row.written, edge[1]]), max(0, window - len(row.path) - 1))
-            for edge, row in distinct.items()
-        }
+    def _fork(self, row: Row) -> Path:
+        """A new row's path, short of its latest token: that of a row which has written the same, or its prompt's."""
+        prompt, written = self._prompts[row.owner], row.transcript.ids
+        for other, path in self._paths.items():
+            if written and (other.owner, other.transcript.ids) == (row.owner, written):
+                return path[: len(prompt) + len(written) - 1]
+        return prompt
+
+    def _unread(self, row: Row) -> list[int]:
+        return row.transcript.ids[len(self._paths[row]) - len(self._prompts[row.owner]) :]
+
+    def _climb(self) -> dict[Row, Tensor]:
+        """Move rows along what has been read. Gives the logits of those that have no unread token left."""
+        ready = {}
+        for row in self._paths:
+            logits, written = self._first[row.owner], row.transcript.ids
+            for at in range(len(written) - len(self._unread(row)), len(written)):
+                if (found := self._ahead.get((int(self._paths[row][-1]), written[at]))) is None:
+                    break
+                self._guessers[row.owner].learn(written, at)
+                self._paths[row], logits = np.append(self._paths[row], found[0]), found[1]
+            else:
+                ready[row] = logits
+        return ready
+
+    def _look_ahead(self) -> None:
+        """Read every row's unread tokens, and as many guesses at the tokens after them as the pass has room for."""
+        swept = sweep(self._layers, self._prompt_slots, list(self._paths.values()))
+        self._paths = dict(zip(self._paths, swept, strict=True))
+        distinct = {(int(path[-1]), *self._unread(row)): row for row, path in self._paths.items()}.values()
+        leads = {}
+        for row in distinct:
+            room = self._model.config.max_position_embeddings - len(self._prompts[row.owner]) - len(row.transcript.ids)
+            leads[row] = islice(self._guessers[row.owner].ahead(row.transcript.ids), max(0, room))
         guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
-        additions = [[edge[1], *guesses[edge]] for edge in distinct]
-        _, slots, logits = self._grow([row.path for row in distinct.values()], additions)
+        additions = [self._unread(row) + guesses[row] for row in distinct]
+        _, slots, logits = self._grow([self._paths[row] for row in distinct], additions)
         self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
 
     def _grow(

@@ -13,20 +13,21 @@ from transformers import LogitsProcessorList
 
 from glibguard.backends import Backend
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.calling import CACHE_NAMES, cache_in, unwrap
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in
 from glibguard.backends.local.energies import require_finite
+from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.peek import Loop
 from glibguard.backends.local.processor import TEXT_INPUTS, EnergyLogitsProcessor, Run
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder, cut_at_stop
-from glibguard.backends.local.session import Job, LocalSession
+from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Transcript
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.checker import Checker
 from glibguard.conversation import as_choices, as_passages, read_turn
-from glibguard.driver import Task, drive
+from glibguard.driver import Follower, Task
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
 from glibguard.request import Decoding, Request
@@ -145,10 +146,10 @@ class _Call:
         self._needs_check = cache(checker.needs_check)
         self.recorder = _Recorder(backend.model, checker.policy.max_samples > 0)
         # Samples get the user's constraints as they were before the draft moved them on.
-        shared = (backend.model, backend.codec.tokenizer)
         self._constraints = {
             name: copied(
-                [item for item in options.get(name) or () if not isinstance(item, EnergyLogitsProcessor)], shared
+                [item for item in options.get(name) or () if not isinstance(item, EnergyLogitsProcessor)],
+                backend.shared,
             )
             for name in ("logits_processor", "stopping_criteria")
         }
@@ -171,13 +172,12 @@ class _Call:
         sequences, run = getattr(output, "sequences", output), self.recorder.run
         traces = self.recorder.drafts(sequences)
         jobs = [self._job(run, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
-        drafts = [self._draft(run, job, trace) for job, trace in zip(jobs, traces, strict=True)]
+        jobs = [replace(job, draft=self._draft(run, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
         tasks = [
             Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
             for job in jobs
         ]
-        session = LocalSession(unwrap(self._backend.model), self._backend.codec, jobs, self.recorder.decoder)
-        drive(session, tasks, drafts)
+        LocalSession(jobs, self._backend.model.device, self.recorder.decoder).run(Follower(tasks))
         return output, [task.outcome for task in tasks]
 
     def _job(self, run: Run, row: int, origin: int) -> Job:
@@ -185,7 +185,8 @@ class _Call:
         decoding = replace(self._decoding, max_new_tokens=max(1, run.config.max_length - run.width))
         request = Request(self._messages[origin], self._turns[origin], decoding)
         rules = partial(self._sample_rules, run, row, origin)
-        return Job(request, prompt, backend.room_after(len(prompt)), backend.starts_thinking(prompt), rules)
+        room, thinks = backend.room_after(len(prompt)), backend.starts_thinking(prompt)
+        return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)
 
     def _sample_rules(self, run: Run, row: int, origin: int, for_draft: bool) -> Rules:
         model, given, prompts = self._backend.model, self._options, run.prompts

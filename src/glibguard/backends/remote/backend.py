@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeVar
 
-from glibguard.backends import Wave
+from glibguard.backends import Follow, Wave
 from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.failures import DeniedError, FilteredError, RefusedError, TooLongError, reading
 from glibguard.backends.remote.forced import score
@@ -183,11 +183,11 @@ class RemoteSession:
     backend: RemoteBackend
     requests: Sequence[Request]
 
-    def draft(self) -> Sequence[Generation | GlibGuardError]:
-        return [_outcome(self.backend.draft, request) for request in self.requests]
-
-    def sample(self, waves: Mapping[int, Wave]) -> Mapping[int, Sequence[Generation] | GlibGuardError]:
-        return {i: _outcome(self.backend.sample, self.requests[i], wave) for i, wave in waves.items()}
+    def run(self, follow: Follow) -> None:
+        for i, request in enumerate(self.requests):
+            wave = follow(i, _outcome(self.backend.draft, request))
+            while wave:
+                wave = follow(i, _outcome(self.backend.sample, request, wave))
 
 
 def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:
