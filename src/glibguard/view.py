@@ -8,6 +8,7 @@ from torch import Tensor, nn
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
 _FEW_ROWS = range(8, 65)
+_BLOCK = 16
 
 
 class OneDnnLinear(nn.Linear):
@@ -21,11 +22,22 @@ class OneDnnLinear(nn.Linear):
         if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not input.numel():
             return super().forward(input)
         rows = input.reshape(-1, input.shape[-1])
-        if len(rows) in _FEW_ROWS and self.bias is None:
-            product = _linear(self.weight, rows.contiguous(), None).T.contiguous()
+        count = len(rows)
+        if extra := _padding(count):
+            rows = nn.functional.pad(rows, (0, 0, 0, extra))
+        if count in _FEW_ROWS and self.bias is None:
+            product = _linear(self.weight, rows.contiguous(), None).T
         else:
             product = _linear(rows, self.weight, self.bias)
-        return product.view(*input.shape[:-1], len(self.weight))
+        return (product[:count] if extra else product).contiguous().view(*input.shape[:-1], len(self.weight))
+
+
+def _padding(rows: int) -> int:
+    """How many rows to add, to reach one of a few sizes.
+
+    oneDNN keeps a kernel for every shape that it meets. With prompts of all lengths that comes to gigabytes.
+    """
+    return 0 if rows < _BLOCK else -rows % max(_BLOCK, (1 << rows.bit_length()) // _BLOCK)
 
 
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
