@@ -17,8 +17,10 @@ from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.local.tree import TREE_FAMILIES, TreeDecoder, suits_tree
+from glibguard.driver import Task, draft_only, run_each
+from glibguard.errors import RequestCancelledError
 from glibguard.request import Request
-from glibguard.view import inference_view
+from glibguard.view import OneDnnLinear, inference_view
 
 QUESTIONS = ["Who wrote Middlemarch?", "Who wrote Emma, and in which year?", "Why?"]
 ROW_FAMILIES = ["sliding", "lfm2", "qwen3_5_text", "bloom", "t5"]
@@ -156,7 +158,7 @@ def test_no_sample_starts_early_beside_a_users_own_constraint(tokenizer):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 5, 40, 200])
+@pytest.mark.parametrize("rows", [0, 1, 5, 16, 40, 200, 600])
 @torch.no_grad()
 def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
     layer = torch.nn.Sequential(torch.nn.Linear(24, 47, bias=bias), torch.nn.Dropout())
@@ -166,6 +168,16 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
     assert view[0].weight is layer[0].weight
     assert layer.training
     assert type(layer[0]) is torch.nn.Linear
+
+
+@torch.no_grad()
+def test_prompts_of_all_lengths_need_few_kernels(monkeypatch):
+    sizes, layer = set(), OneDnnLinear(2, 3)
+    monkeypatch.setattr("glibguard.view._linear", lambda rows, *_: sizes.add(len(rows)) or rows.new_zeros(len(rows), 3))
+    for rows in range(1, 4097):
+        layer(torch.zeros(rows, 2))
+    assert len(sizes) == 63
+    assert max(sizes) == 4096
 
 
 def test_long_prompts_do_not_all_hold_a_cache_at_once(tokenizer, monkeypatch):
@@ -180,6 +192,20 @@ def test_long_prompts_do_not_all_hold_a_cache_at_once(tokenizer, monkeypatch):
     requests = [Request.build(f"{n}" + " word" * 900, max_new_tokens=1) for n in range(6)]
     assert [len(samples) for _, samples in write(LocalBackend(tiny(), tokenizer), requests, Wave(0, 2, 1))] == [2] * 6
     assert counts == [1, 1, 1]
+
+
+def test_a_cancelled_request_does_not_keep_its_cache(tokenizer, monkeypatch):
+    alive, prefill, request = weakref.WeakSet(), TreeDecoder.prefill, Request.build("Why?")
+
+    def cancelled(*args):
+        alive.add(decoder := prefill(*args))
+        request.cancelled.set()
+        return decoder
+
+    monkeypatch.setattr(TreeDecoder, "prefill", cancelled)
+    (outcome,) = run_each(LocalBackend(tiny(), tokenizer), [request], lambda request: Task(request, draft_only))
+    assert isinstance(outcome, RequestCancelledError)
+    assert not alive
 
 
 def test_the_draft_obeys_the_models_own_config(tokenizer):

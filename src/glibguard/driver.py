@@ -122,7 +122,8 @@ class Follower:
         except StopIteration as stop:
             task.finish(stop.value)
         except GlibGuardError as error:
-            task.finish(error)
+            # Its traceback would hold the session's cache for as long as the outcome is kept.
+            task.finish(error.with_traceback(None))
         return None
 
 
