@@ -230,26 +230,27 @@ class Bench:
         compare(f"{len(batch)} questions at once", methods, [batch], base=["ask_many"])
 
     def processor(self, n):
-        for size in (1, 16):
-            self.time_processor(size, self.budget)
+        self.time_processor(1, self.budget, rounds=4)
+        self.time_processor(16, self.budget, rounds=1)
 
     def processor_long(self, n):
         for size in (1, 16):
-            self.time_processor(size, 1000)
+            self.time_processor(size, 1000, rounds=1)
 
-    def time_processor(self, size, tokens):
-        """Two runs differ by more than the processor costs, so its own time is clocked inside one."""
-        processor, inputs = Clocked(self.model), self.encode(self.questions[:size])
-        lengths, started = {"min_new_tokens": tokens, "max_new_tokens": tokens}, time.perf_counter()
-        sequences = self.model.generate(**inputs, **lengths, logits_processor=[processor])
-        plain, held = time.perf_counter() - started - processor.seconds, processor.megabytes()
-        last = timed(processor.traces, sequences)
-        print(
-            f"\nEnergyLogitsProcessor, batch {size}, {tokens} tokens: {1 + processor.seconds / plain:.3f}x of "
-            f"{plain:.1f} s, or {1 + (processor.seconds + last) / plain:.3f}x with the step after the last token. "
-            f"It holds {held:.2f} MB of tensors.",
-            flush=True,
-        )
+    def time_processor(self, size, tokens, rounds):
+        """Two runs differ by more than the processor costs, so its own time is clocked inside each."""
+        print(f"\nEnergyLogitsProcessor, batch {size}, {tokens} tokens")
+        for start in range(0, rounds * size, size):
+            processor, inputs = Clocked(self.model), self.encode(self.questions[start : start + size])
+            lengths, started = {"min_new_tokens": tokens, "max_new_tokens": tokens}, time.perf_counter()
+            sequences = self.model.generate(**inputs, **lengths, logits_processor=[processor])
+            plain, held = time.perf_counter() - started - processor.seconds, processor.megabytes()
+            during, after = processor.seconds / plain, timed(processor.traces, sequences) / plain
+            print(
+                f"  {1 + during:.3f}x of {plain:.1f} s, or {1 + during + after:.3f}x",
+                f"with the step after the last token. It holds {held:.2f} MB of tensors.",
+                flush=True,
+            )
 
     def length(self, n):
         for tokens in (100, 1000):
