@@ -8,7 +8,9 @@ from torch import Tensor, nn
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
 _FEW_ROWS = range(8, 65)
-_BLOCK = 16
+#: oneDNN multiplies rows in blocks of this many.
+ROW_BLOCK = 16
+_SIZES_PER_DOUBLING = 8
 
 
 class OneDnnLinear(nn.Linear):
@@ -37,7 +39,9 @@ def _padding(rows: int) -> int:
 
     oneDNN keeps a kernel for every shape that it meets. With prompts of all lengths that comes to gigabytes.
     """
-    return 0 if rows < _BLOCK else -rows % max(_BLOCK, (1 << rows.bit_length()) // _BLOCK)
+    if rows < ROW_BLOCK:
+        return 0
+    return -rows % max(ROW_BLOCK, 2 ** (rows.bit_length() - 1) // _SIZES_PER_DOUBLING)
 
 
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

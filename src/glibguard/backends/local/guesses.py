@@ -13,7 +13,7 @@ K = TypeVar("K")
 _CHANCES = {3: 0.7, 2: 0.5, 1: 0.25}
 _LONGEST = max(_CHANCES)
 _LEAST_CHANCE = 0.05
-# Every guess attends to the whole cache, so it must be the likelier to pay as that grows. At this size none does.
+# Every guess attends to the whole cache, so its chance must be at least the cache's size over this.
 _MOST_SLOTS = 20_000
 # A pass for one token has the fastest kernels, and is given up only for a good guess.
 _LEAST_CHANCE_ALONE = 0.5

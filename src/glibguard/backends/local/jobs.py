@@ -70,7 +70,9 @@ class Job:
         rules = (self.read_rules(True) if sampled else self.sample_rules).fork(self.shared)
         rng = random.Random(draft_seed(self.request)) if sampled else None
         written, budget = Transcript(self.codec), min(decoding.max_new_tokens, self.room)
-        return Row(self.request, owner, rules, written, budget, rng, True, self.starts_thinking)
+        return Row(
+            self.request, owner, rules, written, budget, rng, is_draft=True, starts_thinking=self.starts_thinking
+        )
 
     def sample_rows(self, owner: int, wave: Wave, early: Sequence[Row] = ()) -> list[Row]:
         """A wave's rows. They go on from the first samples, which started `early`, if those are the ones wanted."""

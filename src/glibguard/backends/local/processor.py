@@ -157,7 +157,7 @@ class EnergyLogitsProcessor(LogitsProcessor):
             mask = torch.nn.functional.pad(run.prompts.mask, (0, sequences.shape[1] - run.width - 1), value=1)
             decoder = TreeDecoder.adopt(self._model, cache, rows, Batch(sequences[:, :-1], mask), run.pending)
             forced = decoder.force(range(len(rows)), sequences[rows, -1:].tolist())
-            return [float(logits[-1].float().logsumexp(-1)) for logits in forced]
+            return list(torch.stack([logits[-1] for logits in forced]).float().logsumexp(-1).tolist())
         if cache is None or cache.is_compileable:
             traces = [self._second_pass(run, row, sequences[row, run.width :].tolist(), True) for row in rows]
             return [trace.pool("spilled", "last") + trace.pool("logit", "last") for trace in traces]

@@ -85,8 +85,9 @@ class Row:
         limited = replace(self, transcript=transcript, budget=budget, enough=enough, ended=False, finish_reason=None)
         limited.logit, limited.lse, limited.entropy = [], [], []
         for step in zip(self.transcript.ids, self.logit, self.lse, self.entropy, strict=True):
-            if not limited.ended:
-                limited.take(*step)
+            limited.take(*step)
+            if limited.ended:
+                break
         return limited
 
     def _write(self, token: int) -> FinishReason | None:

@@ -1,7 +1,7 @@
 """A batch of requests on a local model.
 
-Each prompt is read once, for its draft and all its samples. No request waits for another: its samples start as soon as
-its own draft ends, in the passes of whatever else is being written.
+Each prompt is read once, for its draft and all its samples. A request's draft or wave is handed over as soon as its
+own rows end, and on a tree its next samples join the passes of whatever else is being written.
 """
 
 from collections import deque

@@ -5,6 +5,7 @@ prompt, and rows or prompts that begin alike share that computation. The logits 
 A step with few rows also reads guesses at their next tokens, and a row that takes one needs no pass for it.
 """
 
+import functools
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any, Self
@@ -20,7 +21,7 @@ from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.sampler import Row
 from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
-from glibguard.view import inference_view
+from glibguard.view import ROW_BLOCK, inference_view
 
 #: A token in the tree: its parent's slot, and its own id.
 _Edge = tuple[int, int]
@@ -47,7 +48,7 @@ def can_adopt(model: Any, cache: Any) -> bool:
 
 def free_rows(device: torch.device) -> int:
     """Matrix products take rows in blocks of this many, and a part of a block costs nearly as much as all of it."""
-    return 16 if device.type == "cpu" else 64
+    return ROW_BLOCK if device.type == "cpu" else 64
 
 
 class TreeDecoder:
@@ -58,9 +59,11 @@ class TreeDecoder:
         group_attention(self._model)
         self._layers = [Slots() for _ in range(model.config.num_hidden_layers)]
         self._cache = Cache(layers=self._layers)
-        self._guessers = list(map(Guesser, prompts))
+        # A prompt that is only scored needs no index.
+        self._guesser = functools.cache(lambda owner: Guesser(prompts[owner]))
         self._prompts: list[Path] = []
-        self._first = torch.empty(0)
+        #: The logits that follow each prompt.
+        self._first: list[Tensor] = []
         self._prompt_slots = 0
         #: Each row's slots, as far as it has been read.
         self._paths: dict[Row, Path] = {}
@@ -71,8 +74,8 @@ class TreeDecoder:
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]]) -> Self:
         """Read the prompts."""
         self = cls(model, prompts)
-        self._prompts, _, logits = self._grow([np.empty(0, np.int64)] * len(prompts), prompts, last=1)
-        self._first = torch.stack([logits[path[-1]] for path in self._prompts])
+        self._prompts, _, logits = self._grow([np.empty(0, np.int64)] * len(prompts), prompts, ends_only=True)
+        self._first = [logits[path[-1]] for path in self._prompts]
         self._prompt_slots = self._layers[0].used
         return self
 
@@ -86,7 +89,7 @@ class TreeDecoder:
                 index = kept.to(theirs.keys.device)
                 ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
             self._prompts.append(np.arange(start, start + len(kept)))
-        self._first, self._prompt_slots = logits[list(rows)], self._layers[0].used
+        self._first, self._prompt_slots = list(logits[list(rows)]), self._layers[0].used
         return self
 
     def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
@@ -125,7 +128,7 @@ class TreeDecoder:
             for at in range(len(written) - len(self._unread(row)), len(written)):
                 if (found := self._ahead.get((int(self._paths[row][-1]), written[at]))) is None:
                     break
-                self._guessers[row.owner].learn(written, at)
+                self._guesser(row.owner).learn(written, at)
                 self._paths[row], logits = np.append(self._paths[row], found[0]), found[1]
             else:
                 ready[row] = logits
@@ -139,17 +142,17 @@ class TreeDecoder:
         leads = {}
         for row in distinct:
             room = self._model.config.max_position_embeddings - len(self._prompts[row.owner]) - len(row.transcript.ids)
-            leads[row] = islice(self._guessers[row.owner].ahead(row.transcript.ids), max(0, room))
+            leads[row] = islice(self._guesser(row.owner).ahead(row.transcript.ids), max(0, room))
         guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
         additions = [self._unread(row) + guesses[row] for row in distinct]
         _, slots, logits = self._grow([self._paths[row] for row in distinct], additions)
         self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
 
     def _grow(
-        self, paths: Sequence[Path], additions: Sequence[Sequence[int]], last: int = 0
+        self, paths: Sequence[Path], additions: Sequence[Sequence[int]], ends_only: bool = False
     ) -> tuple[list[Path], dict[_Edge, int], dict[int, Tensor]]:
         """Add tokens to each path in one pass. Gives the longer paths, the new slots, and the logits after each of
-        those, or after just the `last` few of each path."""
+        those, or after just each path's end."""
         used = self._layers[0].used
         slots: dict[_Edge, int] = {}
         grown: list[Path] = []
@@ -159,8 +162,8 @@ class TreeDecoder:
             for token in tokens:
                 node = slots.setdefault((node, token), used + len(slots))
                 added.append(node)
-            grown.append(np.append(path, np.array(added, np.int64)))
-            wanted |= dict.fromkeys(added[-last:])
+            grown.append(np.append(path, added))
+            wanted |= dict.fromkeys(added[-1:] if ends_only else added)
 
         total = used + len(slots)
         positions = np.empty(total, np.int64)
