@@ -15,7 +15,7 @@ import numpy as np
 from glibguard import GhostGuard, GuardedGenerator
 from glibguard.evaluation import metrics
 from glibguard.evaluation.baselines import pooled_energies
-from glibguard.loading import DEFAULT_MODEL
+from glibguard.models.loading import DEFAULT_MODEL
 
 OFFSETS = {"easy": (1_000, 10_000), "medium": (100, 1_000), "hard": (1, 10)}
 LEAD_IN = "The sum is "

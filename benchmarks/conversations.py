@@ -14,15 +14,15 @@ import numpy as np
 from triage import prompts_in
 
 from glibguard import GuardedGenerator
-from glibguard.checker import Checker
 from glibguard.evaluation import metrics
 from glibguard.evaluation.files import load_examples
-from glibguard.evaluation.grader import Grader
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.scoring import DISCRETE, GUARD, WEIGHTED
 from glibguard.evaluation.summary import column, labels
-from glibguard.loading import DEFAULT_MODEL
+from glibguard.grading.grader import Grader
+from glibguard.method.checker import Checker
+from glibguard.models.loading import DEFAULT_MODEL
 
 TOKENS = 128
 

@@ -12,9 +12,8 @@ from timing import compare
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from glibguard import EnergyLogitsProcessor
-from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.request import Request
+from glibguard.engine.request import Request, Wave
 
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
 TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 8}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from glibguard.evaluation.grader import Grader
+from glibguard.grading.grader import Grader
 
 JUDGES = {"answer": "AnswerJudge", "lexical": "LexicalJudge", "nli": "NLIJudge", "embedding": "EmbeddingJudge"}
 

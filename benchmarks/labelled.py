@@ -14,11 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from glibguard import CalibrationError, GhostGuard, fitting
-from glibguard.checker import Checker, default_nli
+from glibguard import CalibrationError, GhostGuard
+from glibguard.calibration import fitting
 from glibguard.evaluation import entailment, metrics
 from glibguard.evaluation.runs import read_run
 from glibguard.judges import AnswerJudge
+from glibguard.method.checker import Checker, default_nli
 
 FOLD = 200
 
@@ -40,7 +41,7 @@ def report(label, pairs):
 
 def main(paths, max_error):
     runs = list(map(read_run, paths))
-    rows = [fitting.Row.recorded(record, run.settings) for run in runs for record in run.records if record.draft]
+    rows = [record.observation(run.settings) for run in runs for record in run.records if record.draft]
     count = max(2, round(len(rows) / FOLD))
     folds = [rows[start::count] for start in range(count)]
     with ExitStack() as stack:

@@ -22,13 +22,13 @@ from scipy.stats import binomtest
 
 from glibguard import GhostGuard, GuardedGenerator
 from glibguard.backends.remote import RemoteBackend
-from glibguard.checker import Checker
-from glibguard.driver import Task, run_each
+from glibguard.calibration.fitting import Observation, calibrate
+from glibguard.engine.driver import Task, run_each
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
-from glibguard.fitting import Row, calibrate
 from glibguard.generation import Generation
 from glibguard.judges import LexicalJudge
+from glibguard.method.checker import Checker
 from glibguard.text.words import split_sentences
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -77,7 +77,10 @@ def record(examples, target):
 
 def load(examples, path):
     drafts = map(Generation.from_dict, json.loads(path.read_bytes()))
-    return [Row.graded(example, request(example), draft, ()) for example, draft in zip(examples, drafts, strict=True)]
+    return [
+        Observation.graded(example, request(example), draft, ())
+        for example, draft in zip(examples, drafts, strict=True)
+    ]
 
 
 def interval(results, digits=3):

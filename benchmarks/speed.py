@@ -29,14 +29,15 @@ import uvicorn
 from timing import compare, timed
 
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
-from glibguard.checker import default_nli
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
-from glibguard.posterior import Cluster, Posterior
-from glibguard.risk import RiskModel, Signals
+from glibguard.method.checker import default_nli
+from glibguard.method.posterior import posterior_of
+from glibguard.method.risk import RiskModel, Signals
+from glibguard.models.onednn import inference_view
 from glibguard.server import create_app
-from glibguard.view import inference_view
+from glibguard.verdict import Cluster
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 LOOKUP = "the same, with prompt lookup"
@@ -277,7 +278,7 @@ class Bench:
         model, policy = RiskModel(), GhostGuard()
 
         def decide():
-            risk = model.risk(signals, 3, Posterior.of(clusters, model.ghost(1.0)).answer_mass)
+            risk = model.risk(signals, 3, posterior_of(clusters, model.ghost(1.0)).answer_mass)
             return policy.next_wave(risk, 3), policy.action(risk)
 
         command = [Path(sys.executable).with_name("glibguard"), "--help"]

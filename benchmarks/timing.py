@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from glibguard.checker import default_nli
+from glibguard.method.checker import default_nli
 
 
 def timed(call, *args):

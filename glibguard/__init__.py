@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from glibguard.backends.local.processor import EnergyLogitsProcessor
-    from glibguard.calibration import Calibration
+    from glibguard.calibration.file import Calibration
+    from glibguard.engine.streaming import TextEvent, VerdictEvent
     from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
-    from glibguard.streaming import TextEvent, VerdictEvent
     from glibguard.trace import Trace
     from glibguard.verdict import Action, Cause, Span, Verdict
 
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 # Searched in order and on first use, lightest first: the command line's help loads none, and only the last needs torch.
-_MODULES = ("errors", "verdict", "policy", "streaming", "calibration", "guard", "backends.local.processor")
+_MODULES = ("errors", "verdict", "policy", "engine.streaming", "calibration.file", "guard", "backends.local.processor")
 
 
 def __getattr__(name: str) -> Any:

@@ -9,26 +9,26 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
-from glibguard.backends import Backend, Wave
-from glibguard.batcher import Batcher
-from glibguard.calibration import Calibration
-from glibguard.checker import Checker, default_nli
+from glibguard.calibration.file import Calibration
 from glibguard.conversation import Prompt
-from glibguard.driver import Task, batches, run, run_each
+from glibguard.engine.backend import Backend
+from glibguard.engine.batcher import Batcher
+from glibguard.engine.driver import Task, batches, run, run_each
+from glibguard.engine.request import Request, Wave
+from glibguard.engine.streaming import Event, Gate, TextEvent, VerdictEvent
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.judges import Judge
-from glibguard.loading import DEFAULT_MODEL
 from glibguard.locators import Locator
+from glibguard.method.checker import Checker, default_nli
+from glibguard.method.weighing import likely_wave
+from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.request import Request
-from glibguard.streaming import Event, Gate, TextEvent, VerdictEvent
 from glibguard.triage import Triage
 from glibguard.verdict import Verdict
-from glibguard.weighing import likely_wave
 
 if TYPE_CHECKING:
-    from glibguard.evaluation.examples import Example
+    from glibguard.grading.examples import Example
 
 T = TypeVar("T")
 Outcome = Verdict | GlibGuardError
@@ -189,7 +189,7 @@ class GuardedGenerator:
         About 50 questions set the energies' scales. With gold `answers` the weights are fitted too. `max_error` also
         chooses a policy that keeps the share of wrong answers among those served to that, with 90% confidence.
         """
-        from glibguard.fitting import calibrate, gather
+        from glibguard.calibration.fitting import calibrate, gather
 
         rows = gather(self.backend, self.checker, questions, answers, max_error, options, on_progress)
         return calibrate(self.checker, self.identity, rows, max_error=max_error)

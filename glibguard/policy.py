@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from glibguard.errors import InputError
-from glibguard.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX
+from glibguard.method.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX
 from glibguard.verdict import Action
 
 MAX_SAMPLES = 64

@@ -7,7 +7,6 @@ from html import escape
 from typing import Any
 
 from glibguard.generation import FinishReason
-from glibguard.posterior import Posterior
 from glibguard.text.structure import ToolCall
 from glibguard.trace import Trace
 
@@ -60,6 +59,32 @@ class Calibrated(StrEnum):
     NONE = "none"
     UNLABELLED = "unlabelled"
     LABELLED = "labelled"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Samples with one meaning."""
+
+    #: One of the answers in it.
+    text: str = field(repr=False)
+    #: A sample that partly agrees with the served answer counts partly towards it.
+    count: float
+    #: It is the draft's meaning. The draft itself is never counted.
+    served: bool = False
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Eq. 2, summarised."""
+
+    #: H_GLIB (Eq. 4), its variance (Eq. 8), and H_base, which is the same without the ghost.
+    entropy: float
+    variance: float
+    base_entropy: float
+    #: Expected shares (Eq. 3) of answers not yet seen, and of the served answer.
+    ghost_mass: float
+    answer_mass: float
+    clusters: tuple[Cluster, ...]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from models import tiny
 from scripted import scripted_guard, written
 
 from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace
-from glibguard.calibration import DEPENDS_ON
-from glibguard.evaluation.examples import Example
-from glibguard.fitting import Row, split
-from glibguard.promise import choose_threshold, p_value
+from glibguard.calibration.file import DEPENDS_ON
+from glibguard.calibration.fitting import Observation, split
+from glibguard.calibration.promise import choose_threshold, p_value
+from glibguard.grading.examples import Example
 
 STORED = Path(__file__).parent / "stored" / "calibration-v1.json"
 
@@ -163,7 +163,7 @@ def test_too_little_data_for_a_promise_says_how_much_is_needed():
 
 def test_duplicates_and_conversations_stay_on_one_side():
     def row(example):
-        return Row(example.request(), written("Ann."), (), conversation=example.conversation)
+        return Observation(example.request(), written("Ann."), (), conversation=example.conversation)
 
     examples = []
     for n, question in enumerate(quiz(30)):

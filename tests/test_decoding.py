@@ -13,14 +13,13 @@ from scipy.stats import chisquare
 from transformers import AutoTokenizer, LogitsProcessor
 
 from glibguard import BackendError, InputError
-from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.local.tree import TREE_FAMILIES, TreeDecoder, suits_tree
-from glibguard.driver import Task, draft_only, run_each
+from glibguard.engine.driver import Task, draft_only, run_each
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import RequestCancelledError
-from glibguard.request import Request
-from glibguard.view import OneDnnLinear, inference_view
+from glibguard.models.onednn import OneDnnLinear, inference_view
 
 QUESTIONS = ["Who wrote Middlemarch?", "Who wrote Emma, and in which year?", "Why?"]
 ROW_FAMILIES = ["sliding", "lfm2", "qwen3_5_text", "bloom", "t5"]
@@ -173,7 +172,9 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
 @torch.no_grad()
 def test_prompts_of_all_lengths_need_few_kernels(monkeypatch):
     sizes, layer = set(), OneDnnLinear(2, 3)
-    monkeypatch.setattr("glibguard.view._linear", lambda rows, *_: sizes.add(len(rows)) or rows.new_zeros(len(rows), 3))
+    monkeypatch.setattr(
+        "glibguard.models.onednn._linear", lambda rows, *_: sizes.add(len(rows)) or rows.new_zeros(len(rows), 3)
+    )
     for rows in range(1, 4097):
         layer(torch.zeros(rows, 2))
     assert len(sizes) == 63

@@ -9,7 +9,7 @@ from scripted import FixedTriage
 from transformers import DynamicCache
 
 from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, JudgeError
-from glibguard.driver import Follower
+from glibguard.engine.driver import Follower
 from glibguard.judges import LexicalJudge
 
 SERVE = GhostGuard.exhaustive(2, flag_above=None, abstain_above=1.0)

@@ -7,11 +7,10 @@ import pytest
 import torch
 from models import assert_matches, draft_of, forced_logits, tiny, write
 
-from glibguard.backends import Wave
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.tree import TREE_FAMILIES
-from glibguard.request import Request
+from glibguard.engine.request import Request, Wave
 
 
 def repetitive(family="llama", **changes):

@@ -5,8 +5,8 @@ import pytest
 from scripted import scripted_guard, written
 
 from glibguard import InputError
-from glibguard.checker import default_nli
 from glibguard.judges import AnswerJudge, EmbeddingJudge, LexicalJudge, LLMJudge, NLIJudge
+from glibguard.method.checker import default_nli
 
 AGREE = [
     ("Who wrote Middlemarch?", "George Eliot", "It was written by George Eliot in 1871."),

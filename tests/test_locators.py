@@ -2,10 +2,10 @@ import pytest
 from scripted import written
 
 from glibguard import JudgeError
-from glibguard.claims import read
 from glibguard.conversation import Turn
 from glibguard.generation import FinishReason
 from glibguard.locators import LLMLocator, Location
+from glibguard.method.reading import read
 from glibguard.text.refusals import only_refuses
 
 

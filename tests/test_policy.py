@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, Trace
-from glibguard.checker import default_nli
 from glibguard.generation import FinishReason, Generation
 from glibguard.judges import AnswerJudge
-from glibguard.posterior import dirichlet_entropy
-from glibguard.risk import RiskModel, Signals
+from glibguard.method.checker import default_nli
+from glibguard.method.posterior import dirichlet_entropy
+from glibguard.method.risk import RiskModel, Signals
 
 QUESTION = "Who wrote Emma?"
 RIGHT, OTHER = "Jane Austen wrote it.", "Anne Radcliffe wrote it."

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import entr
 
-from glibguard.calibration import fit_tau
-from glibguard.posterior import Cluster, Posterior, dirichlet_entropy, ghost_prior, semantic_entropy
+from glibguard.calibration.file import fit_tau
+from glibguard.method.posterior import dirichlet_entropy, ghost_prior, posterior_of, semantic_entropy
+from glibguard.verdict import Cluster
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_closed_forms_equal_monte_carlo(seed):
 def test_equations_1_3_and_6_by_hand():
     assert semantic_entropy([2, 1, 1]) == pytest.approx(1.5 * math.log(2))
     assert [ghost_prior(energy, tau=1.0) for energy in (-1e3, 1.0, 1e3)] == pytest.approx([0.1, 5.1, 10.1])
-    posterior = Posterior.of([Cluster("a", 3, served=True), Cluster("b", 1)], ghost=0.8)
+    posterior = posterior_of([Cluster("a", 3, served=True), Cluster("b", 1)], ghost=0.8)
     assert (posterior.answer_mass, posterior.ghost_mass) == pytest.approx((3.1 / 5, 0.8 / 5))
     assert posterior.base_entropy == pytest.approx(dirichlet_entropy([3.1, 1.1])[0])
 

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-from glibguard.request import Request
+from glibguard.engine.request import Request
 
 
 def draft_seed(request: Request) -> int:

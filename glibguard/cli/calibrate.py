@@ -26,10 +26,10 @@ def calibrate(
     encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Fit the risk to a model: its energy scales from about 50 questions, and its weights if they have answers."""
-    from glibguard import fitting
-    from glibguard.checker import Checker
+    from glibguard.calibration import fitting
     from glibguard.cli.display import progress
     from glibguard.evaluation.runs import is_run, read_run
+    from glibguard.method.checker import Checker
 
     require_writable([out], [source])
     if out.exists() and is_run(out):
@@ -37,7 +37,7 @@ def calibrate(
     if is_run(source):
         run = read_run(source)
         checker = Checker(**options.settings())
-        rows = [fitting.Row.recorded(record, run.settings) for record in run.records[:limit]]
+        rows = [record.observation(run.settings) for record in run.records[:limit]]
         calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
     else:
         examples = read_questions(source, limit, encoding)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from glibguard.errors import InputError
-from glibguard.loading import DEFAULT_MODEL
+from glibguard.models.loading import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from glibguard.backends import Backend
+    from glibguard.engine.backend import Backend
     from glibguard.guard import GuardedGenerator
 
 
@@ -63,7 +63,7 @@ class GuardOptions:
 
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge` and `calibration` of a guard or a checker. None of them loads a model."""
-        from glibguard.calibration import Calibration
+        from glibguard.calibration.file import Calibration
         from glibguard.judges import AnswerJudge, NLIJudge
         from glibguard.policy import GhostGuard
 

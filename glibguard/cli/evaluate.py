@@ -14,8 +14,8 @@ from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.errors import InputError
 
 if TYPE_CHECKING:
-    from glibguard.evaluation.examples import Example
     from glibguard.evaluation.summary import Report
+    from glibguard.grading.examples import Example
 
 
 def _recording(text: str, **limits: Any) -> Any:
@@ -40,12 +40,12 @@ def evaluate(
     p_true: Annotated[bool | None, _recording("Ask the model about its draft, for P(True). Default: on.")] = None,
 ) -> None:
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
-    from glibguard.checker import Checker
     from glibguard.cli.display import printable, progress
     from glibguard.evaluation import page, replay, runs
     from glibguard.evaluation.recording import Settings
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
+    from glibguard.method.checker import Checker
 
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}

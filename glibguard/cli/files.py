@@ -9,7 +9,7 @@ import typer
 from glibguard.errors import InputError
 
 if TYPE_CHECKING:
-    from glibguard.evaluation.examples import Example
+    from glibguard.grading.examples import Example
 
 Encoding = Annotated[str, typer.Option(help="The input's encoding, if it is not UTF-8.", show_default=False)]
 

@@ -90,7 +90,7 @@ def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message]
     from rich.text import Text
 
     from glibguard.cli import display
-    from glibguard.streaming import TextEvent
+    from glibguard.engine.streaming import TextEvent
 
     text = ""
     events = guard.stream(messages, live=not guard.policy.can_withhold, **options)

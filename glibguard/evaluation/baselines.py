@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, logsumexp, softmax
 
-from glibguard.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX, dirichlet_entropy, ghost_prior, semantic_entropy
+from glibguard.method.posterior import (
+    ALPHA_BASE,
+    GATE_TEMPERATURE,
+    S_MAX,
+    dirichlet_entropy,
+    ghost_prior,
+    semantic_entropy,
+)
 from glibguard.trace import POOLINGS, Trace
 
 #: Each energy's column in a trace, and the sign that makes higher riskier.

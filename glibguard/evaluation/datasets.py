@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any
 
 from glibguard.errors import InputError
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.rows import to_example
+from glibguard.grading.examples import Example
 
 Row = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from glibguard.driver import batches
+from glibguard.engine.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
 from glibguard.judges import NLIJudge, Pair

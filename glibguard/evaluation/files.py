@@ -11,8 +11,8 @@ from pathlib import Path
 from glibguard.conversation import MAX_CHARACTERS
 from glibguard.errors import InputError
 from glibguard.evaluation.datasets import DATASETS, load_dataset
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.rows import COLUMNS, column_name, to_example
+from glibguard.grading.examples import Example
 
 Source = str | os.PathLike[str]
 #: Each row's line number, and its content or what is wrong with it.

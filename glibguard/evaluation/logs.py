@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import journal
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.setup import describe
+from glibguard.grading.examples import Example
 from glibguard.verdict import Verdict
 
 if TYPE_CHECKING:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from glibguard.backends import Backend, Wave
-from glibguard.driver import Program, Task, draft_only, run_each
-from glibguard.errors import InputError
-from glibguard.evaluation.examples import Example
+from glibguard.calibration.fitting import Observation
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import Program, Task, draft_only, run_each
+from glibguard.engine.request import Request, Wave
+from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
-from glibguard.request import Request
+from glibguard.grading.examples import Example
 
 SENTENCE_INSTRUCTION = "Answer in one short sentence."
 _P_TRUE = "Is the proposed answer to this question true? Reply Yes or No.\n\n{}Question: {}\nProposed answer: {}"
@@ -46,6 +47,12 @@ class Record:
     #: This row's share of its batch's time.
     seconds: float = 0.0
     error: str | None = None
+
+    def observation(self, settings: Settings) -> Observation | GlibGuardError:
+        """What a calibration can be fitted on."""
+        if self.draft is None:
+            return InputError(self.error)
+        return Observation.graded(self.example, settings.request(self.example), self.draft, self.samples)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: one line of a run file."""

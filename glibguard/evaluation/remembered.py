@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from glibguard.checker import Checker
 from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
 from glibguard.judges.answer import nli_of
+from glibguard.method.checker import Checker
 
 
 class _RememberingJudge:

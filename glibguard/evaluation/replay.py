@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from glibguard.checker import Checker, default_nli
 from glibguard.errors import InputError
 from glibguard.evaluation.runs import Run
 from glibguard.evaluation.scoring import score_run
@@ -12,6 +11,7 @@ from glibguard.evaluation.setup import describe
 from glibguard.evaluation.summary import Report, summarise
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
+from glibguard.method.checker import Checker, default_nli
 
 
 def evaluate(

@@ -10,7 +10,7 @@ from typing import Any
 
 from glibguard.conversation import Message, as_messages, as_texts
 from glibguard.errors import InputError
-from glibguard.evaluation.examples import Example
+from glibguard.grading.examples import Example
 
 #: Each field, and the column names that mean it, best first.
 COLUMNS = {

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from glibguard.backends import Backend
-from glibguard.driver import batches
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.recording import Record, Settings, record_batch
+from glibguard.grading.examples import Example
 
 FORMAT = "glibguard-run"
 SUFFIX = ".run.jsonl"

@@ -7,18 +7,18 @@ from itertools import product
 
 import numpy as np
 
-from glibguard.calibration import fit_tau
-from glibguard.checker import Checker
-from glibguard.driver import batches
+from glibguard.calibration.file import fit_tau
+from glibguard.engine.driver import batches
 from glibguard.errors import GlibGuardError
 from glibguard.evaluation import baselines, entailment
-from glibguard.evaluation.grader import Grader
 from glibguard.evaluation.recording import Record
 from glibguard.evaluation.remembered import remembering
 from glibguard.evaluation.runs import Run
 from glibguard.generation import Generation
+from glibguard.grading.grader import Grader
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
+from glibguard.method.checker import Checker
 from glibguard.policy import GhostGuard
 from glibguard.verdict import Verdict
 

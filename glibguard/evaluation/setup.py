@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from glibguard.checker import Checker
+from glibguard.method.checker import Checker
 
 
 def describe(checker: Checker) -> dict[str, str]:

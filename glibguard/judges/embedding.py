@@ -8,7 +8,7 @@ import numpy as np
 
 from glibguard.judges.base import Pair
 from glibguard.judges.lexical import answer_words, match
-from glibguard.loading import loading
+from glibguard.models.loading import loading
 from glibguard.text.words import is_english
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from glibguard.backends.instruct import InstructModel
+from glibguard.engine.request import Request
 from glibguard.errors import JudgeError
-from glibguard.instructed import Instructed
 from glibguard.judges.base import Pair
 from glibguard.judges.excerpts import around_answer, asking_part
-from glibguard.request import Request
 
 _TASK = "Question: {}\nFirst reply: {}\nSecond reply: {}\nDo both replies give the same answer? Say Yes or No."
 
@@ -19,7 +19,7 @@ class LLMJudge:
     """The probability of "Yes" against "No" from `model`: a name, a guard, or a loaded model with `tokenizer`."""
 
     def __init__(self, model: Any, tokenizer: Any = None) -> None:
-        self._model = Instructed(model, tokenizer)
+        self._model = InstructModel(model, tokenizer)
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ from glibguard.errors import InputError
 from glibguard.judges.base import Pair
 from glibguard.judges.excerpts import around_answer, asking_part
 from glibguard.judges.lexical import match
-from glibguard.loading import best_device, loading
+from glibguard.models.loading import best_device, loading
 from glibguard.text.words import is_english
 
 DEFAULT_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -84,7 +84,7 @@ class NLIJudge:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        from glibguard.view import inference_view
+        from glibguard.models.onednn import inference_view
 
         with loading("NLI judge", self.model_name):
             model = AutoModelForSequenceClassification.from_pretrained(self.model_name, dtype=torch.float32)

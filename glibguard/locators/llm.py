@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from glibguard.backends.instruct import InstructModel
 from glibguard.conversation import Message, Turn
-from glibguard.instructed import Instructed
+from glibguard.engine.request import Request
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
-from glibguard.request import Request
 from glibguard.text.questions import read_question
 
 #: The extractor of the spilled-energy paper.
@@ -29,7 +29,7 @@ class LLMLocator:
     """
 
     def __init__(self, model: Any = MISTRAL_EXTRACTOR, tokenizer: Any = None) -> None:
-        self._model = Instructed(model, tokenizer)
+        self._model = InstructModel(model, tokenizer)
 
     @property
     def name(self) -> str:

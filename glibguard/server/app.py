@@ -10,11 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from glibguard.driver import Task, draft_only, run_each
+from glibguard.engine.driver import Task, draft_only, run_each
+from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
 from glibguard.judges.answer import nli_of
-from glibguard.request import Request as GuardRequest
 from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
 from glibguard.conversation import Message, Prompt
-from glibguard.request import DEFAULT_MAX_NEW_TOKENS
+from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
 from glibguard.server.refusals import RefusalError
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from typing import Any
 
 from fastapi.responses import JSONResponse
 
+from glibguard.engine.streaming import VerdictEvent
 from glibguard.guard import GuardedGenerator
 from glibguard.server.bodies import ChatBody, CheckBody
 from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
 from glibguard.server.replies import Completion, shown
 from glibguard.server.settings import Settings
-from glibguard.streaming import VerdictEvent
 from glibguard.verdict import Action, Verdict
 
 

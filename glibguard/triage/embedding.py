@@ -10,7 +10,7 @@ import numpy as np
 
 from glibguard.conversation import Turn
 from glibguard.errors import JudgeError
-from glibguard.loading import loading
+from glibguard.models.loading import loading
 from glibguard.triage.features import Encoder
 from glibguard.triage.roles import WEIGHTS, Head, Role
 from glibguard.triage.sentences import QUOTED, Sentence, afterword, clauses, sentences, without_quotations

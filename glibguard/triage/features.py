@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glibguard.errors import JudgeError
-from glibguard.loading import loading
+from glibguard.models.loading import loading
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BUCKETS = 2**15
@@ -60,7 +60,7 @@ def _load() -> tuple[Any, Any]:
         import torch
         from transformers import AutoModel, AutoTokenizer
 
-        from glibguard.view import inference_view
+        from glibguard.models.onednn import inference_view
 
         model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
         return AutoTokenizer.from_pretrained(MODEL), inference_view(model)

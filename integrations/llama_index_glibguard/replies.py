@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
 
 from glibguard.conversation import Message
+from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import InputError
-from glibguard.streaming import Event, VerdictEvent
 from glibguard.verdict import Action, Verdict
 from llama_index_glibguard.collecting import Verdicts, collections
 from llama_index_glibguard.steps import follow_up

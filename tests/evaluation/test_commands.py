@@ -11,9 +11,9 @@ from glibguard import GhostGuard, GuardedGenerator
 from glibguard.cli.common import GuardOptions
 from glibguard.cli.evaluate import check, evaluate
 from glibguard.errors import InputError
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.logs import check_log
 from glibguard.evaluation.runs import read_run
+from glibguard.grading.examples import Example
 
 LOG = """id,question,context,answer
 a,What is the capital of France?,,The capital of France is Paris.

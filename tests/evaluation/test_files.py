@@ -5,8 +5,8 @@ import pytest
 
 from glibguard.errors import InputError
 from glibguard.evaluation.datasets import DATASETS, convert
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.files import load_examples, read_examples
+from glibguard.grading.examples import Example
 
 EXPECTED = [
     Example("a", "Who wrote Middlemarch?", answers=("George Eliot", "Mary Ann Evans")),

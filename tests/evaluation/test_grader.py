@@ -1,7 +1,7 @@
 import pytest
 
-from glibguard.evaluation.examples import Example
-from glibguard.evaluation.grader import Grader
+from glibguard.grading.examples import Example
+from glibguard.grading.grader import Grader
 
 SUM = "Mia had 12 pears and ate 5. How many pears are left?"
 COLOURS = "What colour is a ripe lemon? Yellow, green or blue?"

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from glibguard.calibration import DEPENDS_ON, Calibration
-from glibguard.checker import Checker
+from glibguard.calibration.file import DEPENDS_ON, Calibration
 from glibguard.errors import CalibrationError, InputError
 from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
@@ -18,8 +17,9 @@ from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.summary import REFERENCE, thresholds
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
+from glibguard.method.checker import Checker
+from glibguard.method.risk import RiskModel
 from glibguard.policy import GhostGuard
-from glibguard.risk import RiskModel
 
 HOSTILE = "<script>alert(1)</script>"
 

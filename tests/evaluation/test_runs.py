@@ -6,10 +6,10 @@ import pytest
 
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
-from glibguard.evaluation.examples import Example
 from glibguard.evaluation.recording import Settings
 from glibguard.evaluation.runs import read_run, record_run
 from glibguard.generation import Generation
+from glibguard.grading.examples import Example
 
 SETTINGS = Settings(samples=0, p_true=False)
 # Ids repeat on purpose, and one row is bad.

@@ -11,8 +11,8 @@ from scripted import FixedTriage
 
 from glibguard import GuardedGenerator
 from glibguard.backends.remote import RemoteBackend
+from glibguard.engine.request import Request
 from glibguard.judges import LexicalJudge
-from glibguard.request import Request
 
 QUESTION = "What is the capital of France?"
 

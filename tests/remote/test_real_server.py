@@ -7,11 +7,10 @@ import pytest
 from scripted import SMOL, FixedTriage
 
 from glibguard import GhostGuard, GuardedGenerator
-from glibguard.backends import Wave
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import InputError
 from glibguard.generation import FinishReason
 from glibguard.judges import LexicalJudge
-from glibguard.request import Request
 
 URL, KIND = os.environ.get("GLIBGUARD_TEST_SERVER"), os.environ.get("GLIBGUARD_TEST_SERVER_KIND")
 QUESTION = "What is the capital of France?"

@@ -7,10 +7,9 @@ import threading
 import pytest
 from remote.fake_server import QUESTION, choice, completion, error
 
-from glibguard.backends import Wave
 from glibguard.backends.remote import RemoteBackend
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import InputError
-from glibguard.request import Request
 
 
 def by_seed(body, most=100, step=1):
@@ -147,7 +146,7 @@ def test_it_loads_no_torch_and_works_after_a_fork(server):
     program = f"""
 import os, sys
 from glibguard.backends.remote import RemoteBackend
-from glibguard.request import Request
+from glibguard.engine.request import Request
 backend = RemoteBackend({server.url.removesuffix("/v1")!r}, timeout=20)
 backend.identity
 if os.fork() == 0:

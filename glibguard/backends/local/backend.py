@@ -15,11 +15,11 @@ from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
+from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.loading import best_device, loading
-from glibguard.request import Request
+from glibguard.models.loading import best_device, loading
+from glibguard.models.onednn import inference_view
 from glibguard.trace import COLUMNS
-from glibguard.view import inference_view
 
 _NO_WINDOW = 10**9
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")

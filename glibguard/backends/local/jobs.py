@@ -8,14 +8,13 @@ from itertools import pairwise
 
 from torch import Tensor
 
-from glibguard.backends import Wave
 from glibguard.backends.local.energies import forced_trace
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import Row
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.seeds import draft_seed, sample_seed
+from glibguard.engine.request import Request, Wave
 from glibguard.generation import FinishReason, Generation
-from glibguard.request import Request
 from glibguard.trace import Trace
 
 _RESPACING = 32

@@ -17,8 +17,8 @@ from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.rules import eos_ids
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.errors import InputError
+from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
-from glibguard.view import inference_view
 
 _TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
 #: Tensors that a text-only `generate` call may hold. A second pass would leave out any other, such as an image.

@@ -11,9 +11,9 @@ from torch import Tensor
 from glibguard.backends.local.energies import require_finite, summarise
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.tokens import Transcript
+from glibguard.engine.request import Request
 from glibguard.errors import BackendError
 from glibguard.generation import FinishReason, Generation
-from glibguard.request import Request
 from glibguard.trace import Trace
 
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import torch
 
-from glibguard.backends import Follow, Wave, Written
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder, Row, advance
 from glibguard.backends.local.tree import TreeDecoder, free_rows
+from glibguard.engine.backend import Follow, Written
+from glibguard.engine.request import Wave
 from glibguard.errors import GlibGuardError
 
 _ROWS_PER_PASS = 80

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from glibguard.conversation import Message
+from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
-from glibguard.request import Decoding
 
 #: Ends the turn of a base model, which would otherwise go on to ask itself questions.
 BASE_MODEL_STOP = "\nQuestion:"

@@ -21,7 +21,7 @@ from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.sampler import Row
 from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
-from glibguard.view import ROW_BLOCK, inference_view
+from glibguard.models.onednn import ROW_BLOCK, inference_view
 
 #: A token in the tree: its parent's slot, and its own id.
 _Edge = tuple[int, int]

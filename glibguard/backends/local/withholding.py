@@ -9,7 +9,7 @@ from torch import Tensor
 from glibguard.backends.local.processor import Run
 from glibguard.backends.local.rules import eos_ids
 from glibguard.backends.local.tokens import Codec
-from glibguard.streaming import may_flow
+from glibguard.engine.streaming import may_flow
 from glibguard.verdict import Action, Verdict
 
 

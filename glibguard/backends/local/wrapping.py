@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList
 
-from glibguard.backends import Backend
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.calling import CACHE_NAMES, cache_in
 from glibguard.backends.local.energies import require_finite
@@ -25,15 +24,15 @@ from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Transcript
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.withholding import HeldStreamer, withhold
-from glibguard.checker import Checker
 from glibguard.conversation import as_choices, as_passages, read_turn
-from glibguard.driver import Follower, Task
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import Follower, Inspector, Task
+from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
-from glibguard.request import Decoding, Request
+from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
-from glibguard.view import inference_view
 
 _POSITIONAL = (
     "inputs",
@@ -98,7 +97,7 @@ class _Recorder(EnergyLogitsProcessor):
 
 def guarded_generate(
     backend: Backend,
-    checker: Checker,
+    checker: Inspector,
     deliver: Callable[[Verdict | GlibGuardError | None, float], Verdict],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
@@ -133,7 +132,7 @@ def guarded_generate(
 class _Call:
     """One call of `generate`, from its arguments to an outcome for each row."""
 
-    def __init__(self, backend: LocalBackend, checker: Checker, options: dict[str, Any]) -> None:
+    def __init__(self, backend: LocalBackend, checker: Inspector, options: dict[str, Any]) -> None:
         self._backend, self._checker = backend, checker
         context, choices, seed = (options.pop(name, None) for name in ("context", "choices", "seed"))
         self._options, self._decoding = options, Decoding(seed=seed)
@@ -144,7 +143,7 @@ class _Call:
         self._messages = [tuple(backend.codec.messages(prompt)) for prompt in self._prompts]
         self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
         self._needs_check = cache(checker.needs_check)
-        self.recorder = _Recorder(backend.model, checker.policy.max_samples > 0)
+        self.recorder = _Recorder(backend.model, checker.may_sample)
         # Samples get the user's constraints as they were before the draft moved them on.
         self._constraints = {
             name: copied(

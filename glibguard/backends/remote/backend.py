@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeVar
 
-from glibguard.backends import Follow, Wave
 from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.failures import DeniedError, FilteredError, RefusedError, TooLongError, reading
 from glibguard.backends.remote.forced import score
@@ -18,9 +17,10 @@ from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Body, Patience, Transport
 from glibguard.backends.seeds import draft_seed, sample_seed
+from glibguard.engine.backend import Follow
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
-from glibguard.request import Request
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from glibguard.backends.remote.scores import Scale
+from glibguard.engine.request import Request
 from glibguard.errors import InputError
-from glibguard.request import Request
 
 CHAT = "chat/completions"
 #: The most candidates that OpenAI, Ollama and a vLLM with no --max-logprobs give.

@@ -8,8 +8,8 @@ from glibguard.backends.remote.dialect import Dialect, wire_messages
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.scores import Scale, Step, require, trace_of
 from glibguard.backends.remote.transport import Body, Patience, Transport
+from glibguard.engine.request import Request
 from glibguard.generation import Generation
-from glibguard.request import Request
 
 
 def score(transport: Transport, dialect: Dialect, request: Request, patience: Patience) -> Generation:

@@ -11,8 +11,8 @@ from glibguard.backends.remote.failures import DeniedError, RefusedError, readin
 from glibguard.backends.remote.replies import Reply, read_choices
 from glibguard.backends.remote.scores import Scale, detect
 from glibguard.backends.remote.transport import Patience, Transport
+from glibguard.engine.request import Request
 from glibguard.errors import BackendError, InputError
-from glibguard.request import Request
 
 # Any model is sure of most tokens in its reply to the first, and unsure in its reply to the second.
 _EASY = Request.build("Repeat this: one two three four five six seven eight")

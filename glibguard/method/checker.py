@@ -5,25 +5,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from glibguard.calibration import Calibration
-from glibguard.claims import read
+from glibguard.calibration.file import Calibration
 from glibguard.conversation import Turn
-from glibguard.decision import decide, verdict_of
-from glibguard.driver import Program, replay
+from glibguard.engine.driver import Program, replay
+from glibguard.engine.request import Request
 from glibguard.errors import BackendError, CalibrationError, GlibGuardError, JudgeError
+from glibguard.evidence.passages import Passages
 from glibguard.generation import FinishReason, Generation
-from glibguard.grounding import Passages
 from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
 from glibguard.judges.answer import nli_of
 from glibguard.locators import HeuristicLocator, Location, Locator
+from glibguard.method.decision import decide, verdict_of
+from glibguard.method.reading import read
+from glibguard.method.risk import SCORING_VERSION, RiskModel
+from glibguard.method.signals import signals_of
+from glibguard.method.weighing import Case, Claim, weigh, weigh_as_published
 from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.request import Request
-from glibguard.risk import SCORING_VERSION, RiskModel
-from glibguard.signals import signals_of
 from glibguard.text.refusals import only_refuses
 from glibguard.triage import EmbeddingTriage, Triage
 from glibguard.verdict import Action, Calibrated, Cause, Verdict
-from glibguard.weighing import Case, Claim, weigh, weigh_as_published
 
 # The default models are loaded once for all the guards of a process.
 default_nli = cache(NLIJudge)
@@ -76,6 +76,11 @@ class Checker:
     def replay(self, request: Request, draft: Generation, samples: Sequence[Generation]) -> Verdict:
         """The verdict that these recorded samples lead to, each stopped where it would have stopped live."""
         return replay(self.check(request, draft), samples)
+
+    @property
+    def may_sample(self) -> bool:
+        """Whether a draft might need samples."""
+        return self.policy.max_samples > 0
 
     def needs_check(self, turn: Turn) -> bool:
         """Whether the turn asks for facts."""

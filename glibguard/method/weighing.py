@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
-from glibguard.backends import Wave
-from glibguard.claims import Reading, has_answered, read
-from glibguard.driver import Program
+from glibguard.engine.driver import Program
+from glibguard.engine.request import Request, Wave
 from glibguard.generation import Generation
-from glibguard.judges.clustering import Support, agreement, around_served, first_equivalent
 from glibguard.locators import Location
+from glibguard.method.clustering import Support, agreement, around_served, first_equivalent
+from glibguard.method.posterior import ghost_prior, posterior_of
+from glibguard.method.reading import Reading, has_answered, read
+from glibguard.method.risk import RiskModel, Signals
 from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.posterior import Cluster, Posterior, ghost_prior
-from glibguard.request import Request
-from glibguard.risk import RiskModel, Signals
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start
+from glibguard.verdict import Cluster, Posterior
 
 # A sample may take twice as long as the draft did to reach its answer, and at least this many tokens.
 _SHORTEST_BUDGET = 32
@@ -96,7 +96,7 @@ def weigh(case: Case, policy: GhostGuard, model: RiskModel, support: Support) ->
         ghost = model.ghost(case.energy)
         for claim in case.answers:
             claim.scores += agreement(case.reading, claim.location, readings[len(claim.scores) :], support)
-            claim.posterior = Posterior.of(around_served(case.reading, claim.location, readings, claim.scores), ghost)
+            claim.posterior = posterior_of(around_served(case.reading, claim.location, readings, claim.scores), ghost)
             claim.risk = model.risk(claim.signals, len(readings), claim.posterior.answer_mass)
 
 
@@ -126,7 +126,7 @@ def weigh_as_published(case: Case, policy: PaperPolicy, model: RiskModel, suppor
         clusters = [
             Cluster(text, count, i == served) for i, (text, count) in enumerate(zip(texts, counts, strict=True))
         ]
-        posterior = Posterior.of(clusters, ghost, policy.alpha_base)
+        posterior = posterior_of(clusters, ghost, policy.alpha_base)
         for claim in case.answers:
             claim.posterior, claim.risk = posterior, -math.expm1(-posterior.entropy)
         if posterior.variance < policy.epsilon and len(case.samples) >= policy.min_samples:

@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any, Self
 
 from glibguard.conversation import Message
+from glibguard.engine.request import Request
 from glibguard.errors import InputError
-from glibguard.request import Request
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from glibguard.errors import CalibrationError, InputError
+from glibguard.method.risk import BIASES, SCALED, RiskModel, Weights
 from glibguard.policy import GhostGuard
-from glibguard.risk import BIASES, SCALED, RiskModel, Weights
 
 FORMAT = "glibguard-calibration"
 VERSION = 2

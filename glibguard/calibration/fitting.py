@@ -12,24 +12,23 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from glibguard.backends import Backend, Wave
-from glibguard.calibration import Calibration, Promise, fit_tau
-from glibguard.checker import Checker
-from glibguard.claims import read
+from glibguard.calibration.file import Calibration, Promise, fit_tau
+from glibguard.calibration.promise import CONFIDENCE, choose_threshold
 from glibguard.conversation import Prompt, as_messages, as_texts
-from glibguard.driver import Program, Task, batches, replay, run_each
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import Program, Task, batches, replay, run_each
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
-from glibguard.evaluation.examples import Example
-from glibguard.evaluation.grader import Grader
-from glibguard.evaluation.recording import Record, Settings
 from glibguard.generation import Generation
+from glibguard.grading.examples import Example
+from glibguard.grading.grader import Grader
+from glibguard.method.checker import Checker
+from glibguard.method.reading import read
+from glibguard.method.risk import BIASES, SCALED, RiskModel, Weights
+from glibguard.method.weighing import Case, weigh
 from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.promise import CONFIDENCE, choose_threshold
-from glibguard.request import Request
-from glibguard.risk import BIASES, SCALED, RiskModel, Weights
 from glibguard.text.words import split_words
 from glibguard.verdict import Action
-from glibguard.weighing import Case, weigh
 
 FEWEST_QUESTIONS = 10
 FEWEST_LABELS = 20
@@ -41,7 +40,7 @@ _PRIOR_PRECISION = 2.0
 
 
 @dataclass(frozen=True)
-class Row:
+class Observation:
     """One question's generations, and whether its draft was wrong where that is known."""
 
     request: Request
@@ -51,17 +50,12 @@ class Row:
     conversation: str | None = None
 
     @classmethod
-    def graded(cls, example: Example, request: Request, draft: Generation, samples: Sequence[Generation]) -> "Row":
+    def graded(
+        cls, example: Example, request: Request, draft: Generation, samples: Sequence[Generation]
+    ) -> "Observation":
         """The row for an example, graded if it has gold answers."""
         right = Grader().label(example, draft.reply)
         return cls(request, draft, samples, None if right is None else not right, example.conversation)
-
-    @classmethod
-    def recorded(cls, record: Record, settings: Settings) -> "Row | GlibGuardError":
-        """The row for one record of a run."""
-        if record.draft is None:
-            return InputError(record.error)
-        return cls.graded(record.example, settings.request(record.example), record.draft, record.samples)
 
 
 def gather(
@@ -72,7 +66,7 @@ def gather(
     max_error: float | None,
     options: Mapping[str, Any],
     on_progress: Callable[[int], object] | None = None,
-) -> list[Row | GlibGuardError]:
+) -> list[Observation | GlibGuardError]:
     """Generate for each question. Whatever can be refused beforehand is refused before the model runs."""
     if isinstance(questions, str) or isinstance(answers, str):
         raise InputError("questions and answers must be lists, with one entry for each question.")
@@ -90,17 +84,17 @@ def gather(
         )
     count = checker.policy.max_samples if labels >= FEWEST_LABELS else _UNLABELLED_SAMPLES
 
-    def draw(example: Example, request: Request, draft: Generation) -> Program[Row]:
+    def draw(example: Example, request: Request, draft: Generation) -> Program[Observation]:
         case = Case(request, draft, read(request.turn, draft))
         whole = isinstance(checker.policy, PaperPolicy) or not case.reading.answers
         wave = Wave(0, count, request.decoding.max_new_tokens) if whole else case.wave(count)
-        return Row.graded(example, request, draft, (yield wave) if count else ())
+        return Observation.graded(example, request, draft, (yield wave) if count else ())
 
-    def start(example: Example) -> Task[Row]:
+    def start(example: Example) -> Task[Observation]:
         request = example.request(**options)
         return Task(request, partial(draw, example, request))
 
-    rows: list[Row | GlibGuardError] = []
+    rows: list[Observation | GlibGuardError] = []
     for batch in batches(examples, backend.batch_size * backend.concurrency):
         rows += run_each(backend, batch, start)
         if on_progress:
@@ -136,14 +130,14 @@ def _require_enough(questions: int, labels: int, max_error: float | None, detail
 def calibrate(
     checker: Checker,
     identity: Mapping[str, str],
-    outcomes: Sequence[Row | GlibGuardError],
+    outcomes: Sequence[Observation | GlibGuardError],
     *,
     max_error: float | None = None,
 ) -> Calibration:
     """Fit on generations that are already made."""
-    rows = [row for row in outcomes if isinstance(row, Row)]
+    rows = [row for row in outcomes if isinstance(row, Observation)]
     labelled = [row for row in rows if row.wrong is not None]
-    failure = next((f" The first that failed: {row}" for row in outcomes if not isinstance(row, Row)), "")
+    failure = next((f" The first that failed: {row}" for row in outcomes if not isinstance(row, Observation)), "")
     _require_enough(len(rows), len(labelled), max_error, failure)
     checker = replace(checker, calibration=None)
     fitting, testing = (rows, []) if max_error is None else split(labelled)
@@ -161,7 +155,7 @@ def calibrate(
 
     needed = cache(checker.needs_check)
 
-    def tally(part: Sequence[Row], threshold: float) -> tuple[int, int]:
+    def tally(part: Sequence[Observation], threshold: float) -> tuple[int, int]:
         check = replace(checker, policy=policy_at(threshold), calibration=calibration).check
         verdicts = [replay(check(row.request, row.draft, needed(row.request.turn)), row.samples) for row in part]
         served = [row for row, verdict in zip(part, verdicts, strict=True) if verdict.action is not Action.ABSTAIN]
@@ -173,7 +167,7 @@ def calibrate(
     return replace(calibration, promise=promise)
 
 
-def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+def split(rows: Sequence[Observation]) -> tuple[list[Observation], list[Observation]]:
     """Rows to fit on, and independent rows to test on.
 
     Duplicates and turns of one conversation form a group, which stays on one side. The binomial bound needs independent
@@ -183,7 +177,7 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     links = [(i, keys.setdefault(key, len(rows) + len(keys))) for i, row in enumerate(rows) for key in _ties(row)]
     size = len(rows) + len(keys)
     _, labels = connected_components(coo_array(([1] * len(links), tuple(zip(*links, strict=True))), shape=(size, size)))
-    groups: dict[int, list[Row]] = {}
+    groups: dict[int, list[Observation]] = {}
     # Ordering by a hash shuffles the rows the same way whatever order they came in.
     for i in sorted(range(len(rows)), key=lambda i: hashlib.sha256(repr(rows[i].request.messages).encode()).digest()):
         groups.setdefault(labels[i], []).append(rows[i])
@@ -197,7 +191,7 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     return [row for group in ordered[:edge] for row in group], [group[0] for group in ordered[edge:]]
 
 
-def _ties(row: Row) -> list[object]:
+def _ties(row: Observation) -> list[object]:
     """What a row shares with its duplicates, and with the other turns of its conversation."""
     asked = [message["content"] for message in row.request.messages if message["role"] == "user"]
     for passage in row.request.turn.context or ():
@@ -206,7 +200,7 @@ def _ties(row: Row) -> list[object]:
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 
-def _cases(checker: Checker, model: RiskModel, rows: Sequence[Row]) -> list[tuple[Row, Case]]:
+def _cases(checker: Checker, model: RiskModel, rows: Sequence[Observation]) -> list[tuple[Observation, Case]]:
     cases = [(row, Case(row.request, row.draft, read(row.request.turn, row.draft, checker.locator))) for row in rows]
     cases = [(row, case) for row, case in cases if case.reading.answers]
     if not cases:
@@ -216,7 +210,7 @@ def _cases(checker: Checker, model: RiskModel, rows: Sequence[Row]) -> list[tupl
     return cases
 
 
-def fit_scales(checker: Checker, rows: Sequence[Row]) -> RiskModel:
+def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:
     """tau, and the median and spread of the signals that have no fixed scale. One with no spread is left out."""
     model, scales = RiskModel(), {}
     cases = _cases(checker, model, rows)
@@ -230,7 +224,7 @@ def fit_scales(checker: Checker, rows: Sequence[Row]) -> RiskModel:
     return replace(model, tau=fit_tau(energies) if energies else model.tau, scales=scales)
 
 
-def fit_weights(checker: Checker, model: RiskModel, rows: Sequence[Row]) -> RiskModel:
+def fit_weights(checker: Checker, model: RiskModel, rows: Sequence[Observation]) -> RiskModel:
     """The most probable weights, from each draft with no samples, with a first wave and with all of its samples."""
     terms, wrong, shares = [], [], []
     for row, case in _cases(checker, model, rows):

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from glibguard.claims import Reading
 from glibguard.judges.base import Pair
-from glibguard.locators import Location
-from glibguard.posterior import Cluster
+from glibguard.locators.base import Location
+from glibguard.method.reading import Reading
 from glibguard.text.words import content_keys
+from glibguard.verdict import Cluster
 
 #: A judge that already knows the question.
 Support = Callable[[Sequence[Pair]], Sequence[float]]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from glibguard.posterior import ghost_prior, sigmoid
+from glibguard.method.posterior import ghost_prior, sigmoid
 
 #: Raised whenever the meaning of a signal changes, because fitted weights then no longer hold.
 SCORING_VERSION = 1

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import groupby, pairwise
 
-from glibguard.evaluation.examples import Example
-from glibguard.evaluation.words import MONTHS, UNITS, Token, same_word, tokens
+from glibguard.grading.examples import Example
+from glibguard.grading.words import MONTHS, UNITS, Token, same_word, tokens
 
 _FEW_ANSWERS = 4
 _MARKS = frozenset("=.,;:!?\n")

@@ -7,8 +7,9 @@ from functools import lru_cache
 from glibguard.conversation import Turn
 from glibguard.errors import JudgeError
 from glibguard.generation import FinishReason, Generation
-from glibguard.locators import ChoiceLocator, HeuristicLocator, Location, Locator
-from glibguard.locators.choices import lettered_options
+from glibguard.locators.base import Location, Locator
+from glibguard.locators.choices import ChoiceLocator, lettered_options
+from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start, json_values, opens_json

@@ -4,14 +4,14 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from glibguard.backends import Backend
-from glibguard.driver import Task, draft_only, run_each
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import Task, draft_only, run_each
+from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, JudgeError
 from glibguard.generation import Generation
-from glibguard.request import Request
 
 
-class Instructed:
+class InstructModel:
     """An instruct model: a name to load on first use, a guard whose model to share, or a model and its tokenizer."""
 
     def __init__(self, model: Any, tokenizer: Any = None) -> None:

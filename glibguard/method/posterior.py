@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 from scipy.special import digamma, zeta
+
+from glibguard.verdict import Cluster, Posterior
 
 #: The paper's settings.
 ALPHA_BASE = 0.1
@@ -53,37 +53,11 @@ def dirichlet_entropy(alpha: Sequence[float]) -> tuple[float, float]:
     return float(mean), max(0.0, float((across + within) / (total * (total + 1)) - mean**2))
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """Samples with one meaning."""
-
-    #: One of the answers in it.
-    text: str = field(repr=False)
-    #: A sample that partly agrees with the served answer counts partly towards it.
-    count: float
-    #: It is the draft's meaning. The draft itself is never counted.
-    served: bool = False
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """Eq. 2, summarised."""
-
-    #: H_GLIB (Eq. 4), its variance (Eq. 8), and H_base, which is the same without the ghost.
-    entropy: float
-    variance: float
-    base_entropy: float
-    #: Expected shares (Eq. 3) of answers not yet seen, and of the served answer.
-    ghost_mass: float
-    answer_mass: float
-    clusters: tuple[Cluster, ...]
-
-    @classmethod
-    def of(cls, clusters: Sequence[Cluster], ghost: float, alpha_base: float = ALPHA_BASE) -> Self:
-        """The posterior for these clusters and the ghost's prior weight."""
-        alpha = [cluster.count + alpha_base for cluster in clusters]
-        total = sum(alpha) + ghost
-        entropy, variance = dirichlet_entropy([*alpha, ghost])
-        served = sum(weight for weight, cluster in zip(alpha, clusters, strict=True) if cluster.served)
-        base = max(0.0, dirichlet_entropy(alpha)[0])
-        return cls(entropy, variance, base, ghost / total, served / total, tuple(clusters))
+def posterior_of(clusters: Sequence[Cluster], ghost: float, alpha_base: float = ALPHA_BASE) -> Posterior:
+    """Eq. 2: the posterior for these clusters and the ghost's prior weight."""
+    alpha = [cluster.count + alpha_base for cluster in clusters]
+    total = sum(alpha) + ghost
+    entropy, variance = dirichlet_entropy([*alpha, ghost])
+    served = sum(weight for weight, cluster in zip(alpha, clusters, strict=True) if cluster.served)
+    base = max(0.0, dirichlet_entropy(alpha)[0])
+    return Posterior(entropy, variance, base, ghost / total, served / total, tuple(clusters))

@@ -5,14 +5,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from glibguard.conversation import Message, Prompt, Turn, as_choices, as_messages, as_passages, as_texts, read_turn
 from glibguard.errors import InputError
-from glibguard.generation import Generation
-
-if TYPE_CHECKING:
-    from glibguard.backends import Wave
+from glibguard.generation import FinishReason, Generation
 
 DEFAULT_MAX_NEW_TOKENS = 256
 
@@ -61,6 +58,31 @@ class Decoding:
 
 
 @dataclass(frozen=True)
+class Wave:
+    """Samples `start` to `start + count` of a request, at temperature 1 from the whole distribution.
+
+    A sample's randomness depends on the request and its own number alone, so the size of the waves changes nothing.
+    """
+
+    start: int
+    count: int
+    max_new_tokens: int
+    #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
+    enough: Callable[[str], bool] | None = None
+
+    def shorten(self, sample: Generation) -> Generation:
+        """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
+        text, tokens = "", sample.trace.tokens
+        for count, token in enumerate(tokens[:-1], 1):
+            text += token
+            done = self.enough is not None and self.enough(text)
+            if done or count == self.max_new_tokens:
+                reason = FinishReason.STOP if done else FinishReason.LENGTH
+                return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
+        return sample
+
+
+@dataclass(frozen=True)
 class Request:
     """What to send to the model, and what is being asked in it."""
 
@@ -76,7 +98,7 @@ class Request:
     on_token: Callable[[int, Generation], None] | None = field(default=None, compare=False, repr=False)
     #: Gives the wave that the draft is likely to need, for a back end that can start on it early. It is told whether
     #: the prompt opens a reasoning block.
-    foresee: "Callable[[bool], Wave | None] | None" = field(default=None, compare=False, repr=False)
+    foresee: Callable[[bool], Wave | None] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def build(

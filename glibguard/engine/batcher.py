@@ -6,8 +6,8 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from glibguard.backends import Backend
-from glibguard.driver import Task, run
+from glibguard.engine.backend import Backend
+from glibguard.engine.driver import Task, run
 from glibguard.errors import RequestCancelledError
 
 # Long enough for requests that were sent together to be batched together.

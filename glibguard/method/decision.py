@@ -2,14 +2,14 @@
 
 from statistics import fmean
 
+from glibguard.evidence.passages import SUPPORTED
 from glibguard.generation import FinishReason
-from glibguard.grounding import SUPPORTED
-from glibguard.judges.clustering import AGREES
+from glibguard.method.clustering import AGREES
+from glibguard.method.signals import pooled
+from glibguard.method.weighing import Case, Claim
 from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.signals import pooled
 from glibguard.text.structure import tool_calls
 from glibguard.verdict import Action, Calibrated, Cause, Span, Usage, Verdict
-from glibguard.weighing import Case, Claim
 
 
 def decide(case: Case, policy: GhostGuard) -> tuple[Action, Cause]:

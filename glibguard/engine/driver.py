@@ -5,18 +5,34 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
-from glibguard.backends import Backend, Wave, Written
+from glibguard.conversation import Turn
+from glibguard.engine.backend import Backend, Written
+from glibguard.engine.request import Request, Wave
 from glibguard.errors import BackendError, GlibGuardError, InputError, RequestCancelledError
 from glibguard.generation import Generation
-from glibguard.request import Request
+from glibguard.verdict import Verdict
 
 R = TypeVar("R")
 T = TypeVar("T")
 
 #: Asks for waves of samples, is handed each one, and returns its result.
 Program = Generator[Wave, Sequence[Generation], T]
+
+
+class Inspector(Protocol):
+    """What takes drafts to verdicts, for a back end that writes its drafts in its own way."""
+
+    @property
+    def may_sample(self) -> bool:
+        """Whether a draft might need samples."""
+
+    def needs_check(self, turn: Turn) -> bool:
+        """Whether the turn asks for facts."""
+
+    def check(self, request: Request, draft: Generation, needed: bool | None = None) -> Program[Verdict]:
+        """The program for one draft. `needed` is the result of `needs_check`, if that is known."""
 
 
 @dataclass

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from glibguard.locators import Location
-from glibguard.risk import Signals
+from glibguard.locators.base import Location
+from glibguard.method.risk import Signals
 from glibguard.trace import Column, Trace
 
 # Keeps the log of a near-certain token's surprise from running away.

@@ -1,0 +1,1 @@
+"""Requests, and running them: the driver, batching and streaming."""

@@ -1,0 +1,42 @@
+"""What the engine asks of a back end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from glibguard.engine.request import Request, Wave
+from glibguard.errors import GlibGuardError
+from glibguard.generation import Generation
+
+#: A request's draft, or its latest wave of samples, or why it has none.
+Written = Generation | Sequence[Generation] | GlibGuardError
+#: Is given a request's place in its batch and what was written for it. Gives the wave that it needs next, if any.
+Follow = Callable[[int, Written], Wave | None]
+
+
+class Session(Protocol):
+    """A batch of requests, with whatever their drafts and samples share."""
+
+    def run(self, follow: Follow) -> None:
+        """Write each request's draft, or score its `answer`, and then each wave that `follow` asks for.
+
+        An error that belongs to one request goes to `follow`. If one is raised, the batch is split and tried again.
+        """
+
+
+class Backend(Protocol):
+    """A model, wherever it runs. Safe to share between threads."""
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        """What a calibration depends on: `model`, `adapter`, `quantisation`, `template` and `signals`."""
+
+    @property
+    def batch_size(self) -> int:
+        """The most requests that a session should hold."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many sessions are worth running at once."""
+
+    def open(self, requests: Sequence[Request]) -> Session:
+        """Start on a batch."""

@@ -1,0 +1,1 @@
+"""Labelled examples, and marking a reply against their gold answers."""

@@ -1,0 +1,1 @@
+"""Loading and running the small models that the guard brings with it."""
