@@ -72,9 +72,8 @@ def check_log(
 
 def _row(example: Example) -> dict[str, Any]:
     """A row with a problem is sent too, and refused for its missing answer. That keeps the two streams in step."""
-    question = [*example.history, {"role": "user", "content": example.question}]
     return {
-        "question": question,
+        "question": example.messages(),
         "answer": example.answer,
         "context": example.context,
         "choices": example.choices,

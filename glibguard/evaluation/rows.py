@@ -4,13 +4,14 @@ import ast
 import json
 import re
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from glibguard.conversation import Message, as_messages, as_texts
 from glibguard.errors import InputError
-from glibguard.grading.examples import Example
+from glibguard.grading.examples import Example, as_spans
 
 #: Each field, and the column names that mean it, best first.
 COLUMNS = {
@@ -23,6 +24,7 @@ COLUMNS = {
     "answers": ("answers", "gold", "gold_answer", "gold_answers", "correct_answer", "reference", "ground_truth"),
     "answer": ("answer", "response", "output", "completion"),
     "correct": ("correct", "is_correct"),
+    "wrong_spans": ("wrong_spans",),
     "conversation": ("conversation", "conversation_id"),
 }
 _TRUTH = {
@@ -90,29 +92,70 @@ def _blank(value: object) -> bool:
 
 
 def _example(name: str, fields: Mapping[str, Any]) -> Example:
-    history, answer = _history(fields.get("history", [])), _text(fields.get("answer"), "answer")
+    history, logged = _history(fields.get("history", [])), fields.get("answer")
+    answer, tool_messages = _text(logged, "answer"), None
     if "messages" in fields:
         messages = _history(fields["messages"])
         if messages and messages[-1]["role"] == "assistant":
-            answer, messages = answer or messages[-1]["content"].strip(), messages[:-1]
-        if not messages or messages[-1]["role"] != "user":
-            raise InputError("messages must end with the user's question, or with the assistant's reply to it.")
-        history, question = history + messages[:-1], messages[-1]["content"].strip()
+            if not answer:
+                logged = messages[-1]["content"]
+                answer = logged.strip()
+            messages = messages[:-1]
+        if not messages or messages[-1]["role"] not in ("user", "tool") or all(m["role"] != "user" for m in messages):
+            raise InputError("messages must end with the user's question, a tool's result, or the assistant's reply.")
+        last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+        history, question = history + messages[:last], messages[last]["content"].strip()
+        tool_messages = messages[last + 1 :] or None
     elif not (question := _text(fields.get("question"), "question")):
         raise InputError("There is no question. Fill in `question` or `messages`.")
-    if "correct" in fields and answer is None:
-        raise InputError("`correct` is given with no logged `answer` for it to describe. Add the answer.")
+    for label in ("correct", "wrong_spans"):
+        if label in fields and answer is None:
+            raise InputError(f"`{label}` is given with no logged `answer` for it to describe. Add the answer.")
+    context, passage_ids = _passages(fields.get("context"))
     return Example(
         name,
         question,
         history=history,
-        context=_texts(fields.get("context"), "context", split=False),
+        context=context,
         choices=_texts(fields.get("choices"), "choices") or None,
         answers=_gold_answers(fields.get("answers")),
         answer=answer,
         correct=_truth(fields.get("correct")),
         conversation=_text(fields.get("conversation"), "conversation"),
+        wrong_spans=_wrong_spans(fields.get("wrong_spans"), str(logged), answer or ""),
+        passage_ids=passage_ids,
+        tool_messages=tool_messages,
     )
+
+
+def _wrong_spans(value: object, logged: str, answer: str) -> tuple[tuple[int, int], ...] | None:
+    """Spans of the `logged` text, moved to where they lie in `answer`, which lacks its padding and perhaps its CRs."""
+    if value is None:
+        return None
+    padding = len(logged) - len(logged.lstrip())
+    returns = [] if answer == logged.strip() else [found.start() for found in re.finditer("\r\n", logged[padding:])]
+
+    def moved(at: int) -> int:
+        return min(max(at - padding - bisect_left(returns, at - padding), 0), len(answer))
+
+    return tuple((moved(start), moved(end)) for start, end in as_spans(_unpacked(value), logged))
+
+
+def _passages(value: object) -> tuple[tuple[str, ...] | None, tuple[str | None, ...] | None]:
+    """A context's texts, and their ids if any has one."""
+    value = _unpacked(value)
+    entries = value if isinstance(value, list | tuple) else [value]
+    passages: list[tuple[str, str | None]] = []
+    for entry in entries:
+        if isinstance(entry, Mapping) and "text" not in entry:
+            raise InputError('A passage must be text, or an object such as {"id": "returns.md", "text": "..."}.')
+        name, text = (entry.get("id"), entry["text"]) if isinstance(entry, Mapping) else (None, entry)
+        parts = text if isinstance(entry, Mapping) and isinstance(text, list) else [text]
+        passages += [(kept, _text(name, "id") or None) for part in parts if (kept := _text(part, "context"))]
+    if entries and not passages:
+        return None, None
+    ids = tuple(name for _, name in passages)
+    return tuple(text for text, _ in passages), ids if any(ids) else None
 
 
 def _text(value: object, name: str) -> str | None:
@@ -125,13 +168,13 @@ def _text(value: object, name: str) -> str | None:
     return as_texts(value, name)[0].replace("\r\n", "\n").replace("\xa0", " ").strip()
 
 
-def _texts(value: object, name: str, *, split: bool = True) -> tuple[str, ...] | None:
+def _texts(value: object, name: str) -> tuple[str, ...] | None:
     if value is None:
         return None
     value = _unpacked(value)
     if isinstance(value, Mapping) and "text" in value:  # SQuAD's form
         value = value["text"]
-    if isinstance(value, str) and split:
+    if isinstance(value, str):
         value = re.split(r"[|\n]", value)
     items = value if isinstance(value, list | tuple) else [value]
     texts = tuple(text for item in items if (text := _text(item, name)))
@@ -141,7 +184,7 @@ def _texts(value: object, name: str, *, split: bool = True) -> tuple[str, ...] |
 
 def _unpacked(value: object) -> object:
     """The list that a cell spells out, in JSON or as Python prints it. Anything else is returned as it is."""
-    if not isinstance(value, str) or not re.match(r"\s*\[\s*(?:[\]\"'{]|-?[\d., ]+\]\s*$)", value):
+    if not isinstance(value, str) or not re.match(r"\s*\[\s*(?:[\]\"'{]|[\[(]\s*-?\d+\s*,|-?[\d., ]+\]\s*$)", value):
         return value
     for parse in (json.loads, ast.literal_eval):
         try:

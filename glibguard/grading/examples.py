@@ -10,6 +10,9 @@ from glibguard.conversation import Message
 from glibguard.engine.request import Request
 from glibguard.errors import InputError
 
+#: Fields that the first run files lack. They are left out when unset, so that those files' digests still match.
+_OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages")
+
 
 @dataclass(frozen=True)
 class Example:
@@ -30,6 +33,36 @@ class Example:
     conversation: str | None = None
     #: Why this row of the file cannot be used. Such rows are counted, never dropped.
     problem: str | None = None
+    #: The start and end, in characters, of each wrong part of `answer`. `()` marks none, and `None` is unlabelled.
+    wrong_spans: tuple[tuple[int, int], ...] | None = None
+    #: The id of each passage in `context`, where any has one.
+    passage_ids: tuple[str | None, ...] | None = None
+    #: The tool calls and results between the question and its answer.
+    tool_messages: tuple[Message, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.passage_ids is not None and len(self.passage_ids) != len(self.context or ()):
+            raise InputError("passage_ids must hold one id, or None, for each passage of the context.")
+        if self.wrong_spans is None or self.answer is None:
+            return
+        object.__setattr__(self, "wrong_spans", as_spans(self.wrong_spans, self.answer))
+        if self.correct is None:
+            object.__setattr__(self, "correct", not self.wrong_spans)
+        elif self.correct and self.wrong_spans:
+            raise InputError("The answer is marked `correct`, but has `wrong_spans`. Change one of them.")
+
+    @property
+    def passages(self) -> tuple[str | Mapping[str, str], ...] | None:
+        """The context as a guard takes it: each passage is its text, or its `id` and `text`."""
+        if self.context is None or self.passage_ids is None:
+            return self.context
+        named = zip(self.passage_ids, self.context, strict=True)
+        return tuple(text if name is None else {"id": name, "text": text} for name, text in named)
+
+    def messages(self, instruction: str = "") -> list[Message]:
+        """The conversation up to the answer, with `instruction` before the question."""
+        asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
+        return [*self.history, asked, *(self.tool_messages or ())]
 
     @property
     def labelled(self) -> bool:
@@ -40,9 +73,8 @@ class Example:
         """The request that asks this question, after `instruction`. Its own context and choices outrank `options`."""
         if self.problem:
             raise InputError(self.problem)
-        asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
         own = {name: value for name in ("context", "choices") if (value := getattr(self, name)) is not None}
-        request = Request.build([*self.history, asked], **{**options, **own})
+        request = Request.build(self.messages(instruction), **{**options, **own})
         return replace(request, answer=self.answer)
 
     @property
@@ -53,10 +85,26 @@ class Example:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON."""
-        return asdict(self)
+        fields = asdict(self) | ({"wrong_spans": None} if self.answer is None else {})
+        return {name: value for name, value in fields.items() if value is not None or name not in _OPTIONAL}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()}
         return cls(**fields)
+
+
+def as_spans(spans: object, answer: str) -> tuple[tuple[int, int], ...]:
+    """Validate `wrong_spans` against the answer that they mark."""
+    if not isinstance(spans, list | tuple) or not all(
+        isinstance(span, list | tuple) and list(map(type, span)) == [int, int] for span in spans
+    ):
+        raise InputError("`wrong_spans` must be a list of [start, end] pairs of whole numbers, such as [[0, 12]].")
+    for start, end in spans:
+        if not 0 <= start < end <= len(answer):
+            raise InputError(
+                f"The wrong span [{start}, {end}] is empty or lies outside the answer's {len(answer)} characters. "
+                "Count characters from 0, and end after the last one."
+            )
+    return tuple((start, end) for start, end in spans)
