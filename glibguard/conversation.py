@@ -1,9 +1,12 @@
 """Chat messages, and the turn that they ask for."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Protocol, TypeGuard
+from uuid import UUID
 
 from glibguard.errors import InputError
 from glibguard.text.rag import marked_passage, split_question, trimmed
@@ -19,6 +22,34 @@ _EARLIER_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
+class Passage:
+    """A text that an answer should rest on."""
+
+    #: Its own id or its tool call's, and otherwise its index among those given or found.
+    id: str | int
+    text: str
+    #: For a tool's result, the call, as in `weather({"city": "Oslo"})`. Offsets into `text` do not count it.
+    title: str = ""
+
+
+class Document(Protocol):
+    """A LangChain document."""
+
+    page_content: str
+
+
+class Node(Protocol):
+    """A LlamaIndex document, node or scored node."""
+
+    def get_content(self) -> str:
+        """Its text, without metadata."""
+
+
+Source = str | Mapping[str, Any] | Passage | Document | tuple[Document, float] | Node
+Context = Source | Sequence[Source] | None
+
+
+@dataclass(frozen=True)
 class Turn:
     """What is being asked."""
 
@@ -30,6 +61,17 @@ class Turn:
     earlier: str = ""
     #: The user's whole last message.
     message: str = ""
+    #: The id and the title of each text in `context`. A turn may leave them out.
+    passage_ids: tuple[str | int, ...] = ()
+    passage_titles: tuple[str, ...] = ()
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        """The context, with ids and titles."""
+        texts = self.context or ()
+        ids = self.passage_ids if len(self.passage_ids) == len(texts) else range(len(texts))
+        titles = self.passage_titles if len(self.passage_titles) == len(texts) else ("",) * len(texts)
+        return tuple(map(Passage, ids, texts, titles))
 
     @property
     def in_context(self) -> str:
@@ -61,9 +103,61 @@ def as_choices(choices: Sequence[str] | None) -> tuple[str, ...]:
     return labels
 
 
-def as_passages(context: object) -> tuple[str, ...] | None:
+def as_passages(context: object) -> tuple[Passage, ...] | None:
     """A `context` argument without its blank passages. `None` stays `None`, which differs from having none left."""
-    return None if context is None else tuple(filter(str.strip, as_texts(context, "context")))
+    if context is None:
+        return None
+    passages = [_passage(index, source) for index, source in enumerate(context if _is_list(context) else [context])]
+    as_texts([passage.text for passage in passages], "context")
+    as_texts([passage.id for passage in passages if isinstance(passage.id, str)], "A passage's id")
+    return tuple(passage for passage in passages if passage.text.strip())
+
+
+def row_contexts(context: Any, rows: int) -> Sequence[Context]:
+    """A context for each row of a batch: its own, from a list of lists and `None`s, or else the one that all share."""
+    if not _is_list(context) or not any(own is None or _is_list(own) for own in context):
+        return [context] * rows
+    if not all(own is None or _is_list(own) for own in context):
+        raise InputError("context mixes passages with lists. Give each prompt a list or None, as in [['a'], None].")
+    if len(context) != rows:
+        raise InputError(
+            f"context has {len(context)} entries for {rows} prompts. Give each prompt a list of passages or None, or "
+            "pass one flat list for all of them."
+        )
+    return context
+
+
+def _is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes) and not _is_scored(value)
+
+
+def _is_scored(value: object) -> bool:
+    """Whether this is a document and its score, as LangChain's vector stores return them."""
+    is_pair = isinstance(value, tuple) and len(value) == 2
+    return is_pair and hasattr(value[0], "page_content") and isinstance(value[1], Real)  # type: ignore[index]
+
+
+def _passage(index: int, source: Any) -> Passage:
+    source = source[0] if _is_scored(source) else source
+    if isinstance(source, Mapping):
+        name, text = source.get("id"), source.get("text")
+    elif isinstance(source, Passage):
+        name, text = source.id, source.text
+    elif hasattr(source, "page_content"):
+        name, text = getattr(source, "id", None), source.page_content
+    elif hasattr(source, "get_content"):
+        name, text = getattr(source, "node_id", None), source.get_content()
+    else:
+        name, text = None, source
+    if not isinstance(text, str):
+        raise InputError(
+            f"context must be a string, a mapping such as {{'id': 'faq.md', 'text': '...'}}, a LangChain or LlamaIndex "
+            f"document, or a list of those. Passage {index} is {type(source).__name__}, with no such text."
+        )
+    if not isinstance(name, str | Integral | UUID | None):
+        raise InputError(f"The id of passage {index} must be a string or a whole number, not {type(name).__name__}.")
+    name = index if name is None else int(name) if isinstance(name, Integral) else str(name)
+    return Passage(name, text, source.title if isinstance(source, Passage) else "")
 
 
 def as_messages(prompt: object) -> tuple[Message, ...]:
@@ -94,21 +188,46 @@ def _message(number: int, message: object) -> Message:
     return {**message, "role": _ROLES[message["role"]], "content": content}
 
 
-def read_turn(
-    messages: Sequence[Message], context: tuple[str, ...] | None = None, choices: tuple[str, ...] = ()
-) -> Turn:
+def read_turn(messages: Sequence[Message], context: Context = None, choices: tuple[str, ...] = ()) -> Turn:
     """Find the question in the last user message. Without `context`, also find passages that a framework wrote into
     that message or the system prompt, or that a tool returned."""
     last = max(i for i, message in enumerate(messages) if message["role"] == "user")
     message = messages[last]["content"]
     question, around = split_question(message)
-    if context is None:
+    passages = as_passages(context)
+    if passages is None:
         marked = (marked_passage(m["content"], in_system=True) for m in messages if m["role"] == "system")
-        found = [trimmed(text) for text in marked if text is not None]
+        texts = [trimmed(text) for text in marked if text is not None]
         if around:
             passage = marked_passage(around, in_system=False)
-            found.append(trimmed(around if passage is None else passage))
-        found += [m["content"] for m in messages[last:] if m["role"] == "tool"]
-        context = tuple(filter(None, found)) if found else None
+            texts.append(trimmed(around if passage is None else passage))
+        found = [Passage(index, text) for index, text in enumerate(texts)]
+        calls = _calls(messages)
+        for m in messages[last:]:
+            if m["role"] == "tool":
+                name = str(m.get("tool_call_id") or "")
+                found.append(Passage(name or len(found), m["content"], calls.get(name, "")))
+        passages = tuple(passage for passage in found if passage.text.strip()) if found else None
     earlier = [m["content"] for m in messages[:last] if m["role"] in ("user", "assistant")][-2:]
-    return Turn(question, context, choices, " ".join(split_question(text)[0] for text in earlier), message)
+    return Turn(
+        question,
+        None if passages is None else tuple(passage.text for passage in passages),
+        choices,
+        " ".join(split_question(text)[0] for text in earlier),
+        message,
+        tuple(passage.id for passage in passages or ()),
+        tuple(passage.title for passage in passages or ()),
+    )
+
+
+def _calls(messages: Sequence[Message]) -> dict[str, str]:
+    """Each tool call's name and arguments, by its id."""
+    calls = {}
+    for message in messages:
+        listed = message.get("tool_calls")
+        for call in listed if _is_list(listed) else ():
+            if isinstance(call, Mapping) and isinstance(function := call.get("function"), Mapping):
+                given = function.get("arguments", "")
+                given = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
+                calls[str(call.get("id"))] = f"{function.get('name')}({given})"
+    return calls

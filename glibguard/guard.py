@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from glibguard.calibration.file import Calibration
-from glibguard.conversation import Prompt
+from glibguard.conversation import Context, Prompt, row_contexts
 from glibguard.engine.backend import Backend
 from glibguard.engine.batcher import Batcher
 from glibguard.engine.driver import Task, batches, run, run_each
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Outcome = Verdict | GlibGuardError
-Context = str | Sequence[str] | None
 #: A question, its answer and perhaps its context, in that order or under those names.
 Logged = Sequence[Any] | Mapping[str, Any]
 
@@ -140,8 +139,13 @@ class GuardedGenerator:
     @overload
     def ask_many(self, prompts: Iterable[Prompt], *, return_errors: bool, **options: Any) -> list[Outcome]: ...
     def ask_many(self, prompts: Iterable[Prompt], *, return_errors: bool = False, **options: Any) -> list[Any]:
-        """`ask` in batches. With `return_errors`, a row that fails holds its error and the others are kept."""
-        return list(self._many(prompts, partial(Request.build, **options), return_errors))
+        """`ask` in batches. With `return_errors`, a row that fails holds its error and the others are kept.
+
+        A flat `context` is shared by all rows. A list of lists and `None`s gives each row its own.
+        """
+        asked = list(_rows(prompts))
+        rows = zip(asked, row_contexts(options.pop("context", None), len(asked)), strict=True)
+        return list(self._many(rows, lambda row: Request.build(row[0], context=row[1], **options), return_errors))
 
     def check_many(self, rows: Iterable[Logged], *, return_errors: bool = False, **options: Any) -> Iterator[Outcome]:
         """`check` in batches, lazily and in order, so that memory stays flat over any number of rows."""
@@ -220,9 +224,7 @@ class GuardedGenerator:
         return self._deliver(task.outcome, started)
 
     def _many(self, rows: Iterable[T], build: Callable[[T], Request], return_errors: bool) -> Iterator[Outcome]:
-        if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
-            raise InputError("Pass a list of rows. For one, call ask() or check().")
-        for batch in batches(rows, self.backend.batch_size * self.backend.concurrency):
+        for batch in batches(_rows(rows), self.backend.batch_size * self.backend.concurrency):
             started = time.perf_counter()
             for outcome in run_each(self.backend, batch, lambda row: self._task(build(row))):
                 keep = return_errors and isinstance(outcome, GlibGuardError)
@@ -283,6 +285,12 @@ class GuardedGenerator:
         async with aclosing(self._aevents(request, None)) as events:
             (verdict,) = [event.verdict async for event in events if isinstance(event, VerdictEvent)]
         return verdict
+
+
+def _rows(rows: Iterable[T]) -> Iterable[T]:
+    if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
+        raise InputError("Pass a list of rows. For one, call ask() or check().")
+    return rows
 
 
 def _require(part: object, name: str, method: str, example: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from glibguard.conversation import Message, Prompt, Turn, as_choices, as_messages, as_passages, as_texts, read_turn
+from glibguard.conversation import Context, Message, Prompt, Turn, as_choices, as_messages, as_texts, read_turn
 from glibguard.errors import InputError
 from glibguard.generation import FinishReason, Generation
 
@@ -105,18 +105,18 @@ class Request:
         cls,
         prompt: Prompt,
         *,
-        context: str | Sequence[str] | None = None,
+        context: Context = None,
         choices: Sequence[str] | None = None,
         **options: Any,
     ) -> Self:
         """A request from the arguments of `GuardedGenerator.ask`."""
         messages = as_messages(prompt)
-        passages = as_passages(context)
         labels = as_choices(choices)
-        turn = read_turn(messages, passages, labels)
+        turn = read_turn(messages, context, labels)
 
         last = max(i for i, message in enumerate(messages) if message["role"] == "user")
-        content = "\n\n".join([*(passages or ()), messages[last]["content"]])
+        given = () if context is None else turn.context or ()
+        content = "\n\n".join([*given, messages[last]["content"]])
         if not all(label.casefold() in messages[last]["content"].casefold() for label in labels):
             content += f"\nChoose one of: {', '.join(labels)}."
         sent = (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])

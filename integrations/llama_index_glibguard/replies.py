@@ -20,7 +20,8 @@ def as_message(message: ChatMessage) -> Message:
     """A message's role and text. Content that the model would not see is refused."""
     if other := {block.block_type for block in message.blocks} - {"text", "thinking", "cache"}:
         raise InputError(f"GlibGuardLLM takes text alone, but a message has a {min(other)} block. Leave it out.")
-    return {"role": _ROLES.get(message.role.value, message.role.value), "content": message.content or ""}
+    call = {"tool_call_id": name} if (name := message.additional_kwargs.get("tool_call_id")) else {}
+    return {"role": _ROLES.get(message.role.value, message.role.value), "content": message.content or "", **call}
 
 
 @dataclass
