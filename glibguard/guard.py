@@ -14,7 +14,8 @@ from glibguard.conversation import Context, Prompt, row_contexts
 from glibguard.engine.backend import Backend
 from glibguard.engine.batcher import Batcher
 from glibguard.engine.driver import Task, batches, run, run_each
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.engine.streaming import Event, Gate, TextEvent, VerdictEvent
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation

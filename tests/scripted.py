@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from glibguard import GuardedGenerator, Trace
+from glibguard.engine.sampling import Poll, Wave
 from glibguard.generation import FinishReason, Generation
 from glibguard.judges import LexicalJudge
 from glibguard.trace import COLUMNS
@@ -24,7 +25,11 @@ def written(text, surprise=0.0, *, finish=FinishReason.STOP, starts_thinking=Fal
 
 @dataclass
 class ScriptedBackend:
-    """`draft` is a generation, an exception to raise, or a function from a request to either. Samples are cycled."""
+    """`draft` is a generation, an exception to raise, or a function from a request to either. Samples are cycled.
+
+    `polls(request, question)` gives P(Yes). `branches(request, fork, number)` gives a sample, as text or a generation.
+    Without them the back end cannot poll or branch.
+    """
 
     draft: object
     samples: list = field(default_factory=list)
@@ -39,9 +44,12 @@ class ScriptedBackend:
             "signals": ",".join(COLUMNS),
         }
     )
-    #: Every batch of requests that was opened, and every wave that was drawn.
+    polls: object = None
+    branches: object = None
+    #: Every batch of requests that was opened, every wave that was drawn, and every `Poll` or `Branches` asked for.
     batches: list = field(default_factory=list)
     waves: list = field(default_factory=list)
+    asked: list = field(default_factory=list)
 
     def open(self, requests):
         self.batches.append(requests)
@@ -55,10 +63,24 @@ class _Session:
 
     def run(self, follow):
         for i, request in enumerate(self.requests):
-            wave = follow(i, self._draft(request))
-            while wave:
-                self.backend.waves.append(wave)
-                wave = follow(i, [self._sample(i, wave, n) for n in range(wave.start, wave.start + wave.count)])
+            sampling = follow(i, self._draft(request))
+            while sampling:
+                sampling = follow(i, self._answer(i, sampling))
+
+    def _answer(self, i, sampling):
+        backend, request = self.backend, self.requests[i]
+        if isinstance(sampling, Wave):
+            backend.waves.append(sampling)
+            return [self._sample(i, sampling, n) for n in range(sampling.start, sampling.start + sampling.count)]
+        backend.asked.append(sampling)
+        if isinstance(sampling, Poll):
+            chances = [backend.polls(request, question) for question in sampling.questions if backend.polls]
+            return [written("Yes", -np.log(max(chance, 1e-300))) for chance in chances]
+        return [
+            _drawn(backend.branches(request, fork, n), Wave(n, 1, fork.max_new_tokens, fork.enough))
+            for fork in (sampling.forks if backend.branches else ())
+            for n in range(fork.start, fork.start + fork.count)
+        ]
 
     def _draft(self, request):
         draft = self.backend.draft(request) if callable(self.backend.draft) else self.backend.draft
@@ -72,8 +94,11 @@ class _Session:
     def _sample(self, i, wave, number):
         samples = self.backend.samples
         samples = samples(self.requests[i]) if callable(samples) else samples
-        sample = samples[number % len(samples)]
-        return wave.shorten(written(sample, 0.5) if isinstance(sample, str) else sample)
+        return _drawn(samples[number % len(samples)], wave)
+
+
+def _drawn(sample, wave):
+    return wave.shorten(written(sample, 0.5) if isinstance(sample, str) else sample)
 
 
 @dataclass
@@ -84,7 +109,9 @@ class FixedTriage:
         return self.checks
 
 
-def scripted_guard(draft, samples=("Something else.",), **settings):
+def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=None, **settings):
     """A guard over a script that loads no model. It checks every turn unless given another `triage`."""
-    backend = ScriptedBackend(written(draft) if isinstance(draft, str) else draft, samples)
+    backend = ScriptedBackend(
+        written(draft) if isinstance(draft, str) else draft, samples, polls=polls, branches=branches
+    )
     return GuardedGenerator(backend, **{"judge": LexicalJudge(), "triage": FixedTriage(), **settings})

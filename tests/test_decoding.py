@@ -17,7 +17,8 @@ from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.local.tree import TREE_FAMILIES, TreeDecoder, suits_tree
 from glibguard.engine.driver import Task, draft_only, run_each
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import RequestCancelledError
 from glibguard.models.onednn import OneDnnLinear, inference_view
 

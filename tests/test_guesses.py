@@ -10,7 +10,8 @@ from models import assert_matches, draft_of, forced_logits, tiny, write
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.tree import TREE_FAMILIES
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 
 
 def repetitive(family="llama", **changes):

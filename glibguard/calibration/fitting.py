@@ -17,7 +17,8 @@ from glibguard.calibration.promise import CONFIDENCE, choose_threshold
 from glibguard.conversation import Prompt, as_messages, as_texts
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, batches, replay, run_each
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example

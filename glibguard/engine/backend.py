@@ -3,21 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Sampling
 from glibguard.errors import GlibGuardError
 from glibguard.generation import Generation
 
-#: A request's draft, or its latest wave of samples, or why it has none.
+#: A request's draft, or the answer to its latest `Sampling`, or why it has none.
 Written = Generation | Sequence[Generation] | GlibGuardError
-#: Is given a request's place in its batch and what was written for it. Gives the wave that it needs next, if any.
-Follow = Callable[[int, Written], Wave | None]
+#: Is given a request's place in its batch and what was written for it. Gives what it needs next, if anything.
+Follow = Callable[[int, Written], Sampling | None]
 
 
 class Session(Protocol):
     """A batch of requests, with whatever their drafts and samples share."""
 
     def run(self, follow: Follow) -> None:
-        """Write each request's draft, or score its `answer`, and then each wave that `follow` asks for.
+        """Write each request's draft, or score its `answer`, and then whatever `follow` asks for.
 
         An error that belongs to one request goes to `follow`. If one is raised, the batch is split and tried again.
         """

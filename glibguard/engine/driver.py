@@ -9,7 +9,8 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 
 from glibguard.conversation import Turn
 from glibguard.engine.backend import Backend, Written
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Sampling, Wave
 from glibguard.errors import BackendError, GlibGuardError, InputError, RequestCancelledError
 from glibguard.generation import Generation
 from glibguard.verdict import Verdict
@@ -17,8 +18,8 @@ from glibguard.verdict import Verdict
 R = TypeVar("R")
 T = TypeVar("T")
 
-#: Asks for waves of samples, is handed each one, and returns its result.
-Program = Generator[Wave, Sequence[Generation], T]
+#: Asks for samples or polls, is handed each answer, and returns its result.
+Program = Generator[Sampling, Sequence[Generation], T]
 
 
 class Inspector(Protocol):
@@ -123,7 +124,7 @@ class Follower:
         self._programs: dict[int, Program[Any]] = {}
         self.has_draft = False
 
-    def __call__(self, i: int, written: Written) -> Wave | None:
+    def __call__(self, i: int, written: Written) -> Sampling | None:
         task = self._tasks[i]
         try:
             if task.request.cancelled.is_set():
@@ -144,11 +145,16 @@ class Follower:
 
 
 def replay(program: Program[T], samples: Sequence[Generation]) -> T:
-    """Run a program on recorded samples."""
+    """Run a program on recorded samples. These hold no polls or branches, so it is handed none."""
     try:
-        wave = next(program)
-        while wave.start + wave.count <= len(samples):
-            wave = program.send([wave.shorten(sample) for sample in samples[wave.start : wave.start + wave.count]])
+        wanted = next(program)
+        while True:
+            if not isinstance(wanted, Wave):
+                wanted = program.send([])
+            elif (end := wanted.start + wanted.count) <= len(samples):
+                wanted = program.send([wanted.shorten(sample) for sample in samples[wanted.start : end]])
+            else:
+                break
     except StopIteration as stop:
         result: T = stop.value
         return result

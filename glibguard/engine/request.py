@@ -8,8 +8,9 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from glibguard.conversation import Context, Message, Prompt, Turn, as_choices, as_messages, as_texts, read_turn
+from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
-from glibguard.generation import FinishReason, Generation
+from glibguard.generation import Generation
 
 DEFAULT_MAX_NEW_TOKENS = 256
 
@@ -55,31 +56,6 @@ class Decoding:
             known["temperature"] = known.get("temperature", 1.0) if extra.pop("do_sample") else 0.0
         stop = as_texts(extra.pop("stop", ()), "stop") + as_texts(extra.pop("stop_strings", ()), "stop_strings")
         return cls(stop=stop, extra=extra, **known)
-
-
-@dataclass(frozen=True)
-class Wave:
-    """Samples `start` to `start + count` of a request, at temperature 1 from the whole distribution.
-
-    A sample's randomness depends on the request and its own number alone, so the size of the waves changes nothing.
-    """
-
-    start: int
-    count: int
-    max_new_tokens: int
-    #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
-    enough: Callable[[str], bool] | None = None
-
-    def shorten(self, sample: Generation) -> Generation:
-        """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
-        text, tokens = "", sample.trace.tokens
-        for count, token in enumerate(tokens[:-1], 1):
-            text += token
-            done = self.enough is not None and self.enough(text)
-            if done or count == self.max_new_tokens:
-                reason = FinishReason.STOP if done else FinishReason.LENGTH
-                return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
-        return sample
 
 
 @dataclass(frozen=True)

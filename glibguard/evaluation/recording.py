@@ -10,7 +10,8 @@ from typing import Any, Self
 from glibguard.calibration.fitting import Observation
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, draft_only, run_each
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example

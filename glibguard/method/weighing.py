@@ -7,7 +7,8 @@ from functools import partial
 from statistics import fmean
 
 from glibguard.engine.driver import Program
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.generation import Generation
 from glibguard.locators import Location
 from glibguard.method.clustering import Support, agreement, around_served, first_equivalent

@@ -7,7 +7,8 @@ import pytest
 from scripted import SMOL, FixedTriage
 
 from glibguard import GhostGuard, GuardedGenerator
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 from glibguard.generation import FinishReason
 from glibguard.judges import LexicalJudge

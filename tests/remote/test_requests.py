@@ -8,7 +8,8 @@ import pytest
 from remote.fake_server import QUESTION, choice, completion, error
 
 from glibguard.backends.remote import RemoteBackend
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 
 

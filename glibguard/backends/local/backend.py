@@ -124,10 +124,6 @@ class LocalBackend:
             )
         return room
 
-    def starts_thinking(self, prompt: Sequence[int]) -> bool:
-        """Whether the prompt ends by opening a reasoning block."""
-        return self.codec.decode(prompt[-8:], special=True).rstrip().endswith("<think>")
-
     def _job(self, request: Request) -> Job:
         decoding = request.decoding
         if refused := [name for name in _GENERATE_ONLY if decoding.extra.get(name, 1) != 1]:
@@ -150,7 +146,7 @@ class LocalBackend:
                 options.setdefault("eos_token_id", self.codec.tokenizer.eos_token_id)
             return read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
 
-        thinks = request.answer is None and self.starts_thinking(prompt)
+        thinks = request.answer is None and self.codec.opens_thinking(prompt)
         job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer)
         if request.answer is None or decoding.extra:
             job.sample_rules  # noqa: B018 - reading them now refuses a bad option before any decoding

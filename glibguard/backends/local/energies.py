@@ -29,6 +29,13 @@ def require_finite(lse: Sequence[float] | float) -> None:
         )
 
 
+def yes_trace(logits: Tensor, yes: int, no: int) -> Trace:
+    """The trace of the token `yes`, from one step's logits, as if `no` were the only other token."""
+    pair = logits[[yes, no]].cpu().double()
+    require_finite(lse := float(pair.logsumexp(0)))
+    return Trace.from_logits([yes], [float(pair[0])], [lse], tokens=["Yes"])
+
+
 def forced_trace(logits: Tensor, token_ids: Sequence[int]) -> Trace:
     """The trace of given tokens, from the logits before each of them and, if there is a row for it, after the last."""
     steps = torch.cat([summarise(chunk.float()) for chunk in logits.split(64)]).cpu()

@@ -13,8 +13,10 @@ from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import Row
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.seeds import draft_seed, sample_seed
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Branches, Fork, Poll, Wave
 from glibguard.generation import FinishReason, Generation
+from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
 
 _RESPACING = 32
@@ -51,6 +53,10 @@ class Job:
         reason = finish_reason or FinishReason.LENGTH
         return Generation("".join(trace.tokens), trace, reason, len(self.prompt), self.starts_thinking)
 
+    def written(self, row: Row) -> Generation:
+        """What one of its rows wrote."""
+        return replace(self.generation(row.trace(), row.finish_reason), starts_thinking=row.starts_thinking)
+
     def scored(self, logits: Tensor) -> Generation:
         """The given answer, from the logits before each of its tokens and after the last."""
         return self.generation(replace(forced_trace(logits, self.answer), tokens=self._shares()), FinishReason.STOP)
@@ -78,19 +84,44 @@ class Job:
         budget = min(wave.max_new_tokens, self.room)
         if (wave.start, wave.count) == (0, len(early)):
             return [row.within(Transcript(self.codec), budget, wave.enough) for row in early]
+        seeds = [sample_seed(self.request, number) for number in range(wave.start, wave.start + wave.count)]
         return [
-            Row(
-                self.request,
-                owner,
-                self.sample_rules.fork(self.shared),
-                Transcript(self.codec),
-                budget,
-                random.Random(sample_seed(self.request, number)),
-                is_draft=False,
-                enough=wave.enough,
-            )
-            for number in range(wave.start, wave.start + wave.count)
+            self._sample_row(owner, random.Random(seed), budget, wave.enough, self.starts_thinking) for seed in seeds
         ]
+
+    def branch_rows(self, owner: int, branches: Branches, draft: Generation) -> list[Row]:
+        """The rows of every fork, or none if the context window has no room for one of them."""
+        if any(fork.at >= self.room for fork in branches.forks):
+            return []
+        return [row for fork in branches.forks for row in self._fork_rows(owner, fork, draft.trace)]
+
+    def poll_turns(self, poll: Poll) -> list[list[int]]:
+        """The ids that follow the prompt for each question, or none if one of them cannot be asked."""
+        thinking = self.codec.opens_thinking(self.prompt)
+        turns = [self.codec.follow_up(question, thinking) for question in poll.questions]
+        return turns if all(0 < len(ids) <= self.room for ids in turns) else []
+
+    def _fork_rows(self, owner: int, fork: Fork, draft: Trace) -> list[Row]:
+        if not 0 <= fork.at <= len(draft):
+            raise ValueError(f"A fork at token {fork.at} lies outside the draft.")
+        prefix, text = (draft.token_ids or ())[: fork.at], "".join(draft.tokens[: fork.at])
+        # Whether more text would still be reasoning.
+        thinking = answer_start(text + ".", self.starts_thinking) > len(text)
+        budget = min(fork.max_new_tokens, self.room - fork.at)
+        seeds = [f"{sample_seed(self.request, n)} {fork.at}" for n in range(fork.start, fork.start + fork.count)]
+        return [self._sample_row(owner, random.Random(seed), budget, fork.enough, thinking, prefix) for seed in seeds]
+
+    def _sample_row(
+        self,
+        owner: int,
+        rng: random.Random,
+        budget: int,
+        enough: Callable[[str], bool] | None,
+        starts_thinking: bool,
+        prefix: Sequence[int] = (),
+    ) -> Row:
+        rules, written = self.sample_rules.fork(self.shared), Transcript.after(self.codec, prefix)
+        return Row(self.request, owner, rules, written, budget, rng, False, starts_thinking, enough, prefix)
 
     def _shares(self) -> tuple[str, ...]:
         """Each token's share of the answer as it was given, which a tokenizer may have respaced or normalised."""

@@ -7,10 +7,13 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward
 from glibguard.backends.local.sampler import Row
+
+_ATTENTION_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class RowDecoder:
         self._first = logits
         #: The place in the batch of each row that is still going.
         self._places: dict[Row, int] = {}
+        #: How many tokens after their prompts the batch has read.
+        self._read = 0
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
@@ -101,19 +106,45 @@ class RowDecoder:
         return cls(model, batch, logits[:, -1])
 
     def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
-        begun = [row for row in rows if row in self._places]
-        if not begun:
-            # Copying and reordering is the one way of forking that every kind of cache supports.
-            owners = [row.owner for row in rows]
-            self._rows = replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
-            self._places = {row: place for place, row in enumerate(rows)}
-            return rows, self._first[owners]
-        if (kept := [self._places[row] for row in begun]) != list(range(len(self._places))):
-            self._rows = self._rows.select(kept)
-            self._places = {row: place for place, row in enumerate(begun)}
-        tokens = torch.tensor([row.transcript.ids[-1:] for row in begun], device=self._rows.ids.device)
-        self._rows, logits = self._rows.extend(self._model, tokens)
-        return begun, logits[:, -1]
+        if begun := [row for row in rows if row in self._places]:
+            logits = self._read_token(begun)
+        else:
+            begun, owners = list(rows), list(dict.fromkeys(row.owner for row in rows))
+            self._rows, self._read, logits = self._copies(owners), 0, self._first[owners]
+            self._places = {row: owners.index(row.owner) for row in rows}
+        while not (ready := [row for row in begun if len(row.ids) == self._read]):
+            logits = self._read_token(begun)
+        return ready, logits[[self._places[row] for row in ready]]
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         return [self._prompts.force(self._model, *pair) for pair in zip(owners, continuations, strict=True)]
+
+    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+        batch, lengths = self._copies([owner] * len(continuations)), [len(ids) for ids in continuations]
+        # No token sees the padding to its right.
+        tokens, _ = _pad(continuations, batch.ids.device, "right")
+        # Not every recurrent layer can go on from its state by more than one token.
+        attends = {type(layer) for layer in getattr(batch.cache, "layers", [None])} <= _ATTENTION_LAYERS
+        kept, unwanted = [], min(lengths) - 1
+        for part in tokens.split(tokens.shape[1] if attends or batch.cache is None else 1, dim=1):
+            batch, logits = batch.extend(self._model, part, keep=max(1, part.shape[1] - unwanted))
+            kept.append(logits)
+        return torch.cat(kept, dim=1)[range(len(lengths)), [length - max(lengths) - 1 for length in lengths]]
+
+    def release(self, owner: int) -> None:
+        """No draft is kept: a recurrent or sliding cache cannot be wound back to one of its tokens."""
+
+    def _copies(self, owners: Sequence[int]) -> Batch:
+        # Copying and reordering is the one way of forking that every kind of cache supports.
+        return replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
+
+    def _read_token(self, rows: Sequence[Row]) -> Tensor:
+        """Read each row's next token. Rows share a place in the batch for as long as their tokens are the same."""
+        places: dict[tuple[int, int], int] = {}
+        self._places = {row: places.setdefault((self._places[row], row.ids[self._read]), len(places)) for row in rows}
+        if (parents := [parent for parent, _ in places]) != list(range(len(self._rows.ids))):
+            self._rows = self._rows.select(parents)
+        tokens = torch.tensor([[token] for _, token in places], device=self._rows.ids.device)
+        self._rows, logits = self._rows.extend(self._model, tokens)
+        self._read += 1
+        return logits[:, -1]

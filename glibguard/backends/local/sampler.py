@@ -29,6 +29,12 @@ class Decoder(Protocol):
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each prompt and its given tokens, the logits before each token and after the last."""
 
+    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+        """The logits [continuations, vocabulary] that follow each of these continuations of one prompt."""
+
+    def release(self, owner: int) -> None:
+        """Nothing more will go on from this prompt's draft."""
+
 
 @dataclass(eq=False)
 class Row:
@@ -44,6 +50,8 @@ class Row:
     is_draft: bool
     starts_thinking: bool = False
     enough: Callable[[str], bool] | None = None
+    #: The start of the draft, for a row that goes on from there.
+    prefix: Sequence[int] = ()
     #: It needs no further step.
     ended: bool = False
     finish_reason: FinishReason | None = None
@@ -52,6 +60,11 @@ class Row:
     entropy: list[float] = field(default_factory=list)
     _reported: int = 0
     _reported_characters: int = 0
+
+    @property
+    def ids(self) -> list[int]:
+        """All that follows the prompt."""
+        return [*self.prefix, *self.transcript.ids]
 
     def trace(self, start: int = 0, end: int | None = None) -> Trace:
         """The trace of these tokens."""
@@ -63,7 +76,17 @@ class Row:
     def history(self) -> Tensor:
         """The ids that processors and stopping criteria see."""
         head = self.rules.head
-        return torch.cat([head, head.new_tensor([self.transcript.ids])], dim=1)
+        return torch.cat([head, head.new_tensor([self.ids])], dim=1)
+
+    def constrain(self, logits: Tensor) -> Tensor:
+        """The scores that the processors make of these logits [1, vocabulary]."""
+        history, processors = self.history().to(logits.device), self.rules.processors
+        if not self.transcript.ids:
+            # A grammar keeps its place by being called at every token.
+            for end in range(-len(self.prefix), 0):
+                processors(history[:, :end], logits.clone())
+        scores: Tensor = processors(history, logits)
+        return scores
 
     def take(self, token: int, logit: float, lse: float, entropy: float) -> None:
         """Take one step's outcome."""
@@ -147,7 +170,7 @@ def _choose(logits: Tensor, rows: Sequence[Row]) -> Tensor:
     if constrained := [i for i, row in enumerate(rows) if row.rules.processors and row.finish_reason is None]:
         scores = logits.clone()
         for i in constrained:
-            scores[i] = rows[i].rules.processors(rows[i].history().to(scores.device), scores[i : i + 1])[0]
+            scores[i] = rows[i].constrain(scores[i : i + 1])[0]
     best, tokens = scores.max(-1)
     if sampled := [(i, row.rng) for i, row in enumerate(rows) if row.rng]:
         index = [i for i, _ in sampled]

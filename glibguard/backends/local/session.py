@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 import torch
 
+from glibguard.backends.local.energies import yes_trace
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder, Row, advance
 from glibguard.backends.local.tree import TreeDecoder, free_rows
 from glibguard.engine.backend import Follow, Written
-from glibguard.engine.request import Wave
+from glibguard.engine.sampling import Branches, Poll, Sampling
 from glibguard.errors import GlibGuardError
+from glibguard.generation import Generation
 
 _ROWS_PER_PASS = 80
 _FORCED_TOKENS_PER_PASS = 512
@@ -46,18 +48,18 @@ class LocalSession:
     @torch.no_grad()
     def run(self, follow: Follow) -> None:
         left: dict[int, Job] = {}
-        waves: dict[int, Wave] = {}
+        wanted: dict[int, Sampling] = {}
         for i, job in enumerate(self.jobs):
             if isinstance(job, GlibGuardError):
                 follow(i, job)
             elif job.draft is None:
                 left[i] = job
-            elif wave := follow(i, job.draft):
-                left[i], waves[i] = job, wave
+            elif sampling := follow(i, job.draft):
+                left[i], wanted[i] = job, sampling
         # A CPU is the sooner to feel the masking of other rows' tokens in a shared cache.
         prompt_tokens = 2048 if self.device.type == "cpu" else 8192
         for group in pack({i: len(job.prompt) for i, job in left.items()}, prompt_tokens):
-            _Group(self.read(group), {i: left[i] for i in group}, follow).run(waves, free_rows(self.device))
+            _Group(self.read(group), {i: left[i] for i in group}, follow).run(wanted, free_rows(self.device))
 
 
 class _Group:
@@ -69,11 +71,13 @@ class _Group:
         #: The rows that each job waits for, and the first samples, which ride in their drafts' passes.
         self._awaited: dict[int, list[Row]] = {}
         self._riders: dict[int, list[Row]] = {}
-        self._queued: deque[tuple[int, Wave]] = deque()
+        self._queued: deque[tuple[int, list[Row]]] = deque()
+        self._drafts = {i: job.draft for i, job in jobs.items() if job.draft is not None}
 
-    def run(self, waves: Mapping[int, Wave], room_for_riders: int) -> None:
-        """`waves` are for the jobs that have their drafts."""
-        self._queued += [(i, waves[i]) for i in self._jobs if i in waves]
+    def run(self, wanted: Mapping[int, Sampling], room_for_riders: int) -> None:
+        """`wanted` is for the jobs that have their drafts."""
+        for i in self._drafts:
+            self._start(i, wanted[i])
         self._score([i for i, job in self._jobs.items() if job.request.answer is not None])
         for i, job in self._jobs.items():
             if job.draft is None and job.request.answer is None:
@@ -85,7 +89,7 @@ class _Group:
                 advance(self._decoder, rows)
             for i in [i for i, rows in self._awaited.items() if all(row.ended for row in rows)]:
                 ended = self._awaited.pop(i)
-                written = [self._jobs[i].generation(row.trace(), row.finish_reason) for row in ended]
+                written = [self._jobs[i].written(row) for row in ended]
                 self._hand_over(i, written[0] if any(row.is_draft for row in ended) else written)
 
     def _score(self, given: Sequence[int]) -> None:
@@ -103,18 +107,40 @@ class _Group:
             self._riders = {i: self._jobs[i].sample_rows(self._owners[i], wave) for i, wave in waves.items()}
 
     def _hand_over(self, i: int, written: Written) -> None:
-        riders = self._riders.pop(i, ())
-        if wave := self._follow(i, written):
-            if riders:
-                self._awaited[i] = self._jobs[i].sample_rows(self._owners[i], wave, riders)
-            else:
-                self._queued.append((i, wave))
+        if isinstance(written, Generation):
+            self._drafts[i] = written
+        self._start(i, self._follow(i, written))
+
+    def _start(self, i: int, sampling: Sampling | None) -> None:
+        """Answer polls at once, and line up the rows for anything else."""
+        while isinstance(sampling, Poll):
+            sampling = self._follow(i, self._poll(i, sampling))
+        job, owner, riders = self._jobs[i], self._owners[i], self._riders.pop(i, ())
+        if sampling is None:
+            self._decoder.release(owner)
+        elif isinstance(sampling, Branches):
+            self._queued.append((i, job.branch_rows(owner, sampling, self._drafts[i])))
+        elif riders:
+            self._awaited[i] = job.sample_rows(owner, sampling, riders)
+        else:
+            self._queued.append((i, job.sample_rows(owner, sampling)))
+
+    def _poll(self, i: int, poll: Poll) -> list[Generation]:
+        job = self._jobs[i]
+        if job.codec.yes_and_no is None:
+            return []
+        turns = job.poll_turns(poll)
+        return [
+            Generation("Yes", yes_trace(logits, *job.codec.yes_and_no), prompt_tokens=len(job.prompt))
+            for part in pack({n: len(ids) for n, ids in enumerate(turns)}, _FORCED_TOKENS_PER_PASS)
+            for logits in self._decoder.last_logits(self._owners[i], [turns[n] for n in part])
+        ]
 
     def _going(self) -> list[Row]:
         """The rows that need a step, with as many of the queued waves as there is room for."""
         rows = [row for rows in (*self._awaited.values(), *self._riders.values()) for row in rows if not row.ended]
-        while self._queued and (not rows or len(rows) + self._queued[0][1].count <= _ROWS_PER_PASS):
-            i, wave = self._queued.popleft()
-            self._awaited[i] = self._jobs[i].sample_rows(self._owners[i], wave)
-            rows += self._awaited[i]
+        while self._queued and (not rows or len(rows) + len(self._queued[0][1]) <= _ROWS_PER_PASS):
+            i, queued = self._queued.popleft()
+            self._awaited[i] = queued
+            rows += queued
         return rows

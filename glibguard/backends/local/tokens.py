@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from glibguard.conversation import Message
 from glibguard.engine.request import Decoding
@@ -20,6 +20,11 @@ _TOOL_PROMPT = (
 )
 # A Unicode noncharacter, reserved for a program's own use. It marks where to cut a prompt before tokenising it.
 _CUT = "\ufdd0"
+# Stands for the assistant's reply, in a turn that is closed only to ask something else.
+_SHORT_REPLY = "OK."
+# Enough for a character of four bytes, and one before it.
+_CONTEXT_TOKENS = 8
+_END_OF_THINKING = "\n</think>\n\n"
 
 
 class Codec:
@@ -55,6 +60,36 @@ class Codec:
         # A chat template writes its own BOS.
         before, after = ([], []) if self.template else self._wrapping
         return [*before, *ids, *after]
+
+    def opens_thinking(self, prompt: Sequence[int]) -> bool:
+        """Whether the prompt ends by opening a reasoning block."""
+        return self.decode(prompt[-8:], special=True).rstrip().endswith("<think>")
+
+    def follow_up(self, question: str, starts_thinking: bool) -> list[int]:
+        """The ids that end the turn which a prompt opened, ask `question`, and open a reply with no reasoning.
+
+        There are none if the model cannot hold such a dialogue.
+        """
+        if not self.template or self._encoder_decoder:
+            return []
+        turns = [("user", "?"), ("assistant", _CUT + _SHORT_REPLY), ("user", self._defuse(question))]
+        dialogue: list[Message] = [{"role": role, "content": content} for role, content in turns]
+        try:
+            text = self._render(dialogue, Decoding(chat_template_kwargs={"enable_thinking": False})).partition(_CUT)[2]
+        except InputError:
+            return []
+        if not text:
+            return []
+        # Some templates open a reasoning block whatever they are told.
+        if text.rstrip().endswith("<think>"):
+            text += _END_OF_THINKING
+        return self._encode(_END_OF_THINKING * starts_thinking + text)
+
+    @cached_property
+    def yes_and_no(self) -> tuple[int, int] | None:
+        """The tokens that begin "Yes" and "No", unless they are the same."""
+        yes, no = (self.encode(word)[0] for word in ("Yes", "No"))
+        return None if yes == no else (yes, no)
 
     def messages(self, ids: Sequence[int]) -> list[Message]:
         """The conversation in an already tokenised prompt: `prompt` in reverse, as far as its markers allow."""
@@ -151,9 +186,18 @@ class Transcript:
         self.tokens: list[str] = []
         self.text = ""
         # Tokenizers decode a token differently at the start of a text, so each is decoded after its predecessor.
-        self._window = self._written = 0
+        self._recent: list[int] = []
+        #: How many of the recent tokens have had their text written.
+        self._written = 0
         for token in ids:
             self.push(token)
+
+    @classmethod
+    def after(cls, codec: Codec, earlier: Sequence[int]) -> Self:
+        """An empty transcript, whose first token is decoded as it would be after these."""
+        self = cls(codec, earlier[-_CONTEXT_TOKENS:])
+        self.ids, self.tokens, self.text = [], [], ""
+        return self
 
     def push(self, token: int, *, silent: bool = False) -> None:
         """Add a token. A `silent` one, such as an end-of-sequence token, adds no text."""
@@ -161,27 +205,29 @@ class Transcript:
             self.flush()
         self.ids.append(token)
         self.tokens.append("")
+        self._recent.append(token)
         if silent:
-            self._written = len(self.ids)
+            self._written = len(self._recent)
         elif (added := self._unwritten()) and not added.endswith("\ufffd"):
             self._write(added)
 
     def flush(self) -> None:
         """Write out a character that was left unfinished."""
-        if self._written < len(self.ids):
+        if self.tokens and self._written < len(self._recent):
             self._write(self._unwritten())
 
     def truncate(self, length: int) -> None:
         """Drop the text past `length` characters, keeping its tokens."""
-        self.text, self._written, start = self.text[:length], len(self.ids), 0
+        self.text, self._written, start = self.text[:length], len(self._recent), 0
         for i, token in enumerate(self.tokens):
             self.tokens[i], start = token[: max(0, length - start)], start + len(token)
 
     def _unwritten(self) -> str:
-        before = self._codec.decode(self.ids[self._window : self._written])
-        return self._codec.decode(self.ids[self._window :])[len(before) :]
+        before = self._codec.decode(self._recent[: self._written])
+        return self._codec.decode(self._recent)[len(before) :]
 
     def _write(self, added: str) -> None:
         self.tokens[-1] = added
         self.text += added
-        self._window, self._written = self._written, len(self.ids)
+        self._recent = self._recent[self._written :]
+        self._written = len(self._recent)

@@ -67,6 +67,8 @@ class TreeDecoder:
         self._prompt_slots = 0
         #: Each row's slots, as far as it has been read.
         self._paths: dict[Row, Path] = {}
+        #: The slots of each prompt with its draft or given answer, which forks go on from.
+        self._drafts: dict[int, Path] = {}
         #: The slot of each token in the latest step's pass, and the logits that follow it.
         self._ahead: dict[_Edge, tuple[int, Tensor]] = {}
 
@@ -80,16 +82,23 @@ class TreeDecoder:
         return self
 
     @classmethod
-    def adopt(cls, model: Any, cache: Any, rows: Sequence[int], prompts: Batch, logits: Tensor) -> Self:
-        """Take the prompts of these rows from the cache of a `model.generate` call, without their padding."""
+    def adopt(
+        cls,
+        model: Any,
+        cache: Any,
+        rows: Sequence[int],
+        prompts: Batch,
+        logits: Tensor,
+        draft_lengths: Sequence[int] = (),
+    ) -> Self:
+        """Take these rows' prompts, without their padding, and their drafts from the cache of a `generate` call."""
         self = cls(model, prompts.ids[list(rows)].tolist())
-        for row in rows:
-            kept, start = prompts.mask[row].nonzero()[:, 0], self._layers[0].used
-            for ours, theirs in zip(self._layers, cache.layers, strict=True):
-                index = kept.to(theirs.keys.device)
-                ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
-            self._prompts.append(np.arange(start, start + len(kept)))
+        self._prompts = [self._copy(cache, row, prompts.mask[row].nonzero()[:, 0]) for row in rows]
         self._first, self._prompt_slots = list(logits[list(rows)]), self._layers[0].used
+        for owner, length in enumerate(draft_lengths):
+            # The model has not read a draft's last token.
+            columns = prompts.mask.shape[1] + torch.arange(max(0, length - 1))
+            self._drafts[owner] = np.append(self._prompts[owner], self._copy(cache, rows[owner], columns))
         return self
 
     def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
@@ -97,34 +106,63 @@ class TreeDecoder:
         if not (ready := self._climb()):
             self._look_ahead()
             ready = self._climb()
+        self._drafts |= {row.owner: self._paths[row] for row in ready if row.is_draft}
         return list(ready), torch.stack(list(ready.values()))
 
     def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
-        used = self._layers[0].used
+        self._sweep()
         paths, _, logits = self._grow([self._prompts[owner] for owner in owners], continuations)
-        for layer in self._layers:
-            layer.used = used
+        self._drafts |= zip(owners, paths, strict=True)
         return [
             torch.stack([self._first[owner], *(logits[slot] for slot in path[len(self._prompts[owner]) :])])
             for owner, path in zip(owners, paths, strict=True)
         ]
 
+    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+        used = self._layers[0].used
+        paths, _, logits = self._grow([self._prompts[owner]] * len(continuations), continuations, ends_only=True)
+        for layer in self._layers:
+            layer.used = used
+        return torch.stack([logits[path[-1]] for path in paths])
+
+    def release(self, owner: int) -> None:
+        self._drafts.pop(owner, None)
+
+    def _copy(self, cache: Any, row: int, columns: Tensor) -> Path:
+        """Give slots to these tokens of another cache."""
+        start = self._layers[0].used
+        for ours, theirs in zip(self._layers, cache.layers, strict=True):
+            index = columns.to(theirs.keys.device)
+            ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
+        return np.arange(start, start + len(columns))
+
     def _fork(self, row: Row) -> Path:
-        """A new row's path, short of its latest token: that of a row which has written the same, or its prompt's."""
-        prompt, written = self._prompts[row.owner], row.transcript.ids
+        """A new row's path, short of its latest token: that of its draft or of a row which has written the same."""
+        prompt, written = self._prompts[row.owner], row.ids
+        if not written:
+            return prompt
+        if row.prefix:
+            return self._drafts[row.owner][: len(prompt) + len(row.prefix) - 1]
         for other, path in self._paths.items():
-            if written and (other.owner, other.transcript.ids) == (row.owner, written):
+            if (other.owner, other.ids) == (row.owner, written):
                 return path[: len(prompt) + len(written) - 1]
         return prompt
 
     def _unread(self, row: Row) -> list[int]:
-        return row.transcript.ids[len(self._paths[row]) - len(self._prompts[row.owner]) :]
+        return row.ids[len(self._paths[row]) - len(self._prompts[row.owner]) :]
+
+    def _sweep(self) -> None:
+        """Free the slots that no row or draft holds. Slots may move, so what was read ahead is forgotten."""
+        swept = iter(sweep(self._layers, self._prompt_slots, [*self._paths.values(), *self._drafts.values()]))
+        self._paths = {row: next(swept) for row in self._paths}
+        self._drafts = {owner: next(swept) for owner in self._drafts}
+        self._ahead = {}
 
     def _climb(self) -> dict[Row, Tensor]:
         """Move rows along what has been read. Gives the logits of those that have no unread token left."""
         ready = {}
         for row in self._paths:
-            logits, written = self._first[row.owner], row.transcript.ids
+            logits, written = self._first[row.owner], row.ids
             for at in range(len(written) - len(self._unread(row)), len(written)):
                 if (found := self._ahead.get((int(self._paths[row][-1]), written[at]))) is None:
                     break
@@ -136,13 +174,12 @@ class TreeDecoder:
 
     def _look_ahead(self) -> None:
         """Read every row's unread tokens, and as many guesses at the tokens after them as the pass has room for."""
-        swept = sweep(self._layers, self._prompt_slots, list(self._paths.values()))
-        self._paths = dict(zip(self._paths, swept, strict=True))
+        self._sweep()
         distinct = {(int(path[-1]), *self._unread(row)): row for row, path in self._paths.items()}.values()
         leads = {}
         for row in distinct:
-            room = self._model.config.max_position_embeddings - len(self._prompts[row.owner]) - len(row.transcript.ids)
-            leads[row] = islice(self._guesser(row.owner).ahead(row.transcript.ids), max(0, room))
+            room = self._model.config.max_position_embeddings - len(self._prompts[row.owner]) - len(row.ids)
+            leads[row] = islice(self._guesser(row.owner).ahead(row.ids), max(0, room))
         guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
         additions = [self._unread(row) + guesses[row] for row in distinct]
         _, slots, logits = self._grow([self._paths[row] for row in distinct], additions)

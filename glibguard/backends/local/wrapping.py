@@ -83,14 +83,14 @@ class _Recorder(EnergyLogitsProcessor):
         if self._run and self._run.steps:
             require_finite(self._run.steps[-1][:, 0].tolist())
 
-    def decoder(self, rows: Sequence[int]) -> Decoder:
+    def decoder(self, drafts: Sequence[Trace], rows: Sequence[int]) -> Decoder:
         """A decoder at the end of these rows' prompts."""
         model, prompts = self._model, self.run.prompts
         assert prompts is not None
         if self._first is None:
             return RowDecoder.read(inference_view(model), prompts.select([self.run.source(row) for row in rows]))
         if self._as_tree:
-            return TreeDecoder.adopt(model, self._cache, rows, prompts, self._first)
+            return TreeDecoder.adopt(model, self._cache, rows, prompts, self._first, [len(drafts[row]) for row in rows])
         batch = replace(prompts, cache=copy.deepcopy(self._cache)).select(rows)
         return RowDecoder(inference_view(model), batch, self._first[list(rows)])
 
@@ -157,7 +157,7 @@ class _Call:
         """`None` if tokens must be held, and otherwise whether they begin inside a reasoning block."""
         if len(self._turns) > 1 or self._needs_check(self._turns[0]):
             return None
-        return self._backend.starts_thinking(self._prompts[0])
+        return self._backend.codec.opens_thinking(self._prompts[0])
 
     def run(self, streamer: HeldStreamer | None) -> tuple[Any, list[Verdict | GlibGuardError | None]]:
         """The model's own output, and each row's outcome."""
@@ -176,7 +176,7 @@ class _Call:
             Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
             for job in jobs
         ]
-        LocalSession(jobs, self._backend.model.device, self.recorder.decoder).run(Follower(tasks))
+        LocalSession(jobs, self._backend.model.device, partial(self.recorder.decoder, traces)).run(Follower(tasks))
         return output, [task.outcome for task in tasks]
 
     def _job(self, run: Run, row: int, origin: int) -> Job:
@@ -184,7 +184,7 @@ class _Call:
         decoding = replace(self._decoding, max_new_tokens=max(1, run.config.max_length - run.width))
         request = Request(self._messages[origin], self._turns[origin], decoding)
         rules = partial(self._sample_rules, run, row, origin)
-        room, thinks = backend.room_after(len(prompt)), backend.starts_thinking(prompt)
+        room, thinks = backend.room_after(len(prompt)), backend.codec.opens_thinking(prompt)
         return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)
 
     def _sample_rules(self, run: Run, row: int, origin: int, for_draft: bool) -> Rules:

@@ -18,7 +18,8 @@ from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Body, Patience, Transport
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.engine.backend import Follow
-from glibguard.engine.request import Request, Wave
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
 
@@ -187,7 +188,7 @@ class RemoteSession:
         for i, request in enumerate(self.requests):
             wave = follow(i, _outcome(self.backend.draft, request))
             while wave:
-                wave = follow(i, _outcome(self.backend.sample, request, wave))
+                wave = follow(i, _outcome(self.backend.sample, request, wave) if isinstance(wave, Wave) else [])
 
 
 def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:

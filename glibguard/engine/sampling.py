@@ -1,0 +1,70 @@
+"""What the method can ask of a back end once it has a draft. Each is answered with a list of generations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from glibguard.generation import FinishReason, Generation
+
+
+@dataclass(frozen=True)
+class Wave:
+    """Samples `start` to `start + count` of a request, at temperature 1 from the whole distribution.
+
+    A sample's randomness depends on the request and its own number alone, so the size of the waves changes nothing.
+    """
+
+    start: int
+    count: int
+    max_new_tokens: int
+    #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
+    enough: Callable[[str], bool] | None = None
+
+    def shorten(self, sample: Generation) -> Generation:
+        """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
+        text, tokens = "", sample.trace.tokens
+        for count, token in enumerate(tokens[:-1], 1):
+            text += token
+            done = self.enough is not None and self.enough(text)
+            if done or count == self.max_new_tokens:
+                reason = FinishReason.STOP if done else FinishReason.LENGTH
+                return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
+        return sample
+
+
+@dataclass(frozen=True)
+class Poll:
+    """Yes-or-no questions, each put to the model as a new turn after the prompt. The model does not see its draft.
+
+    Each gets a generation whose `trace.logprob[0]` is log(P(Yes) / (P(Yes) + P(No))). The list is empty if the back end
+    cannot ask them all.
+    """
+
+    questions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Samples `start` to `start + count` that go on from the draft's first `at` tokens, at temperature 1.
+
+    A sample's randomness depends on the request, `at` and its own number alone.
+    """
+
+    at: int
+    start: int
+    count: int
+    max_new_tokens: int
+    #: Given a sample's new text so far, whether it may stop.
+    enough: Callable[[str], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Branches:
+    """Forks that are drawn together.
+
+    Their samples come fork by fork, and hold only the new text. The list is empty if the back end cannot draw them all.
+    """
+
+    forks: tuple[Fork, ...]
+
+
+Sampling = Wave | Poll | Branches
