@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
-from glibguard.server import Settings, create_app, require_extra
+from glibguard.server import ServerSettings, create_app, require_extra
 from glibguard.server.settings import KEY_VARIABLE
 
 
@@ -25,10 +25,10 @@ def serve(
     host: Annotated[str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     allow_no_key: Annotated[bool, typer.Option("--allow-no-key", help="Serve other machines with no key.")] = False,
-    max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = Settings.max_body_bytes,
-    max_tokens: Annotated[int, _limit("A request for more gets a 400.")] = Settings.max_tokens,
-    max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = Settings.max_queue,
-    deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = Settings.deadline,
+    max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = ServerSettings.max_body_bytes,
+    max_tokens: Annotated[int, _limit("A request for more gets a 400.")] = ServerSettings.max_tokens,
+    max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
+    deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = ServerSettings.deadline,
     details: Annotated[bool, _shows("--details", "Per-token energies, and the clusters of sampled answers.")] = False,
     reveal: Annotated[bool, _shows("--reveal", "A withheld draft, in the verdict.")] = False,
     shadow: Annotated[bool, _shows("--shadow", "Every draft. What would be withheld is only counted.")] = False,
@@ -37,7 +37,7 @@ def serve(
     require_extra()
     from glibguard.server.listening import reserve, run
 
-    settings = Settings(
+    settings = ServerSettings(
         api_key=os.environ.get(KEY_VARIABLE),
         max_body_bytes=max_body_bytes,
         max_tokens=max_tokens,

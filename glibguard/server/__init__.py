@@ -4,14 +4,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from glibguard.errors import InputError
-from glibguard.server.settings import Settings
+from glibguard.server.settings import ServerSettings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
     from glibguard.guard import GuardedGenerator
 
-__all__ = ["Settings", "create_app", "require_extra"]
+__all__ = ["ServerSettings", "create_app", "require_extra"]
 
 
 def require_extra() -> None:
@@ -21,14 +21,14 @@ def require_extra() -> None:
 
 
 def create_app(guard: "GuardedGenerator", *, warm: bool = True, **settings: Any) -> "FastAPI":
-    """An ASGI app that serves `guard`, with the fields of `Settings` as its options.
+    """An ASGI app that serves `guard`, with the fields of `ServerSettings` as its options.
 
     Unless `warm` is false, every model that the guard uses is first loaded and run once.
     """
     require_extra()
     from glibguard.server.app import build, warm_up
 
-    chosen = Settings(**settings)
+    chosen = ServerSettings(**settings)
     if warm:
         warm_up(guard)
     return build(guard, chosen)

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError, log, refusal_for
-from glibguard.server.settings import Settings
+from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
 #: Answers a request's body, and returns the verdict that it sent.
@@ -26,7 +26,7 @@ _CLIENT_LEFT = 499
 class Admission:
     """Shared by an app's routes, and used on its event loop alone."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         self._queued = 0
         metrics.queued.set_function(lambda: self._queued)

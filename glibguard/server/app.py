@@ -19,7 +19,7 @@ from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
-from glibguard.server.settings import Settings
+from glibguard.server.settings import ServerSettings
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -48,7 +48,7 @@ def warm_up(guard: GuardedGenerator) -> None:
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
 
 
-def build(guard: GuardedGenerator, settings: Settings) -> FastAPI:
+def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
     """The app."""
     model, started, metrics = guard.backend.identity["model"], int(time.time()), Metrics()
     admission, handlers = Admission(settings, metrics), Handlers(guard, model, settings, metrics)

@@ -12,7 +12,7 @@ from glibguard.server.bodies import ChatBody, CheckBody
 from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
 from glibguard.server.replies import Completion, shown
-from glibguard.server.settings import Settings
+from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Action, Verdict
 
 
@@ -22,7 +22,7 @@ class Handlers:
 
     guard: GuardedGenerator
     model: str
-    settings: Settings
+    settings: ServerSettings
     metrics: Metrics
 
     async def chat(self, raw: bytes, exchange: Exchange) -> Verdict:

@@ -9,14 +9,14 @@ from uuid import uuid4
 
 from glibguard.generation import FinishReason
 from glibguard.server.bodies import ChatBody
-from glibguard.server.settings import Settings
+from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, tool_calls
 from glibguard.verdict import Action, Verdict
 
 Json = dict[str, Any]
 
 
-def shown(verdict: Verdict, settings: Settings) -> Json:
+def shown(verdict: Verdict, settings: ServerSettings) -> Json:
     """The `glibguard` field."""
     data = verdict.to_dict(reveal=settings.reveal or settings.shadow)
     if not settings.details:
@@ -32,7 +32,7 @@ class Completion:
 
     body: ChatBody
     model: str
-    settings: Settings
+    settings: ServerSettings
     id: str = field(default_factory=lambda: f"chatcmpl-{uuid4().hex}")
     created: int = field(default_factory=lambda: int(time.time()))
 

@@ -9,7 +9,7 @@ KEY_VARIABLE = "GLIBGUARD_API_KEY"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ServerSettings:
     """Who may ask, how much, and what they get to see."""
 
     #: If set, clients must send it as a bearer token.
