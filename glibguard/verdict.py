@@ -158,9 +158,18 @@ class Verdict:
         """The deciding span's, if samples were drawn."""
         return self.spans[0].posterior if self.spans else None
 
+    @property
+    def withholds(self) -> bool:
+        """Whether `text` keeps back any of the draft. If so, nothing shown to an end user may count or measure it."""
+        return self.action is Action.ABSTAIN
+
+    @property
+    def public_usage(self) -> Usage:
+        """`usage` for an end user. With stop strings, the counts of a withheld draft would spell it out."""
+        return Usage(prompt_tokens=self.usage.prompt_tokens) if self.withholds else self.usage
+
     def to_dict(self, *, reveal: bool = False) -> dict[str, Any]:
-        """Strict JSON. On an abstention it omits the draft and all that reveals it, unless `reveal`."""
-        posterior = None if self.posterior is None else _plain(self.posterior)
+        """Strict JSON. It omits a withheld draft and all that reveals, counts or measures it, unless `reveal`."""
         data: dict[str, Any] = {
             "action": self.action.value,
             "text": self.text,
@@ -169,15 +178,17 @@ class Verdict:
             "reason": self.reason,
             "signals": list(self.signals),
             "calibrated": self.calibrated.value,
+        }
+        if self.withholds and not reveal:
+            return data | {
+                "finish_reason": FinishReason.STOP.value,
+                "usage": asdict(self.public_usage),
+                "posterior": None,
+            }
+        return data | {
             "finish_reason": self.finish_reason.value,
             "usage": asdict(self.usage),
-            "posterior": posterior,
-        }
-        if self.action is Action.ABSTAIN and not reveal:
-            if posterior:
-                del posterior["clusters"]
-            return data
-        return data | {
+            "posterior": self.posterior and _plain(self.posterior),
             "draft": self.draft,
             "tool_calls": [asdict(call) for call in self.tool_calls],
             "spans": [{**vars(span), "posterior": span.posterior and _plain(span.posterior)} for span in self.spans],

@@ -2,13 +2,20 @@
 
 import hashlib
 import secrets
+from threading import Event
+from weakref import WeakKeyDictionary
 
 from glibguard.engine.request import Request
 
+# Keyed by a request's `cancelled` event, which is its own and is shared by its copies.
+_drawn: WeakKeyDictionary[Event, int] = WeakKeyDictionary()
+
 
 def draft_seed(request: Request) -> int:
-    """A sampled draft varies from call to call unless the request has a seed."""
-    return secrets.randbits(31) if request.decoding.seed is None else sample_seed(request, -1)
+    """A sampled draft varies from call to call unless the request has a seed, but not when a call is tried again."""
+    if request.decoding.seed is None:
+        return _drawn.setdefault(request.cancelled, secrets.randbits(31))
+    return sample_seed(request, -1)
 
 
 def sample_seed(request: Request, number: int) -> int:

@@ -1,7 +1,7 @@
 """`glibguard serve`."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +25,9 @@ def serve(
     host: Annotated[str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     allow_no_key: Annotated[bool, typer.Option("--allow-no-key", help="Serve other machines with no key.")] = False,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="With no key, a name to answer to besides localhost. Repeat it for more.")
+    ] = None,
     max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = ServerSettings.max_body_bytes,
     max_tokens: Annotated[int, _limit("A request for more gets a 400.")] = ServerSettings.max_tokens,
     max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
@@ -39,6 +42,7 @@ def serve(
 
     settings = ServerSettings(
         api_key=os.environ.get(KEY_VARIABLE),
+        allowed_hosts=allow_host or (),
         max_body_bytes=max_body_bytes,
         max_tokens=max_tokens,
         max_queue=max_queue,
@@ -48,4 +52,7 @@ def serve(
         shadow=shadow,
     )
     with reserve(host, port, may_expose=allow_no_key or settings.api_key is not None) as reserved:
+        if host and host != reserved.getsockname()[0] and ":" not in host:
+            # Clients will use the name that it was bound by.
+            settings = replace(settings, allowed_hosts=(*settings.allowed_hosts, host.encode("idna").decode()))
         run(create_app(options.build(), **asdict(settings)), reserved, deadline=deadline)

@@ -8,7 +8,6 @@ from typing import Any
 
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Task, run
-from glibguard.errors import RequestCancelledError
 
 # Long enough for requests that were sent together to be batched together.
 _LINGER_SECONDS = 0.002
@@ -35,10 +34,7 @@ class Batcher:
         batch: list[Task[Any]] = []
         with self._lock:
             while self._waiting and len(batch) < size:
-                task = self._waiting.popleft()
-                if task.request.cancelled.is_set():
-                    task.finish(RequestCancelledError("The request was cancelled while it waited."))
-                else:
+                if (task := self._waiting.popleft()).still_wanted():
                     batch.append(task)
         if batch:
             run(self._backend, batch)

@@ -52,6 +52,12 @@ class Task(Generic[T]):
         if self.on_done:
             self.on_done(outcome)
 
+    def still_wanted(self) -> bool:
+        """Whether it needs more work. A task that was cancelled is settled."""
+        if self.outcome is None and self.request.cancelled.is_set():
+            self.finish(RequestCancelledError("The request was cancelled before it had a verdict."))
+        return self.outcome is None
+
 
 def draft_only(draft: Generation) -> Program[Generation]:
     """The program that wants no samples."""
@@ -89,7 +95,7 @@ def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
     failure = _attempt(backend, tasks)
     if failure is None:
         return
-    left = [task for task in tasks if task.outcome is None]
+    left = [task for task in tasks if task.still_wanted()]
     if len(tasks) == 1 and left:
         left.pop().finish(failure)
     # Its traceback holds the failed batch's tensors.
@@ -126,9 +132,9 @@ class Follower:
 
     def __call__(self, i: int, written: Written) -> Sampling | None:
         task = self._tasks[i]
+        if not task.still_wanted():
+            return None
         try:
-            if task.request.cancelled.is_set():
-                raise RequestCancelledError("The request was cancelled before it had a verdict.")
             if isinstance(written, GlibGuardError):
                 raise written
             if not isinstance(written, Generation):

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
+from glibguard.errors import BackendError
 from glibguard.generation import Generation
 from glibguard.text.structure import answer_start
 from glibguard.text.words import first_word
@@ -29,6 +31,15 @@ class VerdictEvent:
 Event = TextEvent | VerdictEvent
 
 
+class StreamInterruptedError(BackendError):
+    """Text was released, and is not the reply. Its message is fit to show to an end user."""
+
+    @classmethod
+    def because(cls, reason: str) -> Self:
+        """The error, with one sentence that says why."""
+        return cls(f"The stream broke off. {reason} Discard its text, and ask again.")
+
+
 def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
     """Whether a draft that begins like this can no longer turn out to be empty, which is always withheld."""
     return first_word(text if live else text[answer_start(text, starts_thinking) :].removeprefix("<think")) is not None
@@ -39,23 +50,39 @@ class Gate:
 
     def __init__(self, needs_check: Callable[[], bool], *, live: bool) -> None:
         self._needs_check, self._live = needs_check, live
+        self._released: list[str] = []
         self._held: list[Trace] = []
-        self._text = self._released = ""
-        self._seen = 0
+        self._text = ""
+        self._starts_thinking = self._diverged = False
 
     def token(self, position: int, token: Generation) -> Iterator[TextEvent]:
-        """What to release now. A position seen before, as when a batch is tried again, is ignored."""
-        if position < self._seen or (not self._live and self._needs_check()):
+        """What to release now. A batch that is tried again starts over, and goes on only if it writes the same."""
+        if not self._live and self._needs_check():
             return
-        self._seen += 1
-        self._held.append(token.trace)
-        self._text += token.text
-        if self._released or may_flow(self._text, starts_thinking=token.starts_thinking, live=self._live):
-            yield from (TextEvent(held.tokens[0], held) for held in self._held)
-            self._held, self._released = [], self._text
+        if position == 0:
+            self._held, self._text, self._diverged = [], "", False
+            self._starts_thinking = token.starts_thinking
+        if position < len(self._released):
+            # Even with the same seed, a batch of another size can round its way to another token.
+            self._diverged |= token.text != self._released[position]
+        elif not self._diverged:
+            self._held.append(token.trace)
+            self._text += token.text
+            if self._released or may_flow(self._text, starts_thinking=self._starts_thinking, live=self._live):
+                events, self._held = [TextEvent(held.tokens[0], held) for held in self._held], []
+                self._released += [event.text for event in events]
+                yield from events
 
-    def end(self, verdict: Verdict) -> Iterator[Event]:
-        """The rest of the text, and the verdict."""
-        if verdict.text.startswith(self._released) and (rest := verdict.text[len(self._released) :]):
-            yield TextEvent(rest)
-        yield VerdictEvent(verdict)
+    def end(self, verdict: Verdict) -> Iterator[Event | StreamInterruptedError]:
+        """The rest of the text and the verdict, or an error if what was released is not the start of that text."""
+        released = "".join(self._released)
+        if released and verdict.withholds:
+            # A model's own "I don't know" is an abstention that keeps nothing back.
+            whole = released[answer_start(released, self._starts_thinking) :].strip() == verdict.text.strip()
+            yield VerdictEvent(verdict) if whole else StreamInterruptedError.because(verdict.reason)
+        elif not verdict.text.startswith(released):
+            yield StreamInterruptedError.because("The model failed, and wrote another reply when it was tried again.")
+        else:
+            if rest := verdict.text[len(released) :]:
+                yield TextEvent(rest)
+            yield VerdictEvent(verdict)

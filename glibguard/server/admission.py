@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from glibguard.server.exchange import Exchange
+from glibguard.server.hosts import require_known_site
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError, log, refusal_for
 from glibguard.server.settings import ServerSettings
@@ -32,10 +33,12 @@ class Admission:
         metrics.queued.set_function(lambda: self._queued)
 
     async def authorise(self, request: Request) -> None:
-        """Refuse a request without the key, if there is one."""
+        """Refuse a request without the key or, if there is none, one that a web page elsewhere may have sent."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         key = self._settings.api_key
-        if key and not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), key.encode())):
+        if key is None:
+            require_known_site(request.headers, self._settings.allowed_hosts)
+        elif not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), key.encode())):
             raise RefusalError(401, "invalid_api_key", "Send this server's API key as 'Authorization: Bearer KEY'.")
 
     async def handle(self, route: str, handler: Handler, exchange: Exchange) -> None:

@@ -134,6 +134,11 @@ class ChatBody(_Body):
         """The tools that the model may call."""
         return [tool.model_dump(exclude_none=True) for tool in self.tools or () if self.tool_choice != "none"]
 
+    @property
+    def cuts(self) -> bool:
+        """Whether the client has a say in where the draft ends."""
+        return bool(self.stop or self.max_tokens or self.max_completion_tokens)
+
     def options(self, max_tokens: int) -> dict[str, Any]:
         """The options of `GuardedGenerator.ask`, under the operator's token limit."""
         name = "max_completion_tokens" if self.max_completion_tokens else "max_tokens"

@@ -13,7 +13,7 @@ from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
 from glibguard.server.replies import Completion, shown
 from glibguard.server.settings import ServerSettings
-from glibguard.verdict import Action, Verdict
+from glibguard.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Handlers:
         else:
             verdict = await self.guard.aask(body.prompt, **options)
             await exchange.reply(JSONResponse(completion.whole(verdict)))
-        if self.settings.shadow and verdict.action is Action.ABSTAIN:
+        if self.settings.shadow and verdict.withholds:
             self.metrics.shadowed.inc()
         return verdict
 
@@ -53,15 +53,19 @@ class Handlers:
             await exchange.event(chunk)
 
         body, sent = completion.body, ""
-        events = self.guard.astream(body.prompt, live=not self.guard.policy.can_withhold, **options)
-        async with aclosing(events):
-            async for event in events:
-                if isinstance(event, VerdictEvent):
-                    verdict = event.verdict
-                # Only tokens that the guard released early go out now, and none if they may turn out to be a call.
-                elif event.trace is not None and event.text and not body.tools:
-                    sent += event.text
-                    await send(completion.chunk({"content": event.text}))
+        if body.tools:
+            # Any text may turn out to be a call, so none goes early.
+            verdict = await self.guard.aask(body.prompt, **options)
+        else:
+            events = self.guard.astream(body.prompt, live=not self.guard.policy.can_withhold, **options)
+            async with aclosing(events):
+                async for event in events:
+                    if isinstance(event, VerdictEvent):
+                        verdict = event.verdict
+                    # Only tokens that the guard released early go out now.
+                    elif event.trace is not None and event.text:
+                        sent += event.text
+                        await send(completion.chunk({"content": event.text}))
         for chunk in completion.last_chunks(verdict, sent):
             await send(chunk)
         await exchange.end()

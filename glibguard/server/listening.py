@@ -1,5 +1,6 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import ipaddress
 import logging
 import math
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from glibguard.errors import InputError
 from glibguard.server.refusals import log
@@ -15,6 +17,31 @@ from glibguard.server.settings import KEY_VARIABLE
 
 # Time past the deadline for the last replies to be written out.
 _FLUSH_SECONDS = 5
+
+
+class HeaderTimeoutProtocol(H11Protocol):
+    """Closes a connection that is slow to send a request's headers. uvicorn's own timer stops at the first byte."""
+
+    seconds = 10.0
+    _timer: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(self.seconds, self._close_if_waiting)
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._timer = self.loop.call_later(self.seconds, self._close_if_waiting)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _close_if_waiting(self) -> None:
+        # A request in hand has the app's deadline.
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
 
 
 def reserve(host: str, port: int, *, may_expose: bool) -> socket.socket:
@@ -37,16 +64,22 @@ def reserve(host: str, port: int, *, may_expose: bool) -> socket.socket:
     return reserved
 
 
+def server_for(app: FastAPI, *, deadline: float) -> uvicorn.Server:
+    """uvicorn, set up for the app. Its access log is off, since query strings are the client's text."""
+    drain = math.ceil(deadline) + _FLUSH_SECONDS
+    config = uvicorn.Config(
+        app, http=HeaderTimeoutProtocol, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=drain
+    )
+    return uvicorn.Server(config)
+
+
 def run(app: FastAPI, reserved: socket.socket, *, deadline: float) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in hand."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    # uvicorn's access log would show query strings, which are the client's text.
-    drain = math.ceil(deadline) + _FLUSH_SECONDS
-    config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=drain)
     host, port = reserved.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     reserved.listen()
     log.info("Chat at %s/ and the API at %s/v1", url, url)
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([reserved])
+        server_for(app, deadline=deadline).run([reserved])

@@ -6,11 +6,12 @@ from typing import Any
 
 from fastapi.responses import JSONResponse
 
+from glibguard.engine.streaming import StreamInterruptedError
 from glibguard.errors import BackendError, BackendTimeoutError, GlibGuardError, InputError
 
 log = logging.getLogger("glibguard.server")
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -38,6 +39,8 @@ def refusal_for(error: Exception) -> RefusalError:
     if isinstance(error, InputError):
         return RefusalError(400, "invalid_request", str(error))
     log.error("%s", _for_the_log(error))
+    if isinstance(error, StreamInterruptedError):
+        return RefusalError(502, "stream_interrupted", str(error))
     if isinstance(error, BackendTimeoutError):
         return RefusalError(504, "backend_timeout", "The model's server did not answer in time. Try again.")
     if isinstance(error, BackendError):

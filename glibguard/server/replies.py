@@ -11,14 +11,21 @@ from glibguard.generation import FinishReason
 from glibguard.server.bodies import ChatBody
 from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, tool_calls
-from glibguard.verdict import Action, Verdict
+from glibguard.verdict import Action, Calibrated, Verdict
 
 Json = dict[str, Any]
 
+_UNMEASURED = {"risk": 1.0, "signals": [], "calibrated": Calibrated.NONE.value}
+_UNEXPLAINED = {"cause": "withheld", "reason": "The reply was withheld. To see why, ask without stop or max_tokens."}
 
-def shown(verdict: Verdict, settings: ServerSettings) -> Json:
-    """The `glibguard` field."""
-    data = verdict.to_dict(reveal=settings.reveal or settings.shadow)
+
+def shown(verdict: Verdict, settings: ServerSettings, *, client_cuts: bool = False) -> Json:
+    """The `glibguard` field. `client_cuts` is whether the client chose where the draft would end."""
+    reveal = settings.reveal or settings.shadow
+    data = verdict.to_dict(reveal=reveal)
+    if client_cuts and verdict.withholds and not reveal:
+        # These change when a cut lands inside the draft, which would confirm a guess at its text or its length.
+        data |= _UNMEASURED | (_UNEXPLAINED if verdict.action is Action.ABSTAIN else {})
     if not settings.details:
         data.pop("trace", None)
         for holder in (data, *data.get("spans", ())):
@@ -40,8 +47,8 @@ class Completion:
         """A `chat.completion`."""
         choice = self._choice(verdict)
         return self._envelope("chat.completion", [choice]) | {
-            "usage": _usage(verdict),
-            "glibguard": shown(verdict, self.settings),
+            "usage": self._usage(verdict),
+            "glibguard": self._shown(verdict),
         }
 
     def chunk(self, delta: Json, **more: Any) -> Json:
@@ -58,18 +65,26 @@ class Completion:
             yield self.chunk({"content": text[len(sent) :]})
         for index, call in enumerate(message.get("tool_calls", ())):
             yield self.chunk({"tool_calls": [{"index": index, **call}]})
-        yield self.chunk({}, **choice) | {"glibguard": shown(verdict, self.settings)}
+        yield self.chunk({}, **choice) | {"glibguard": self._shown(verdict)}
         if self.body.stream_options and self.body.stream_options.include_usage:
-            yield self._envelope("chat.completion.chunk", []) | {"usage": _usage(verdict)}
+            yield self._envelope("chat.completion.chunk", []) | {"usage": self._usage(verdict)}
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices}
+
+    def _shown(self, verdict: Verdict) -> Json:
+        return shown(verdict, self.settings, client_cuts=self.body.cuts)
+
+    def _usage(self, verdict: Verdict) -> Json:
+        usage = verdict.usage if self.settings.shadow else verdict.public_usage
+        prompt, draft = usage.prompt_tokens, usage.draft_tokens
+        return {"prompt_tokens": prompt, "completion_tokens": draft, "total_tokens": prompt + draft}
 
     def _choice(self, verdict: Verdict) -> Json:
         message: Json = {"role": "assistant", "content": verdict.text, "refusal": None}
         # An abstention ends like any reply: OpenAI's client raises on "length" and "content_filter" in `.parse()`.
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": FinishReason.STOP}
-        if verdict.action is Action.ABSTAIN and not self.settings.shadow:
+        if verdict.withholds and not self.settings.shadow:
             return choice
         message["content"] = verdict.draft
         if calls := self._calls(verdict):
@@ -83,8 +98,7 @@ class Completion:
         if not self.body.offered:
             return []
         # An abstention carries no calls, yet shadow mode must serve them.
-        withheld = verdict.action is Action.ABSTAIN
-        calls = tool_calls(verdict.draft[answer_start(verdict.draft) :]) if withheld else verdict.tool_calls
+        calls = tool_calls(verdict.draft[answer_start(verdict.draft) :]) if verdict.withholds else verdict.tool_calls
         return [
             {
                 "id": f"call_{uuid4().hex[:24]}",
@@ -93,11 +107,6 @@ class Completion:
             }
             for call in (calls[:1] if self.body.parallel_tool_calls is False else calls)
         ]
-
-
-def _usage(verdict: Verdict) -> Json:
-    prompt, draft = verdict.usage.prompt_tokens, verdict.usage.draft_tokens
-    return {"prompt_tokens": prompt, "completion_tokens": draft, "total_tokens": prompt + draft}
 
 
 def _logprobs(verdict: Verdict) -> Json | None:

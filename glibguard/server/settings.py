@@ -1,11 +1,15 @@
 """What the operator decides. Nothing in a request can change it."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from glibguard.errors import InputError
 
 KEY_VARIABLE = "GLIBGUARD_API_KEY"
+
+_HOST = re.compile(r"\*|[\w.-]+", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +18,8 @@ class ServerSettings:
 
     #: If set, clients must send it as a bearer token.
     api_key: str | None = field(default=None, repr=False)
+    #: With no key, the names that the server answers to besides localhost and IP addresses. "*" is any.
+    allowed_hosts: Sequence[str] = ()
     max_body_bytes: int = 2**20
     #: The most that a client may ask for as `max_tokens`.
     max_tokens: int = 1024
@@ -34,6 +40,11 @@ class ServerSettings:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
         if not isinstance(self.deadline, int | float) or not 0 < self.deadline < math.inf:
             raise InputError(f"deadline must be a number of seconds above 0, not {self.deadline!r}.")
+        hosts = self.allowed_hosts
+        if not isinstance(hosts, list | tuple) or not all(isinstance(h, str) and _HOST.fullmatch(h) for h in hosts):
+            raise InputError(
+                f"Allowed hosts must be a list of names with no scheme or port, such as ['guard.lan'], not {hosts!r}."
+            )
         key = self.api_key
         if key is not None and not (isinstance(key, str) and key and all("!" <= letter <= "~" for letter in key)):
             raise InputError("The API key must be printable ASCII with no spaces, and not empty. Choose another.")

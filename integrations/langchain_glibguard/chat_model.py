@@ -21,6 +21,9 @@ from glibguard.guard import GuardedGenerator
 from langchain_glibguard.prompts import as_message, asking_for_call, offer
 from langchain_glibguard.replies import Reply, require_call
 
+# The stream releases no text early, so a late filter gives an abstention and not an interrupted stream.
+_HELD: dict[str, Any] = {"live": None}
+
 
 class ChatGlibGuard(BaseChatModel):
     """A chat model that answers, flags or abstains. The verdict is in `response_metadata["glibguard"]`.
@@ -112,7 +115,7 @@ class ChatGlibGuard(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         # Unlike `guard.ask`, a stream shares a batch with the calls of other threads.
-        return generate_from_stream(self._stream(messages, stop, **kwargs))
+        return generate_from_stream(self._stream(messages, stop, **kwargs | _HELD))
 
     async def _agenerate(
         self,
@@ -121,7 +124,7 @@ class ChatGlibGuard(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return await agenerate_from_stream(self._astream(messages, stop, **kwargs))
+        return await agenerate_from_stream(self._astream(messages, stop, **kwargs | _HELD))
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **kwargs: Any
@@ -157,4 +160,7 @@ class ChatGlibGuard(BaseChatModel):
         reply = Reply(
             model_name=name, has_tools=bool(tools), reveal=self.reveal, raise_on_abstain=self.raise_on_abstain
         )
+        if tools:
+            # Any text may turn out to be a call.
+            options |= _HELD
         return asking_for_call(prompt) if must_call else prompt, {**options, "tools": tools}, reply

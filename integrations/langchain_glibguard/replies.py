@@ -41,28 +41,28 @@ class Reply:
 
     def chunks(self, event: Event) -> Iterator[ChatGenerationChunk]:
         """What an event releases. Text that comes with the verdict waits for it, because LangChain turns to a fallback
-        only before the first chunk. With tools all text waits, since it may turn out to be a call."""
+        only before the first chunk."""
         if isinstance(event, VerdictEvent):
             yield ChatGenerationChunk(message=self._last(event.verdict))
-        elif self.has_tools or event.trace is None:
+        elif event.trace is None:
             self._held += event.text
         elif event.text:
             yield ChatGenerationChunk(message=AIMessageChunk(content=event.text))
 
     def _last(self, verdict: Verdict) -> AIMessageChunk:
         """Only this chunk has metadata: LangChain merges chunks by joining their strings and adding their numbers."""
-        data, withheld = verdict.to_dict(reveal=self.reveal), verdict.action is Action.ABSTAIN
-        if withheld and self.raise_on_abstain:
+        data, usage = verdict.to_dict(reveal=self.reveal), verdict.public_usage
+        if verdict.action is Action.ABSTAIN and self.raise_on_abstain:
             raise AbstentionError(data)
-        calls = _calls(verdict) if self.has_tools and not withheld else []
-        read, written = verdict.usage.prompt_tokens, verdict.usage.draft_tokens + verdict.usage.sample_tokens
+        calls = _calls(verdict) if self.has_tools and not verdict.withholds else []
+        read, written = usage.prompt_tokens, usage.draft_tokens + usage.sample_tokens
         return AIMessageChunk(
             content="" if calls else self._held,
             tool_call_chunks=calls,
             usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
             response_metadata={
                 "model_name": self.model_name,
-                "finish_reason": "stop" if withheld else verdict.finish_reason.value,
+                "finish_reason": "stop" if verdict.withholds else verdict.finish_reason.value,
                 "glibguard": data,
             },
             chunk_position="last",

@@ -61,7 +61,7 @@ class Reply:
     def _last(self, verdict: Verdict, text: str, delta: str | None) -> ChatResponse:
         for collection in self._collections:
             collection.append(verdict)
-        usage = verdict.usage
+        usage = verdict.public_usage
         counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.draft_tokens + usage.sample_tokens}
         # The verdict stays off the message, which chat engines store and other LLMs send on with all its fields.
         return ChatResponse(

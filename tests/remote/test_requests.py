@@ -44,9 +44,9 @@ def test_every_sample_has_its_own_seed_however_n_is_treated(server, script, requ
 
 def test_samples_are_drawn_from_the_whole_distribution_and_shortened(server):
     server.answer = completion(choice("Paris is the one."))
-    request = Request.build(QUESTION, temperature=0.3, top_p=0.5, presence_penalty=0.2)
+    request = Request.build(QUESTION, temperature=0.3, top_p=0.5)
     (sample,) = server.backend().sample(request, Wave(0, 1, 16, lambda text: "is" in text.split()))
-    wanted = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "max_tokens": 16, "presence_penalty": 0.2}
+    wanted = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "max_tokens": 16}
     assert {field: server.asked[0][field] for field in wanted} == wanted
     assert sample.text == "Paris is"
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import httpx
 import openai
 import pytest
-import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from glibguard.server import create_app
-from glibguard.server.listening import reserve
+from glibguard.server.listening import reserve, server_for
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Served:
 @contextmanager
 def _serving(guard, warm=False, **settings):
     app = create_app(guard, warm=warm, **settings)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    server = server_for(app, deadline=20)
     with reserve("127.0.0.1", 0, may_expose=False) as reserved:
         reserved.listen()
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}"

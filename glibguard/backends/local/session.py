@@ -16,7 +16,7 @@ from glibguard.backends.local.sampler import Decoder, Row, advance
 from glibguard.backends.local.tree import TreeDecoder, free_rows
 from glibguard.engine.backend import Follow, Written
 from glibguard.engine.sampling import Branches, Poll, Sampling
-from glibguard.errors import GlibGuardError
+from glibguard.errors import GlibGuardError, RequestCancelledError
 from glibguard.generation import Generation
 
 _ROWS_PER_PASS = 80
@@ -59,7 +59,19 @@ class LocalSession:
         # A CPU is the sooner to feel the masking of other rows' tokens in a shared cache.
         prompt_tokens = 2048 if self.device.type == "cpu" else 8192
         for group in pack({i: len(job.prompt) for i, job in left.items()}, prompt_tokens):
-            _Group(self.read(group), {i: left[i] for i in group}, follow).run(wanted, free_rows(self.device))
+            if kept := _still_wanted(group, left, follow):
+                _Group(self.read(kept), {i: left[i] for i in kept}, follow).run(wanted, free_rows(self.device))
+
+
+def _still_wanted(places: Sequence[int], jobs: Mapping[int, Job], follow: Follow) -> list[int]:
+    """The jobs that are worth a long pass. Those that were cancelled are settled."""
+    kept = []
+    for i in places:
+        if jobs[i].request.cancelled.is_set():
+            follow(i, RequestCancelledError("The request was cancelled before it had a verdict."))
+        else:
+            kept.append(i)
+    return kept
 
 
 class _Group:
@@ -93,7 +105,9 @@ class _Group:
                 self._hand_over(i, written[0] if any(row.is_draft for row in ended) else written)
 
     def _score(self, given: Sequence[int]) -> None:
-        for part in pack({i: len(self._jobs[i].answer) for i in given}, _FORCED_TOKENS_PER_PASS):
+        for packed in pack({i: len(self._jobs[i].answer) for i in given}, _FORCED_TOKENS_PER_PASS):
+            if not (part := _still_wanted(packed, self._jobs, self._follow)):
+                continue
             forced = self._decoder.force([self._owners[i] for i in part], [self._jobs[i].answer for i in part])
             for i, logits in zip(part, forced, strict=True):
                 self._hand_over(i, self._jobs[i].scored(logits))
@@ -133,6 +147,7 @@ class _Group:
         return [
             Generation("Yes", yes_trace(logits, *job.codec.yes_and_no), prompt_tokens=len(job.prompt))
             for part in pack({n: len(ids) for n, ids in enumerate(turns)}, _FORCED_TOKENS_PER_PASS)
+            if not job.request.cancelled.is_set()
             for logits in self._decoder.last_logits(self._owners[i], [turns[n] for n in part])
         ]
 

@@ -18,6 +18,19 @@ _OURS = (
     *("model", "messages", "n", "best_of", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
     *("logprobs", "top_logprobs", "prompt_logprobs", "logprob_token_ids", "echo", "use_beam_search"),
 )
+#: The caller's fields that samples get too. Servers keep adding samplers, and one that narrowed the samples would make
+#: them agree, so every field that is not listed here is for the draft alone.
+_SHARED = (
+    # What the model reads.
+    *("chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "documents"),
+    *("add_special_tokens", "truncate_prompt_tokens", "tools", "lora", "reasoning_effort", "reasoning", "verbosity"),
+    # The form of a reply, and where it ends.
+    *("response_format", "structured_outputs", "json_schema", "grammar", "tool_choice", "parallel_tool_calls"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "reasoning_format", "stop", "stop_token_ids"),
+    # Routing, privacy and billing.
+    *("user", "safety_identifier", "metadata", "store", "service_tier", "priority", "provider", "keep_alive"),
+    *("cache_salt", "cache_prompt", "prompt_cache_key", "prompt_cache_retention"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,8 +81,17 @@ class Dialect:
             self.limit_field: int(limit),
             **{field: value for field, value in wanted.items() if field not in self.refused},
             **{field: value for field, value in given.items() if value},
-            **decoding.extra,
+            **{field: value for field, value in _extra(request).items() if is_draft or field in _SHARED},
         }
+
+
+def _extra(request: Request) -> dict[str, Any]:
+    """The caller's own fields. Those in `extra_body` count as the others do, as in OpenAI's client."""
+    fields = dict(request.decoding.extra)
+    nested = fields.pop("extra_body", {})
+    if not isinstance(nested, Mapping):
+        raise InputError("extra_body must be a dictionary of the server's own fields, such as {'top_k': 20}.")
+    return {**fields, **nested}
 
 
 def wire_messages(request: Request) -> list[Mapping[str, Any]]:
@@ -89,12 +111,12 @@ def wire_messages(request: Request) -> list[Mapping[str, Any]]:
 
 def require_sendable(request: Request) -> None:
     """Refuse what no server could be sent, and options that would change what the guard measures."""
-    decoding = request.decoding
-    if taken := [name for name in _OURS if name in decoding.extra]:
+    decoding, extra = request.decoding, _extra(request)
+    if taken := [name for name in _OURS if name in extra]:
         raise InputError(f"{taken[0]} is set by the guard. Remove it. The limit on length is max_new_tokens.")
     name = "messages"
     try:
-        parts = {"messages": wire_messages(request), "tools": list(decoding.tools), **decoding.extra}
+        parts = {"messages": wire_messages(request), "tools": list(decoding.tools), **extra}
         for name, part in {**parts, "chat_template_kwargs": dict(decoding.chat_template_kwargs)}.items():  # noqa: B007
             json.dumps(part, allow_nan=False)
     except (TypeError, ValueError, KeyError, AttributeError):

@@ -28,11 +28,13 @@ class Relay:
         for choice in chunk.get("choices") or ():
             self._unsent += self._reply.add(choice)
         self._reply.add_usage(chunk.get("usage"))
-        return list(self._ready())
+        return [] if self._reply.filtered else list(self._ready())
 
     def finish(self) -> tuple[Generation, list[Generation]]:
         """The whole draft, and what is left to pass on."""
         draft = self._reply.generation(self._scale, self._limit)
+        if self._reply.filtered:
+            return draft, []
         tokens, sent = draft.trace.tokens, self._tokens
         if self._in_step and tokens and sum(map(len, tokens[:sent])) == self._characters:
             return draft, [self._token(i, tokens[i]) for i in range(sent, len(tokens))]

@@ -40,6 +40,11 @@ class Reply:
         self._drops_partial_tokens = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
+    @property
+    def filtered(self) -> bool:
+        """Whether the server has refused or filtered it."""
+        return self._refused or self._finish == FinishReason.CONTENT_FILTER
+
     def add(self, choice: Mapping[str, Any]) -> str:
         """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
         message = choice["message"] if "message" in choice else choice.get("delta") or {}
@@ -69,7 +74,7 @@ class Reply:
 
     def generation(self, scale: Scale, limit: int) -> Generation:
         """The finished reply, of at most `limit` tokens. Its trace is empty unless tokens account for all its text."""
-        reason = FinishReason.CONTENT_FILTER if self._refused else _FINISH_REASONS[str(self._finish)]
+        reason = FinishReason.CONTENT_FILTER if self.filtered else _FINISH_REASONS[str(self._finish)]
         text, anchors = self._text()
         tokens = align(self.pieces, text, anchors) if self.scored and scale is not Scale.NONE else None
         if tokens is None or reason is FinishReason.CONTENT_FILTER:
