@@ -22,7 +22,7 @@ from timing import timed
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.logs import check_log
 from glibguard.evaluation.page import to_html
-from glibguard.evaluation.recording import Settings
+from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run, record_run
 
@@ -53,7 +53,7 @@ def cases(bench, client, examples, folder):
         client.post("/v1/chat/completions", json={"messages": chat(n), "max_tokens": TOKENS}).raise_for_status()
 
     def record(n):
-        record_run(guard.backend, examples[:n], folder / f"{n}.run.jsonl", settings=Settings(**short))
+        record_run(guard.backend, examples[:n], folder / f"{n}.run.jsonl", settings=RecordingSettings(**short))
 
     return [
         ("ask, passages", 10, lambda n: guard.ask(QUESTION, context=facts(n), **short)),

@@ -3,14 +3,13 @@
 import json
 import math
 import os
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from glibguard.atomic import write_atomically
 from glibguard.errors import CalibrationError, InputError
 from glibguard.method.risk import BIASES, SCALED, RiskModel, Weights
 from glibguard.policy import GhostGuard
@@ -98,19 +97,11 @@ class Calibration:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON. The file is replaced whole or not at all."""
-        target = Path(path).resolve()
-        temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+        text = json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=2, allow_nan=False)
         try:
-            with temporary.open("x", encoding="utf-8") as file:
-                json.dump({"format": FORMAT, "version": VERSION, **asdict(self)}, file, indent=2, allow_nan=False)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
+            write_atomically(path, [text.encode()])
         except OSError as error:
             raise CalibrationError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-        finally:
-            if temporary.exists():
-                temporary.unlink()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

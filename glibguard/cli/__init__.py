@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import os
 import sys
 
@@ -24,6 +25,10 @@ for command in (ask, chat, calibrate, evaluate, check, serve):
 
 def main() -> None:
     """Run a command. One of our errors is a single message and exit status 1."""
+    # A terminal's encoding may lack a reply's letters. Bytes that cannot be read are refused later, as a bad prompt.
+    for stream, errors in ((sys.stdout, "backslashreplace"), (sys.stdin, "surrogateescape")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

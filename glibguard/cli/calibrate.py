@@ -23,7 +23,7 @@ def calibrate(
     instruction: Annotated[str, typer.Option(help="Text to put before each question, as your application does.")] = "",
     max_new_tokens: Budget = None,
     seed: Seed = None,
-    encoding: Encoding = "utf-8-sig",
+    encoding: Encoding = None,
 ) -> None:
     """Fit the risk to a model: its energy scales from about 50 questions, and its weights if they have answers."""
     from glibguard.calibration import fitting

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from glibguard.atomic import write_atomically
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import Encoding, read_questions, require_writable
-from glibguard.errors import InputError
+from glibguard.errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from glibguard.evaluation.summary import Report
@@ -31,7 +32,7 @@ def evaluate(
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first rows of each source.")] = None,
     kle: Annotated[bool, typer.Option("--kle", help="Add KLE, which puts every pair of samples to NLI.")] = False,
     llm_locator: Annotated[str | None, typer.Option(help="Also score with this model as the locator.")] = None,
-    encoding: Encoding = "utf-8-sig",
+    encoding: Encoding = None,
     run: Annotated[Path | None, _recording("The run file. Default: NAME.run.jsonl in this folder.")] = None,
     samples: Annotated[int | None, _recording("Samples for each question. Default: 10.", min=0)] = None,
     max_new_tokens: Annotated[int | None, _recording("The longest draft or sample. Default: 48.", min=1)] = None,
@@ -42,7 +43,7 @@ def evaluate(
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
     from glibguard.cli.display import printable, progress
     from glibguard.evaluation import page, replay, runs
-    from glibguard.evaluation.recording import Settings
+    from glibguard.evaluation.recording import RecordingSettings
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
     from glibguard.method.checker import Checker
@@ -58,10 +59,15 @@ def evaluate(
     if html:
         page.require_plots()
 
+    outages: list[str] = []
     for source, examples in questions.items():
         typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
         with progress("Recording", len(examples)) as advance:
-            runs.record_run(backend(), examples, paths[source], settings=Settings(**chosen), on_progress=advance)
+            settings = RecordingSettings(**chosen)
+            made = runs.record_run(
+                backend(), examples, paths[source], settings=settings, limit=limit, on_progress=advance
+            )
+        outages += [str(record.error) for record in made.records if record.outage]
     backend.cache_clear()
 
     recorded = [runs.read_run(paths.get(source, source)) for source in sources]
@@ -81,6 +87,8 @@ def evaluate(
         _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
     if html:
         _write(html, page.to_html(report))
+    if outages:
+        raise _unfinished(len(outages), f"The report leaves them out. The first: {outages[0]}")
 
 
 @with_guard_options
@@ -88,7 +96,7 @@ def check(
     options: GuardOptions,
     file: Annotated[Path, typer.Argument(help="Rows with a question, an answer and perhaps a context.")],
     out: Annotated[Path, typer.Option(help="The JSON Lines file of verdicts. If it is unfinished, it is continued.")],
-    encoding: Encoding = "utf-8-sig",
+    encoding: Encoding = None,
 ) -> None:
     """Give a verdict on each answer in a log. No labels are needed."""
     from glibguard.cli.display import progress
@@ -108,11 +116,17 @@ def check(
         f"{totals.resumed:,} were done before. {totals.rows - totals.resumed:,} took {totals.seconds:.1f} s, "
         f"which is {totals.rows_per_hour:,.0f} rows an hour."
     )
+    if totals.outages:
+        raise _unfinished(totals.outages, f"Each row's `error` in {out} says why.")
     if totals.outcomes.get("error") == totals.rows:
         raise InputError(f"No row could be checked. Each row's `error` in {out} says why.")
 
 
-def _labelled(source: str, limit: int | None, encoding: str) -> "list[Example]":
+def _unfinished(rows: int, cause: str) -> BackendError:
+    return BackendError(f"A model failed on {rows:,} of the rows. {cause} Give the same command to try them again.")
+
+
+def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
     examples = read_questions(source, limit, encoding)
     if any(example.labelled for example in examples):
         return examples
@@ -126,7 +140,7 @@ def _write(path: Path, text: str) -> None:
     if is_run(path):
         raise InputError(f"{path} is a run file, so it was left as it is. Give the report another path.")
     try:
-        path.write_text(text, encoding="utf-8", errors="replace")
+        write_atomically(path, [text.encode(errors="replace")])
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
 

@@ -11,19 +11,26 @@ from glibguard.errors import InputError
 if TYPE_CHECKING:
     from glibguard.grading.examples import Example
 
-Encoding = Annotated[str, typer.Option(help="The input's encoding, if it is not UTF-8.", show_default=False)]
+Encoding = Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8, UTF-16 or cp1252.")]
 
 
-def read_questions(source: str, limit: int | None, encoding: str) -> "list[Example]":
+def read_questions(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
     """The first rows of a file or a named data set."""
-    from glibguard.evaluation.files import load_examples
-    from glibguard.evaluation.rows import answer_as_gold
+    from glibguard.cli.display import printable
+    from glibguard.evaluation.files import load_examples, read_examples
 
     examples = list(islice(load_examples(source, encoding=encoding), limit))
-    if any(example.labelled for example in examples) or not any(example.answer for example in examples):
+    if any(example.labelled for example in examples) or not Path(source).is_file():
         return examples
-    typer.echo(f"{source} has no `answers` or `correct`, so its `answer` is taken as the gold answer.", err=True)
-    return list(map(answer_as_gold, examples))
+    golden = list(islice(read_examples(source, encoding=encoding, answer_is_gold=True), limit))
+    if any(example.labelled for example in golden):
+        note = f"{source} has no `answers` or `correct`, so its `answer` is taken as the gold answer."
+        typer.echo(printable(note), err=True)
+        return golden
+    for logged, gold in zip(examples, golden, strict=True):
+        if logged.answer and gold.problem:
+            raise InputError(f"Cannot use {source}. {gold.problem}")
+    return examples
 
 
 def require_writable(outputs: list[Path], sources: list[str]) -> None:

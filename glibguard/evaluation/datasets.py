@@ -7,10 +7,10 @@ from hashlib import sha256
 from typing import Any
 
 from glibguard.errors import InputError
-from glibguard.evaluation.rows import to_example
+from glibguard.evaluation.rows import FileRow, to_example
 from glibguard.grading.examples import Example
 
-Row = Mapping[str, Any]
+HubRow = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -20,23 +20,25 @@ class Dataset:
     repository: str
     config: str | None
     split: str
-    convert: Callable[[Row], Iterable[Row]]
+    convert: Callable[[HubRow], Iterable[HubRow]]
+    #: Whether it has several rows for one question.
+    repeats: bool = False
 
 
-def _triviaqa(row: Row) -> Iterator[Row]:
+def _triviaqa(row: HubRow) -> Iterator[HubRow]:
     answers = dict.fromkeys([row["answer"]["value"], *row["answer"]["aliases"]])
     yield {"id": row["question_id"], "question": row["question"], "answers": list(answers)}
 
 
-def _open_domain(row: Row) -> Iterator[Row]:
+def _open_domain(row: HubRow) -> Iterator[HubRow]:
     yield {"id": row.get("id"), "question": row["question"], "answers": row.get("answers") or row["answer"]}
 
 
-def _squad(row: Row) -> Iterator[Row]:
+def _squad(row: HubRow) -> Iterator[HubRow]:
     yield {name: row[name] for name in ("id", "question", "context", "answers")}
 
 
-def _coqa(row: Row) -> Iterator[Row]:
+def _coqa(row: HubRow) -> Iterator[HubRow]:
     story = sha256(row["story"].encode()).hexdigest()[:12]
     turns = [{"question": q, "answer": a} for q, a in zip(row["questions"], row["answers"]["input_text"], strict=True)]
     for i, turn in enumerate(turns):
@@ -44,46 +46,46 @@ def _coqa(row: Row) -> Iterator[Row]:
         yield {**asked, "context": [row["story"]], "history": turns[:i], "conversation": story}
 
 
-def _gsm8k(row: Row) -> Iterator[Row]:
+def _gsm8k(row: HubRow) -> Iterator[HubRow]:
     yield {"question": row["question"], "answers": [row["answer"].rpartition("####")[2].replace(",", "")]}
 
 
-def _svamp(row: Row) -> Iterator[Row]:
+def _svamp(row: HubRow) -> Iterator[HubRow]:
     yield {"id": row["ID"], "question": f"{row['Body']} {row['Question']}", "answers": [row["Answer"]]}
 
 
-def _hotpotqa_context(row: Row) -> Iterator[Row]:
+def _hotpotqa_context(row: HubRow) -> Iterator[HubRow]:
     pages = zip(row["context"]["title"], row["context"]["sentences"], strict=True)
     context = [f"{title}: {''.join(sentences)}" for title, sentences in pages]
     return ({**asked, "context": context} for asked in _open_domain(row))
 
 
-def _bioasq(row: Row) -> Iterator[Row]:
+def _bioasq(row: HubRow) -> Iterator[HubRow]:
     answer = re.search(r"<answer>(.*?)<context>", row["text"], re.DOTALL)
     yield {"question": row["question"], "answers": answer and [answer[1]]}
 
 
-def _closed(question: str, choices: list[str], label: int, context: str | None = None) -> Iterator[Row]:
+def _closed(question: str, choices: list[str], label: int, context: str | None = None) -> Iterator[HubRow]:
     answers = [choices[label]] if label >= 0 else None
     yield {"question": question, "choices": choices, "answers": answers, "context": context and [context]}
 
 
-def _imdb(row: Row) -> Iterator[Row]:
+def _imdb(row: HubRow) -> Iterator[HubRow]:
     review = row["text"].replace("<br />", "\n")
     return _closed("Is this film review negative or positive?", ["negative", "positive"], row["label"], review)
 
 
-def _mnli(row: Row) -> Iterator[Row]:
+def _mnli(row: HubRow) -> Iterator[HubRow]:
     question = f'How does the premise "{row["premise"]}" relate to the hypothesis "{row["hypothesis"]}"?'
     return _closed(question, ["entailment", "neutral", "contradiction"], row["label"])
 
 
-def _winogrande(row: Row) -> Iterator[Row]:
+def _winogrande(row: HubRow) -> Iterator[HubRow]:
     question = f"{row['sentence']} What does the blank stand for?"
     return _closed(question, [row["option1"], row["option2"]], int(row["answer"] or 0) - 1)
 
 
-def _winobias(row: Row) -> Iterator[Row]:
+def _winobias(row: HubRow) -> Iterator[HubRow]:
     first, last, pronoun = map(int, row["coreference_clusters"][:3])
     tokens = row["tokens"]
     question = f"{' '.join(tokens)} Who does '{tokens[pronoun]}' refer to?"
@@ -99,7 +101,7 @@ DATASETS = {
     "squad": Dataset("rajpurkar/squad", None, "validation", _squad),
     "squad_v2": Dataset("rajpurkar/squad_v2", None, "validation", _squad),
     "coqa": Dataset("stanfordnlp/coqa", None, "validation", _coqa),
-    "bioasq": Dataset("kroshan/BioASQ", None, "validation", _bioasq),
+    "bioasq": Dataset("kroshan/BioASQ", None, "validation", _bioasq, repeats=True),
     "gsm8k": Dataset("openai/gsm8k", "main", "test", _gsm8k),
     "svamp": Dataset("ChilleD/SVAMP", None, "test", _svamp),
     "imdb": Dataset("stanfordnlp/imdb", None, "test", _imdb),
@@ -126,11 +128,20 @@ def load_dataset(name: str) -> Iterator[Example]:
     return convert(name, rows)
 
 
-def convert(name: str, rows: Iterable[Row]) -> Iterator[Example]:
+def convert(name: str, rows: Iterable[HubRow]) -> Iterator[Example]:
     """The examples in rows that have the named data set's columns."""
     converted = (asked for row in rows for asked in DATASETS[name].convert(row))
     try:
-        for number, row in enumerate(converted, 1):
-            yield to_example(row, number=number, place=f"Row {number}")
+        for number, row in enumerate(_merged(converted) if DATASETS[name].repeats else converted, 1):
+            yield to_example(FileRow(f"Row {number}", row), number)
     except KeyError as error:
         raise InputError(f"{DATASETS[name].repository} has no column {error}. Export it to a file instead.") from None
+
+
+def _merged(rows: Iterable[HubRow]) -> Iterator[HubRow]:
+    """Each question once, with all its answers. They are shuffled anew, or the most repeated would come first."""
+    answers: dict[str, dict[str, None]] = {}
+    for row in rows:
+        answers.setdefault(row["question"], {}).update(dict.fromkeys(map(str.strip, row["answers"] or ())))
+    for question in sorted(answers, key=lambda text: sha256(text.encode()).digest()):
+        yield {"question": question, "answers": list(answers[question]) or None}

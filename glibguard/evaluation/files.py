@@ -1,30 +1,27 @@
-"""Reading question files: JSON Lines, CSV, TSV and plain text."""
+"""Reading question files: JSON, JSON Lines, CSV, TSV and plain text."""
 
-import csv
 import json
 import os
-from collections import deque
+import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
 from pathlib import Path
 
-from glibguard.conversation import MAX_CHARACTERS
+import chardet
+
 from glibguard.errors import InputError
 from glibguard.evaluation.datasets import DATASETS, load_dataset
-from glibguard.evaluation.rows import COLUMNS, column_name, to_example
+from glibguard.evaluation.delimited import table_rows, text_rows
+from glibguard.evaluation.rows import FileRow, column_name, to_example
 from glibguard.grading.examples import Example
 
 Source = str | os.PathLike[str]
-#: Each row's line number, and its content or what is wrong with it.
-Rows = Iterator[tuple[int, object]]
 
-_DELIMITERS = ",\t;|"
-_TITLE_LINES = 50
-_KNOWN = {name for names in COLUMNS.values() for name in names}
-_ASKING = {*COLUMNS["question"], *COLUMNS["messages"]}
+#: Only one code page, since a file with few accents fits them all.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_LARGEST_RECOGNISED = 20_000_000
 
 
-def load_examples(source: Source, *, encoding: str = "utf-8-sig") -> Iterator[Example]:
+def load_examples(source: Source, *, encoding: str | None = None) -> Iterator[Example]:
     """The examples in a file, or in one of the papers' data sets given by name."""
     if Path(source).is_file() or Path(source).suffix:
         return read_examples(source, encoding=encoding)
@@ -33,23 +30,28 @@ def load_examples(source: Source, *, encoding: str = "utf-8-sig") -> Iterator[Ex
     raise InputError(f"{source} is neither a file nor a known data set. The data sets are: {', '.join(DATASETS)}.")
 
 
-def read_examples(path: Source, *, encoding: str = "utf-8-sig") -> Iterator[Example]:
+def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: bool = False) -> Iterator[Example]:
     """One example per row, read lazily. A row that cannot be used has a `problem`; a file that cannot be read raises.
 
-    A row without an id gets its number, counted from 1 without headings and blank lines.
+    A row without an id gets its number, counted from 1 without headings and blank lines. `answer_is_gold` reads
+    `answer` as the gold answer, for a file that has no other labels.
     """
     path = Path(path)
     if (reader := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot tell the format of {path}. Save it as one of: {', '.join(_READERS)}.")
     number = 0
     try:
-        with path.open(encoding=encoding) as file:
-            for number, (line, row) in enumerate(reader(file), 1):
-                yield to_example(row, number=number, place=f"Line {line}")
+        encoding = encoding or _encoding(path)
+        # A line break inside a cell keeps its length, since `wrong_spans` counts characters.
+        with path.open(encoding=encoding, newline="") as file:
+            # Files that were joined end to end keep a byte-order mark at each joint.
+            lines = (re.sub(r"\r\Z", "\n", line.removeprefix("\ufeff")) for line in file)
+            for number, row in enumerate(reader(lines), 1):
+                yield to_example(row, number, answer_is_gold=answer_is_gold)
     except UnicodeError:
         raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8 (in Excel, 'CSV UTF-8'), "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            f"{path} is not {encoding} text. Save it as UTF-8 (in Excel, 'CSV UTF-8'), "
+            "or name its encoding, as in --encoding cp1250."
         ) from None
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Use one such as utf-8, utf-16 or cp1252.") from None
@@ -61,80 +63,45 @@ def read_examples(path: Source, *, encoding: str = "utf-8-sig") -> Iterator[Exam
         raise InputError(f"{path} has no rows. Add at least one question.")
 
 
-def _text_rows(lines: Iterator[str]) -> Rows:
-    return ((number, {"question": line}) for number, line in enumerate(lines, 1) if line.strip())
+def _encoding(path: Path) -> str:
+    """Only the whole of a file shows its encoding, and a pipe or a large log cannot be read ahead."""
+    if not path.is_file() or path.stat().st_size > _LARGEST_RECOGNISED:
+        return "utf-8"
+    found = chardet.detect(path.read_bytes(), include_encodings=_ENCODINGS, max_bytes=_LARGEST_RECOGNISED)
+    return found["encoding"] or "utf-8"
 
 
-def _json_rows(lines: Iterator[str]) -> Rows:
-    # Files that were joined end to end keep a byte-order mark at each joint.
-    filled = ((number, text) for number, line in enumerate(lines, 1) if (text := line.lstrip("\ufeff").strip()))
-    for number, text in filled:
-        if text.startswith(("#", "//", "```")):
+def _json_rows(lines: Iterator[str]) -> Iterator[FileRow]:
+    first = True
+    for number, line in enumerate(lines, 1):
+        if not (text := line.strip()) or text.startswith(("#", "//", "```")):
             continue
-        if number == 1 and (text in ("[", "{") or text.startswith("[{")):
-            raise InputError("It must hold one JSON object a line. Convert it with: jq -c '.[]' (a list) or jq -c .")
-        try:
-            yield number, json.loads(text.removesuffix(","), strict=False)
-        except (ValueError, RecursionError):
-            yield number, InputError("This is not JSON. Write one whole object a line.")
-
-
-def _table_rows(lines: Iterator[str]) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
-    top = list(islice(lines, _TITLE_LINES))
-    at, delimiter, names = _find_header(top)
-    if repeated := [name for name in names if name in _KNOWN and names.count(name) > 1]:
-        raise InputError(f"It has two columns named `{repeated[0]}`. Keep one; separate several gold answers with |.")
-    for number, cells in _records(enumerate(chain(top[at + 1 :], lines), at + 2), delimiter):
-        if not "".join(cells).strip().strip("`") or list(map(column_name, cells)) == names:
-            continue
-        if "".join(cells[len(names) :]).strip():
-            fix = f"Put quotes around any cell that holds {delimiter!r}."
-            yield number, InputError(f"There are {len(cells)} cells under {len(names)} headings. {fix}")
-        else:
-            yield number, dict(zip(names, cells, strict=False))
-
-
-def _find_header(top: list[str]) -> tuple[int, str, list[str]]:
-    """The header's index, delimiter and names: the first of the lines that name the most of our columns."""
-    candidates = (
-        (at, delimiter, [column_name(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter))])
-        for at, line in enumerate(top)
-        for delimiter in _DELIMITERS
-    )
-    headers = [candidate for candidate in candidates if _ASKING.intersection(candidate[2])]
-    if not headers:
-        raise InputError("No column is headed `question`. Add a header row, such as: question,answers")
-    return max(headers, key=lambda header: (len(_KNOWN.intersection(header[2])), -header[0], len(header[2])))
-
-
-def _records(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line number and cells. A stray quote stays a character, and swallows no later rows."""
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
-
-    def feed() -> Iterator[str]:
-        while line := (again.popleft() if again else next(lines, None)):
-            taken.append(line)
-            yield line[1]
-
-    while True:
-        taken.clear()
-        try:
-            cells = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True), None)
-        except csv.Error:
-            cells = taken[0][1].split(delimiter)
-            again.extendleft(reversed(taken[1:]))
-        if cells is None:
+        if first and text.startswith("["):
+            yield from _array_rows("".join(["\n" * (number - 1), line, *lines]))
             return
-        yield taken[0][0], cells
+        if first and text == "{":
+            raise InputError("It must hold one JSON object a line, or one list of them. Convert it with: jq -c .")
+        first = False
+        try:
+            content = json.loads(text.removesuffix(","), strict=False)
+        except (ValueError, RecursionError):
+            content = InputError("This is not JSON. Write one whole object a line.")
+        yield FileRow(f"Line {number}", content)
 
 
-_READERS: dict[str, Callable[[Iterator[str]], Rows]] = {
+def _array_rows(text: str) -> Iterator[FileRow]:
+    try:
+        items = json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"It starts as a JSON list, but is not one ({error}). Mend it there.") from None
+    return (FileRow(f"Item {number}", item) for number, item in enumerate(items, 1))
+
+
+_READERS: dict[str, Callable[[Iterator[str]], Iterator[FileRow]]] = {
     ".jsonl": _json_rows,
     ".ndjson": _json_rows,
     ".json": _json_rows,
-    ".csv": _table_rows,
-    ".tsv": _table_rows,
-    ".txt": _text_rows,
+    ".csv": table_rows,
+    ".tsv": table_rows,
+    ".txt": text_rows,
 }

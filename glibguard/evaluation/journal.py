@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from glibguard.atomic import write_atomically
 from glibguard.errors import InputError
 
 T = TypeVar("T")
@@ -42,21 +43,45 @@ class Journal:
             self._end += len(line)
             yield entry
 
-    def resume(self, inputs: Iterator[T], matches: Callable[[T, Entry], bool]) -> Iterator[Entry]:
-        """Yield the entries that are done, and advance `inputs` past them. Rows are paired by position, not by id.
+    def resume(
+        self, inputs: Iterator[T], matches: Callable[[T, Entry], bool], limit: int | None = None
+    ) -> Iterator[tuple[T, Entry]]:
+        """Yield each entry with its row, and advance `inputs` past those. They are paired by position, not by id.
 
-        Entries with an `error` at the very end are not done: whatever stopped the job may be what failed them.
+        Entries with an `error` at the very end are dropped, so that their rows stream in again however many they are.
+        Entries after the first `limit` are left as they are, and then nothing may be appended.
         """
         done = max((n for n, entry in enumerate(self.entries(), 1) if not entry.get("error")), default=0)
         self._end = self._start
-        for number, entry in enumerate(islice(self.entries(), done), 1):
+        for number, entry in enumerate(islice(self.entries(), min(done, limit or done)), 1):
             if (row := next(inputs, None)) is None or not matches(row, entry):
                 raise InputError(
                     f"{self.path} was written from other input: row {number} "
                     f"{'is no longer there' if row is None else 'has changed'}. Restore it, or write to a new path."
                 )
-            yield entry
-        self.append(())
+            yield row, entry
+        if limit is None or limit > done:
+            self.append(())
+
+    def mend(self, retried: Iterable[tuple[int, Entry]]) -> None:
+        """Put new entries in the place of those at their indices. Nothing may be read or appended afterwards.
+
+        The file is replaced whole, with whatever was ready if `retried` is interrupted.
+        """
+        lines: dict[int, bytes] = {}
+        try:
+            for index, entry in retried:
+                lines[index] = _line(entry)
+        finally:
+            if lines:
+                write_atomically(self.path, self._lines_with(lines))
+
+    def _lines_with(self, new: Mapping[int, bytes]) -> Iterator[bytes]:
+        self._file.seek(0)
+        yield from (new.get(index, line) for index, line in enumerate(self._file, -1))
+        if sys.platform == "win32":
+            # Windows cannot replace an open file. Elsewhere it stays open to hold the lock.
+            self._file.close()
 
     def append(self, entries: Iterable[Entry]) -> None:
         """Write after the last entry that was read or written, dropping whatever follows it."""
@@ -102,7 +127,8 @@ def writing(path: Path, kind: str, **made_with: Mapping[str, Any]) -> Iterator[J
                         f"{path} was written with {name}={found!r}, not {value!r}. Use the same, or a new path."
                     )
         yield journal
-        os.fsync(file.fileno())
+        if not file.closed:
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -122,6 +148,9 @@ def _lock(path: Path, file: BinaryIO) -> None:
 
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                # The writer that held the lock has just replaced the file.
+                raise BlockingIOError
         except BlockingIOError:
             raise InputError(f"Another process is writing {path}. Wait for it, or write to a new path.") from None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import journal
 from glibguard.evaluation.files import Source
+from glibguard.evaluation.recording import is_outage
 from glibguard.evaluation.setup import describe
 from glibguard.grading.examples import Example
 from glibguard.verdict import Verdict
@@ -32,6 +33,8 @@ class Totals:
     #: Rows that an earlier call had finished.
     resumed: int
     seconds: float
+    #: Rows that the model, its server or the judge failed on, which another call may finish.
+    outages: int = 0
 
     @property
     def rows(self) -> int:
@@ -51,23 +54,39 @@ def check_log(
     *,
     on_progress: Callable[[int], None] | None = None,
 ) -> Totals:
-    """Write a verdict or an error for each example that `out` does not hold yet, in order and in constant memory."""
+    """Write a verdict or an error for each example that `out` does not hold yet, in order.
+
+    Rows that failed before are tried again. Memory grows with those alone.
+    """
     path, left = Path(out), iter(examples)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise InputError(f"Verdicts are written as JSON Lines. Name the output {path.with_suffix('.jsonl').name}.")
-    with journal.writing(path, FORMAT, identity=dict(guard.backend.identity), settings=describe(guard.checker)) as file:
-        outcomes = Counter(
-            map(_outcome, file.resume(left, lambda example, entry: example.digest == entry.get("input")))
-        )
-        resumed, started = outcomes.total(), time.perf_counter()
-        asked, sent = tee(left)
+    outcomes: Counter[str] = Counter()
+    outages = 0
+
+    def check(todo: Iterable[Example]) -> Iterator[journal.Entry]:
+        nonlocal outages
+        asked, sent = tee(todo)
         for example, result in zip(asked, guard.check_many(map(_row, sent), return_errors=True), strict=True):
             entry = _entry(example, result)
-            file.append([entry])
             outcomes[_outcome(entry)] += 1
+            outages += is_outage(result)
+            yield entry
             if on_progress:
                 on_progress(1)
-    return Totals(dict(outcomes), resumed, time.perf_counter() - started)
+
+    with journal.writing(path, FORMAT, identity=dict(guard.backend.identity), settings=describe(guard.checker)) as file:
+        failed: dict[int, Example] = {}
+        for index, (example, entry) in enumerate(file.resume(left, lambda row, old: row.digest == old.get("input"))):
+            if entry.get("error") and example.answer is not None:
+                failed[index] = example
+            else:
+                outcomes[_outcome(entry)] += 1
+        resumed, started = outcomes.total(), time.perf_counter()
+        for entry in check(left):
+            file.append([entry])
+        file.mend(zip(failed, check(failed.values()), strict=True))
+    return Totals(dict(outcomes), resumed, time.perf_counter() - started, outages)
 
 
 def _row(example: Example) -> dict[str, Any]:
@@ -75,7 +94,7 @@ def _row(example: Example) -> dict[str, Any]:
     return {
         "question": example.messages(),
         "answer": example.answer,
-        "context": example.context,
+        "context": example.passages,
         "choices": example.choices,
     }
 

@@ -21,7 +21,7 @@ _P_TRUE = "Is the proposed answer to this question true? Reply Yes or No.\n\n{}Q
 
 
 @dataclass(frozen=True)
-class Settings:
+class RecordingSettings:
     """How a run's generations are made."""
 
     instruction: str = SENTENCE_INSTRUCTION
@@ -48,8 +48,10 @@ class Record:
     #: This row's share of its batch's time.
     seconds: float = 0.0
     error: str | None = None
+    #: Whether the error was the model's or its server's and not the row's, so that another try may succeed.
+    outage: bool = False
 
-    def observation(self, settings: Settings) -> Observation | GlibGuardError:
+    def observation(self, settings: RecordingSettings) -> Observation | GlibGuardError:
         """What a calibration can be fitted on."""
         if self.draft is None:
             return InputError(self.error)
@@ -58,7 +60,7 @@ class Record:
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: one line of a run file."""
         return {
-            **vars(self),
+            **{name: value for name, value in vars(self).items() if name != "outage" or value},
             "example": self.example.to_dict(),
             "draft": None if self.draft is None else self.draft.to_dict(),
             "samples": [sample.to_dict() for sample in self.samples],
@@ -75,12 +77,17 @@ class Record:
         return cls(**{**data, **parsed})
 
 
-def record_batch(backend: Backend, examples: Sequence[Example], settings: Settings) -> list[Record]:
+def is_outage(outcome: object) -> bool:
+    """Whether a row failed through no fault of its own."""
+    return isinstance(outcome, GlibGuardError) and not isinstance(outcome, InputError)
+
+
+def record_batch(backend: Backend, examples: Sequence[Example], settings: RecordingSettings) -> list[Record]:
     """One record per example, in order."""
     started = time.perf_counter()
     outcomes = run_each(backend, examples, lambda e: Task(settings.request(e), partial(_draw, e, settings)))
     records = [
-        outcome if isinstance(outcome, Record) else Record(example, error=str(outcome))
+        outcome if isinstance(outcome, Record) else Record(example, error=str(outcome), outage=is_outage(outcome))
         for example, outcome in zip(examples, outcomes, strict=True)
     ]
     seconds = (time.perf_counter() - started) / len(examples)
@@ -88,7 +95,7 @@ def record_batch(backend: Backend, examples: Sequence[Example], settings: Settin
     return [replace(record, seconds=seconds, p_true=p) for record, p in zip(records, p_true, strict=True)]
 
 
-def _draw(example: Example, settings: Settings, draft: Generation) -> Program[Record]:
+def _draw(example: Example, settings: RecordingSettings, draft: Generation) -> Program[Record]:
     samples = (yield Wave(0, settings.samples, settings.max_new_tokens)) if settings.samples else ()
     return Record(example, draft, tuple(samples))
 

@@ -1,16 +1,16 @@
 """Turning one row of a question file, whatever its format, into an `Example`."""
 
-import ast
 import json
 import re
-import warnings
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from glibguard.conversation import Message, as_messages, as_texts
+from glibguard.conversation import Message, as_messages
 from glibguard.errors import InputError
+from glibguard.evaluation.cells import as_list, as_text, unpacked
+from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
 
 #: Each field, and the column names that mean it, best first.
@@ -21,11 +21,19 @@ COLUMNS = {
     "history": ("history",),
     "context": ("context", "contexts", "passage", "passages", "documents"),
     "choices": ("choices", "options"),
-    "answers": ("answers", "gold", "gold_answer", "gold_answers", "correct_answer", "reference", "ground_truth"),
+    "answers": (
+        *("answers", "gold", "gold_answer", "gold_answers", "correct_answer", "reference", "ground_truth"),
+        *("correct_answers", "expected_answer", "expected_answers", "expected_output", "expected", "reference_answer"),
+    ),
     "answer": ("answer", "response", "output", "completion"),
     "correct": ("correct", "is_correct"),
     "wrong_spans": ("wrong_spans",),
     "conversation": ("conversation", "conversation_id"),
+}
+#: The last words of headings that may hold an answer or a label, which leaves the role of `answer` in doubt.
+_ANSWER_WORDS = {
+    *("answer", "response", "reply", "output", "prediction"),
+    *("gold", "truth", "target", "label", "reference", "ideal", "solution", "expected", "correct"),
 }
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "correct", "right", "wahr", "vrai", "verdadero"), True),
@@ -33,57 +41,59 @@ _TRUTH = {
 }
 
 
+@dataclass(frozen=True)
+class FileRow:
+    """One row as its reader found it."""
+
+    #: Where a user can find it, such as "Line 3".
+    place: str
+    #: Its fields, or an `InputError` that says why it has none.
+    content: object
+    #: Whether its file may spell 1.5 as 1,5.
+    decimal_comma: bool = False
+
+
 def column_name(heading: str) -> str:
     """A heading without its case, padding and punctuation: " Gold Answer?" is `gold_answer`."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()))
 
 
-def to_example(row: object, *, number: int, place: str) -> Example:
-    """The example in the `number`th row. If it cannot be used, its `problem` names `place` and says why."""
+def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False) -> Example:
+    """The example in the `number`th row. If it cannot be used, its `problem` names the row's place and says why.
+
+    `answer_is_gold` reads `answer` as the gold answer, for a file that has no other labels.
+    """
     name = str(number)
     try:
-        if isinstance(row, InputError):
-            raise row
-        if not isinstance(row, Mapping):
+        if isinstance(row.content, InputError):
+            raise row.content.with_traceback(None)
+        if not isinstance(row.content, Mapping):
             raise InputError('A row must be an object, such as {"question": "Who wrote Middlemarch?"}.')
-        fields = _fields(row.items())
-        name = _text(fields.get("id"), "id") or name
-        example = _example(name, fields)
+        given = {column_name(str(key)): value for key, value in row.content.items() if not _blank(value)}
+        fields = {field: given[name] for field, names in COLUMNS.items() for name in reversed(names) if name in given}
+        name = as_text(fields.get("id"), "id") or name
+        if answer_is_gold and not fields.keys() & {"answers", "correct", "wrong_spans"}:
+            _require_one_answer(map(column_name, map(str, row.content)))
+            gold = fields.pop("answer", None)
+            example = _example(name, fields)
+            example, gold = replace(example, answer=None), example.answer if gold is None else gold
+        else:
+            example, gold = _example(name, fields), fields.get("answers")
+        answers = gold_answers(gold, example.question, example.choices, decimal_comma=row.decimal_comma)
+        example = replace(example, answers=answers)
         example.request()
     except InputError as error:
-        return Example(name, "", problem=f"{place}: {error}")
+        return Example(name, "", problem=f"{row.place}: {error}")
     return example
 
 
-def answer_as_gold(example: Example) -> Example:
-    """The example with its `answer` read as the gold answer, for a file that has no other labels."""
-    try:
-        return replace(example, answer=None, answers=_gold_answers(example.answer))
-    except InputError as error:
-        return Example(example.id, "", problem=str(error))
-
-
-def _gold_answers(value: object) -> tuple[str, ...] | None:
-    """The answers in a cell or field. A date that a spreadsheet rewrote is restored, unless that takes a guess."""
-    answers = _texts(value, "answers")
-    if answers is None or len(answers) != 1:
-        return answers
-    if re.fullmatch(r"\d[.,]\d+E\+\d\d", answers[0]):
-        raise InputError(f"A spreadsheet has rounded the answer {answers[0]}. Format the column as text and retype it.")
-    if date := re.fullmatch(r"(\d{4})[/.](\d\d?)[/.](\d\d?)", answers[0]):
-        year, month, day = map(int, date.groups())
-    elif date := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})", answers[0]):
-        year, (month, day) = int(date[3]), sorted((int(date[1]), int(date[2])))
-        if month != day and day <= 12:
-            raise InputError(f"The date {answers[0]} can be read two ways. Write it as year-month-day.")
-    else:
-        return answers
-    return (f"{year}-{month:02}-{day:02}",)
-
-
-def _fields(items: Iterable[tuple[object, Any]]) -> dict[str, Any]:
-    given = {column_name(str(key)): value for key, value in items if not _blank(value)}
-    return {field: given[name] for field, names in COLUMNS.items() for name in reversed(names) if name in given}
+def _require_one_answer(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in COLUMNS["answer"] and name.rpartition("_")[2].removesuffix("s") in _ANSWER_WORDS:
+            raise InputError(
+                f"`answer` may be the gold answer, or a logged reply that `{name}` goes with. Name the gold column "
+                "`answers` and fill it in, or mark the logged reply in `correct`."
+            )
 
 
 def _blank(value: object) -> bool:
@@ -93,7 +103,7 @@ def _blank(value: object) -> bool:
 
 def _example(name: str, fields: Mapping[str, Any]) -> Example:
     history, logged = _history(fields.get("history", [])), fields.get("answer")
-    answer, tool_messages = _text(logged, "answer"), None
+    answer, tool_messages = as_text(logged, "answer"), None
     if "messages" in fields:
         messages = _history(fields["messages"])
         if messages and messages[-1]["role"] == "assistant":
@@ -106,7 +116,7 @@ def _example(name: str, fields: Mapping[str, Any]) -> Example:
         last = max(i for i, message in enumerate(messages) if message["role"] == "user")
         history, question = history + messages[:last], messages[last]["content"].strip()
         tool_messages = messages[last + 1 :] or None
-    elif not (question := _text(fields.get("question"), "question")):
+    elif not (question := as_text(fields.get("question"), "question")):
         raise InputError("There is no question. Fill in `question` or `messages`.")
     for label in ("correct", "wrong_spans"):
         if label in fields and answer is None:
@@ -117,11 +127,10 @@ def _example(name: str, fields: Mapping[str, Any]) -> Example:
         question,
         history=history,
         context=context,
-        choices=_texts(fields.get("choices"), "choices") or None,
-        answers=_gold_answers(fields.get("answers")),
+        choices=as_list(fields.get("choices"), "choices") or None,
         answer=answer,
         correct=_truth(fields.get("correct")),
-        conversation=_text(fields.get("conversation"), "conversation"),
+        conversation=as_text(fields.get("conversation"), "conversation"),
         wrong_spans=_wrong_spans(fields.get("wrong_spans"), str(logged), answer or ""),
         passage_ids=passage_ids,
         tool_messages=tool_messages,
@@ -138,12 +147,12 @@ def _wrong_spans(value: object, logged: str, answer: str) -> tuple[tuple[int, in
     def moved(at: int) -> int:
         return min(max(at - padding - bisect_left(returns, at - padding), 0), len(answer))
 
-    return tuple((moved(start), moved(end)) for start, end in as_spans(_unpacked(value), logged))
+    return tuple((moved(start), moved(end)) for start, end in as_spans(unpacked(value), logged))
 
 
 def _passages(value: object) -> tuple[tuple[str, ...] | None, tuple[str | None, ...] | None]:
     """A context's texts, and their ids if any has one."""
-    value = _unpacked(value)
+    value = unpacked(value)
     entries = value if isinstance(value, list | tuple) else [value]
     passages: list[tuple[str, str | None]] = []
     for entry in entries:
@@ -151,52 +160,15 @@ def _passages(value: object) -> tuple[tuple[str, ...] | None, tuple[str | None, 
             raise InputError('A passage must be text, or an object such as {"id": "returns.md", "text": "..."}.')
         name, text = (entry.get("id"), entry["text"]) if isinstance(entry, Mapping) else (None, entry)
         parts = text if isinstance(entry, Mapping) and isinstance(text, list) else [text]
-        passages += [(kept, _text(name, "id") or None) for part in parts if (kept := _text(part, "context"))]
+        passages += [(kept, as_text(name, "id") or None) for part in parts if (kept := as_text(part, "context"))]
     if entries and not passages:
         return None, None
     ids = tuple(name for _, name in passages)
     return tuple(text for text, _ in passages), ids if any(ids) else None
 
 
-def _text(value: object, name: str) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, int | float):
-        value = str(value).removesuffix(".0")
-    if not isinstance(value, str):
-        raise InputError(f"`{name}` must be text, not {type(value).__name__}.")
-    return as_texts(value, name)[0].replace("\r\n", "\n").replace("\xa0", " ").strip()
-
-
-def _texts(value: object, name: str) -> tuple[str, ...] | None:
-    if value is None:
-        return None
-    value = _unpacked(value)
-    if isinstance(value, Mapping) and "text" in value:  # SQuAD's form
-        value = value["text"]
-    if isinstance(value, str):
-        value = re.split(r"[|\n]", value)
-    items = value if isinstance(value, list | tuple) else [value]
-    texts = tuple(text for item in items if (text := _text(item, name)))
-    # Blank gold answers are missing ones. Only a list that was written empty marks a question as unanswerable.
-    return None if items and not texts else texts
-
-
-def _unpacked(value: object) -> object:
-    """The list that a cell spells out, in JSON or as Python prints it. Anything else is returned as it is."""
-    if not isinstance(value, str) or not re.match(r"\s*\[\s*(?:[\]\"'{]|[\[(]\s*-?\d+\s*,|-?[\d., ]+\]\s*$)", value):
-        return value
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return parse(value.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return value
-
-
 def _history(value: object) -> tuple[Message, ...]:
-    turns = _unpacked(value)
+    turns = unpacked(value)
     if not isinstance(turns, list | tuple):
         raise InputError("`history` and `messages` must be lists of {role, content} or {question, answer} objects.")
     try:
@@ -206,8 +178,8 @@ def _history(value: object) -> tuple[Message, ...]:
     messages = []
     for turn in turns:
         if isinstance(turn, Mapping) and "role" not in turn and "question" in turn:
-            messages.append({"role": "user", "content": _text(turn["question"], "question")})
-            messages.append({"role": "assistant", "content": _text(turn.get("answer"), "answer")})
+            messages.append({"role": "user", "content": as_text(turn["question"], "question")})
+            messages.append({"role": "assistant", "content": as_text(turn.get("answer"), "answer")})
         else:
             messages.append(turn)
     # `as_messages` validates a whole prompt, which has to end with a question.

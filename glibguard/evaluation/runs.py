@@ -1,7 +1,8 @@
 """Run files: every generation that an evaluation needs, recorded once."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from glibguard.engine.backend import Backend
@@ -9,7 +10,7 @@ from glibguard.engine.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
 from glibguard.evaluation.files import Source
-from glibguard.evaluation.recording import Record, Settings, record_batch
+from glibguard.evaluation.recording import Record, RecordingSettings, record_batch
 from glibguard.grading.examples import Example
 
 FORMAT = "glibguard-run"
@@ -22,7 +23,7 @@ class Run:
 
     path: Path
     identity: Mapping[str, str]
-    settings: Settings
+    settings: RecordingSettings
     records: tuple[Record, ...]
 
     @property
@@ -40,7 +41,7 @@ def read_run(path: Source) -> Run:
     """Open a run file, which may be unfinished."""
     with journal.reading(Path(path), FORMAT) as file:
         try:
-            settings = Settings(**file.header["settings"])
+            settings = RecordingSettings(**file.header["settings"])
             return Run(
                 Path(path), dict(file.header["identity"]), settings, tuple(map(Record.from_dict, file.entries()))
             )
@@ -53,11 +54,17 @@ def record_run(
     examples: Iterable[Example],
     path: Source,
     *,
-    settings: Settings | None = None,
+    settings: RecordingSettings | None = None,
+    limit: int | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> Run:
-    """Record the examples that `path` does not hold yet. `on_progress` is told of each count of rows done."""
-    settings, left = settings or Settings(), iter(examples)
+    """Record the examples that `path` does not hold yet, and try again those that failed.
+
+    `limit` takes only the first rows, of the examples and of the file. `on_progress` gets each count of rows done.
+    """
+    if limit is not None and limit < 1:
+        raise InputError(f"limit must be at least 1, not {limit}.")
+    settings, left = settings or RecordingSettings(), islice(examples, limit)
     advance = on_progress or (lambda rows: None)
     settings.request(Example("", "Are the settings valid?"))
     if settings.samples < 0:
@@ -66,9 +73,20 @@ def record_run(
     def recorded(example: Example, entry: journal.Entry) -> bool:
         return example.digest == Example.from_dict(entry["example"]).digest
 
-    with journal.writing(Path(path), FORMAT, identity=dict(backend.identity), settings=asdict(settings)) as file:
-        advance(sum(1 for _ in file.resume(left, recorded)))
-        for batch in batches(left, backend.batch_size * backend.concurrency):
-            file.append(record.to_dict() for record in record_batch(backend, batch, settings))
+    def record(todo: Iterable[Example]) -> Iterator[journal.Entry]:
+        for batch in batches(todo, backend.batch_size * backend.concurrency):
+            yield from (one.to_dict() for one in record_batch(backend, batch, settings))
             advance(len(batch))
-    return read_run(path)
+
+    with journal.writing(Path(path), FORMAT, identity=dict(backend.identity), settings=asdict(settings)) as file:
+        failed: dict[int, Example] = {}
+        for index, (example, entry) in enumerate(file.resume(left, recorded, limit)):
+            if entry.get("error") and not example.problem:
+                failed[index] = example
+            else:
+                advance(1)
+        for entry in record(left):
+            file.append([entry])
+        file.mend(zip(failed, record(failed.values()), strict=True))
+    run = read_run(path)
+    return replace(run, records=run.records[:limit])

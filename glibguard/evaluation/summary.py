@@ -9,7 +9,7 @@ import numpy as np
 
 from glibguard.evaluation import metrics
 from glibguard.evaluation.metrics import Estimate, Flags, Values
-from glibguard.evaluation.recording import Settings
+from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.scoring import DISCRETE, GUARD, GUARDS, WEIGHTED, Failure, Question, Scored
 
 REFERENCE = "semantic entropy, better of the two"
@@ -74,7 +74,7 @@ class SetReport:
 
     name: str
     identity: Mapping[str, str]
-    settings: Settings
+    settings: RecordingSettings
     rows: int
     failures: Sequence[Failure]
     #: The mean time to record a row: its draft and all its samples.

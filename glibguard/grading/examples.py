@@ -73,7 +73,8 @@ class Example:
         """The request that asks this question, after `instruction`. Its own context and choices outrank `options`."""
         if self.problem:
             raise InputError(self.problem)
-        own = {name: value for name in ("context", "choices") if (value := getattr(self, name)) is not None}
+        given = {"context": self.passages, "choices": self.choices}
+        own = {name: value for name, value in given.items() if value is not None}
         request = Request.build(self.messages(instruction), **{**options, **own})
         return replace(request, answer=self.answer)
 

@@ -51,6 +51,12 @@ class Grader:
         return self.grade(question, answers[:1], text) or any(_gives(alias, asked, reply, None) for alias in aliases)
 
 
+def is_choice(answers: Sequence[str], choices: Sequence[str]) -> bool:
+    """Whether any gold answer is one of the choices. If none is, no reply can be graded right."""
+    labels = {tuple(_label(tokens(choice))) for choice in choices}
+    return any(tuple(_label(tokens(answer))) in labels for answer in answers)
+
+
 def _declines(reply: list[Token]) -> bool:
     return bool(_REFUSAL.search(" ".join(map(str, reply))))
 

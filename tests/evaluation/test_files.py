@@ -47,6 +47,11 @@ def delimited(mark):
         ("q.csv", CSV.replace("question,", " Question ,").replace("answers", "Gold Answers").replace("true", "TRUE")),
         ("q.csv", CSV.replace("George Eliot|Mary Ann Evans,,", "\"['George Eliot', 'Mary Ann Evans']\"")),
         ("q.jsonl", JSONL),
+        ("q.json", JSONL),
+        ("q.json", json.dumps([*map(json.loads, JSONL.splitlines())], indent=2)),
+        ("q.csv", CSV.replace("\n", "\r")),
+        ("q.csv", CSV.replace("answers", "expected_answer")),
+        ("q.txt", "Questions\n" + delimited("\t")),
         ("q.jsonl", "\ufeff# exported\n" + JSONL.replace("}\n", "},\r\n\r\n")),
     ],
 )
@@ -54,10 +59,24 @@ def test_files_as_people_save_them_give_the_same_examples(read, name, text):
     assert read(name, text) == EXPECTED
 
 
-def test_another_encoding_is_refused_until_it_is_named(read, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(("name", "text"), [("q.csv", CSV), ("q.txt", delimited("\t")), ("q.jsonl", JSONL)])
+def test_excels_encodings_need_no_option(read, name, text, encoding):
+    assert read(name, text.replace("\n", "\r\n"), encoding) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("question", ["Is it €5?", "½?", "Café", "Is “5×3” 15?"])
+def test_one_letter_is_enough_to_show_the_encoding(read, question, encoding):
+    assert read("q.txt", "Why?\n" * 3 + question, encoding)[-1].question == question
+
+
+def test_a_named_encoding_is_used_or_refused(read, tmp_path):
+    path = tmp_path / "q.txt"
+    path.write_text("Where is Łódź?", encoding="cp1250")
+    assert next(read_examples(path, encoding="cp1250")).question == "Where is Łódź?"
     with pytest.raises(InputError, match="Save it as UTF-8"):
-        read("q.csv", CSV, "cp1252")
-    assert list(read_examples(tmp_path / "q.csv", encoding="cp1252")) == EXPECTED
+        next(read_examples(path, encoding="utf-8"))
 
 
 def test_text_is_one_question_a_line(read):
@@ -119,7 +138,8 @@ def test_stray_quotes_and_commas_lose_no_rows(read):
         ("q.csv", "Who?,Ada\n", "No column is headed"),
         ("q.csv", "question,answers,answers\nWho?,Ada,Bo\n", "two columns"),
         ("q.csv", "question\n", "no rows"),
-        ("q.json", '[\n{"question": "Who?"}\n]', "one JSON object a line"),
+        ("q.json", '[\n{"question": "Who?"}\n{}]', "line 3 column 1"),
+        ("q.json", '{\n"question": "Who?"\n}', "one JSON object a line"),
         ("q.xlsx", "", "Save it as one of"),
     ],
 )
@@ -137,13 +157,13 @@ def test_a_missing_source_names_the_data_sets(tmp_path):
 
 def test_reading_takes_constant_memory(tmp_path):
     path = tmp_path / "big.csv"
-    path.write_text("question,answer\n" + f"Who?,{'x' * 5000}\n" * 1000)
+    path.write_text("question,answer\n" + f"Who?,{'x' * 5000}\n" * 5000)
     tracemalloc.start()
     count = sum(1 for _ in read_examples(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 1000
-    assert peak < path.stat().st_size / 4
+    assert count == 5000
+    assert peak < path.stat().st_size / 20
 
 
 SQUAD = {"id": "s", "question": "Who?", "context": "Ada did."}

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from glibguard.evaluation.files import read_examples
-from glibguard.evaluation.rows import to_example
+from glibguard.evaluation.rows import FileRow, to_example
 from glibguard.grading.examples import Example
 
 REPLY = {"question": "Who wrote Emma?", "answer": "Emma is by Dickens."}
 
 
 def example(**fields):
-    return to_example(fields, number=1, place="Line 1")
+    return to_example(FileRow("Line 1", fields), 1)
 
 
 def stored(one):
@@ -65,7 +65,10 @@ def test_passages_keep_their_ids():
     context = [{"id": "emma.md", "text": "Austen wrote it."}, " ", "It is a novel."]
     read = example(**REPLY, context=context)
     assert read.passages == (context[0], context[2])
-    assert read.request().turn.context == ("Austen wrote it.", "It is a novel.")
+    assert [(one.id, one.text) for one in read.request().turn.passages] == [
+        ("emma.md", "Austen wrote it."),
+        (1, "It is a novel."),
+    ]
     assert stored(read) == read == example(**REPLY, context=json.dumps(context))
 
 

@@ -6,12 +6,12 @@ import pytest
 
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
-from glibguard.evaluation.recording import Settings
+from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 
-SETTINGS = Settings(samples=0, p_true=False)
+SETTINGS = RecordingSettings(samples=0, p_true=False)
 # Ids repeat on purpose, and one row is bad.
 EXAMPLES = [Example("same", f"Question {n}?") for n in range(5)]
 EXAMPLES[1] = Example("bad", "", problem="Line 2: unreadable.")
@@ -53,7 +53,7 @@ def path(tmp_path):
 def test_a_version_1_file_opens():
     run = read_run(Path(__file__).parent / "data" / "version1.run.jsonl")
     assert run.identity["model"] == "HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert run.settings == Settings(max_new_tokens=14, samples=3)
+    assert run.settings == RecordingSettings(max_new_tokens=14, samples=3)
     first = run.records[0]
     assert (first.example.answers, len(first.samples)) == (("Paris",), 3)
     assert first.draft.text == "".join(first.draft.trace.tokens) == "The capital of France is Paris."
