@@ -78,11 +78,11 @@ def write(backend, requests, *waves):
     written = [[] for _ in requests]
     wanted = [iter([w.get(i) if isinstance(w, dict) else w for w in waves]) for i in range(len(requests))]
 
-    def follow(i, new):
+    def on_written(i, new):
         written[i].append(new)
         return next(wanted[i], None)
 
-    backend.open(requests).run(follow)
+    backend.open(requests).run(on_written)
     return written
 
 

@@ -61,11 +61,11 @@ class _Session:
     backend: ScriptedBackend
     requests: list
 
-    def run(self, follow):
+    def run(self, on_written):
         for i, request in enumerate(self.requests):
-            sampling = follow(i, self._draft(request))
+            sampling = on_written(i, self._draft(request))
             while sampling:
-                sampling = follow(i, self._answer(i, sampling))
+                sampling = on_written(i, self._answer(i, sampling))
 
     def _answer(self, i, sampling):
         backend, request = self.backend, self.requests[i]

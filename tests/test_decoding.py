@@ -66,11 +66,11 @@ def test_a_short_request_does_not_wait_for_a_long_draft(family, passes, tokenize
     model.get_input_embeddings().register_forward_hook(lambda *_: read.append(1))
     requests = [Request.build(QUESTIONS[0], max_new_tokens=7), Request.build(QUESTIONS[2], max_new_tokens=1)]
 
-    def follow(i, _):
+    def on_written(i, _):
         order.append(i)
         return Wave(0, 2, 3) if order == [1] else None
 
-    LocalBackend(model, tokenizer).open(requests).run(follow)
+    LocalBackend(model, tokenizer).open(requests).run(on_written)
     # Only on a tree can its samples join the other draft's passes.
     assert order == ([1, 1, 0] if family == "llama" else [1, 0, 1])
     assert len(read) == passes

@@ -9,7 +9,7 @@ from scripted import FixedTriage
 from transformers import DynamicCache
 
 from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, JudgeError
-from glibguard.engine.driver import Follower
+from glibguard.engine.driver import ProgramRunner
 from glibguard.judges import LexicalJudge
 
 SERVE = GhostGuard.exhaustive(2, flag_above=None, abstain_above=1.0)
@@ -43,8 +43,10 @@ class Collector:
 @pytest.fixture
 def drawn(monkeypatch):
     """Each row's latest wave of samples."""
-    seen, follow = {}, Follower.__call__
-    monkeypatch.setattr(Follower, "__call__", lambda self, i, new: seen.update({i: new}) or follow(self, i, new))
+    seen, on_written = {}, ProgramRunner.__call__
+    monkeypatch.setattr(
+        ProgramRunner, "__call__", lambda self, i, new: seen.update({i: new}) or on_written(self, i, new)
+    )
     return seen
 
 

@@ -11,16 +11,16 @@ from glibguard.generation import Generation
 #: A request's draft, or the answer to its latest `Sampling`, or why it has none.
 Written = Generation | Sequence[Generation] | GlibGuardError
 #: Is given a request's place in its batch and what was written for it. Gives what it needs next, if anything.
-Follow = Callable[[int, Written], Sampling | None]
+OnWritten = Callable[[int, Written], Sampling | None]
 
 
 class Session(Protocol):
     """A batch of requests, with whatever their drafts and samples share."""
 
-    def run(self, follow: Follow) -> None:
-        """Write each request's draft, or score its `answer`, and then whatever `follow` asks for.
+    def run(self, on_written: OnWritten) -> None:
+        """Write each request's draft, or score its `answer`, and then whatever `on_written` asks for.
 
-        An error that belongs to one request goes to `follow`. If one is raised, the batch is split and tried again.
+        An error that belongs to one request goes to `on_written`. If one is raised, the batch is split and tried again.
         """
 
 

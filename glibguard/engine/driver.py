@@ -105,15 +105,15 @@ def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
 
 
 def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | None:
-    follow = Follower(tasks)
+    on_written = ProgramRunner(tasks)
     try:
-        backend.open([task.request for task in tasks]).run(follow)
+        backend.open([task.request for task in tasks]).run(on_written)
     except GlibGuardError as error:
         return error
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
             return BackendError("Memory ran out on one request. Shorten it, lower max_samples or use a smaller model.")
-        if follow.has_draft:
+        if on_written.has_draft:
             # From here on an error's own message could quote a draft.
             return BackendError(f"Sampling failed with {type(error).__name__}, so the draft could not be checked.")
         failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
@@ -122,8 +122,8 @@ def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | N
     return None
 
 
-class Follower:
-    """A `Follow` that takes a session's tasks from their drafts to their outcomes."""
+class ProgramRunner:
+    """An `OnWritten` that takes a session's tasks from their drafts to their outcomes."""
 
     def __init__(self, tasks: Sequence[Task[Any]]) -> None:
         self._tasks = tasks

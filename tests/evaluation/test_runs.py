@@ -33,9 +33,9 @@ class Echo:
         self.asked += self.batch
         return self
 
-    def run(self, follow):
+    def run(self, on_written):
         for i, text in enumerate(self.batch):
-            follow(i, Generation(text))
+            on_written(i, Generation(text))
 
 
 def drafts(run):

@@ -44,16 +44,16 @@ class Guesser:
 
 
 def likeliest(leads: Mapping[K, Iterator[tuple[float, int]]], count: int, slots: int) -> dict[K, list[int]]:
-    """Share at most `count` guesses among rows, from what lies `ahead` of each, for a cache of so many `slots`."""
+    """Share at most `count` guesses among sequences, from what lies `ahead` of each, for a cache of so many `slots`."""
     least = max(_LEAST_CHANCE, slots / _MOST_SLOTS)
     worthwhile = [
-        (chance, row, token)
-        for row, lead in leads.items()
+        (chance, seq, token)
+        for seq, lead in leads.items()
         for chance, token in takewhile(lambda g: g[0] >= least, lead)
     ]
     worthwhile.sort(key=lambda guess: -guess[0])
-    chosen: dict[K, list[int]] = {row: [] for row in leads}
+    chosen: dict[K, list[int]] = {seq: [] for seq in leads}
     if worthwhile and (len(leads) > 1 or worthwhile[0][0] >= _LEAST_CHANCE_ALONE):
-        for _, row, token in worthwhile[:count]:
-            chosen[row].append(token)
+        for _, seq, token in worthwhile[:count]:
+            chosen[seq].append(token)
     return chosen

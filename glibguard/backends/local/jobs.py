@@ -1,4 +1,4 @@
-"""A request in the model's terms, and the rows that write its draft and its samples."""
+"""A request in the model's terms, and the sequences that write its draft and its samples."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glibguard.backends.local.energies import forced_trace
 from glibguard.backends.local.rules import Rules
-from glibguard.backends.local.sampler import Row
+from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.engine.request import Request
@@ -53,9 +53,9 @@ class Job:
         reason = finish_reason or FinishReason.LENGTH
         return Generation("".join(trace.tokens), trace, reason, len(self.prompt), self.starts_thinking)
 
-    def written(self, row: Row) -> Generation:
-        """What one of its rows wrote."""
-        return replace(self.generation(row.trace(), row.finish_reason), starts_thinking=row.starts_thinking)
+    def written(self, seq: TokenSequence) -> Generation:
+        """What one of its sequences wrote."""
+        return replace(self.generation(seq.trace(), seq.finish_reason), starts_thinking=seq.starts_thinking)
 
     def scored(self, logits: Tensor) -> Generation:
         """The given answer, from the logits before each of its tokens and after the last."""
@@ -68,32 +68,33 @@ class Job:
             return None
         return request.foresee(self.starts_thinking)
 
-    def draft_row(self, owner: int) -> Row:
-        """`owner` is this job's place in its decoder."""
+    def draft_sequence(self, prompt_index: int) -> TokenSequence:
+        """`prompt_index` is this job's place in its decoder."""
         decoding = self.request.decoding
         sampled = decoding.temperature > 0
         rules = (self.read_rules(True) if sampled else self.sample_rules).fork(self.shared)
         rng = random.Random(draft_seed(self.request)) if sampled else None
         written, budget = Transcript(self.codec), min(decoding.max_new_tokens, self.room)
-        return Row(
-            self.request, owner, rules, written, budget, rng, is_draft=True, starts_thinking=self.starts_thinking
+        return TokenSequence(
+            self.request, prompt_index, rules, written, budget, rng, is_draft=True, starts_thinking=self.starts_thinking
         )
 
-    def sample_rows(self, owner: int, wave: Wave, early: Sequence[Row] = ()) -> list[Row]:
-        """A wave's rows. They go on from the first samples, which started `early`, if those are the ones wanted."""
+    def wave_sequences(self, prompt_index: int, wave: Wave, early: Sequence[TokenSequence] = ()) -> list[TokenSequence]:
+        """A wave's sequences. They go on from the first samples, which started `early`, if it wants those."""
         budget = min(wave.max_new_tokens, self.room)
         if (wave.start, wave.count) == (0, len(early)):
-            return [row.within(Transcript(self.codec), budget, wave.enough) for row in early]
+            return [seq.within(Transcript(self.codec), budget, wave.enough) for seq in early]
         seeds = [sample_seed(self.request, number) for number in range(wave.start, wave.start + wave.count)]
         return [
-            self._sample_row(owner, random.Random(seed), budget, wave.enough, self.starts_thinking) for seed in seeds
+            self._sample_sequence(prompt_index, random.Random(seed), budget, wave.enough, self.starts_thinking)
+            for seed in seeds
         ]
 
-    def branch_rows(self, owner: int, branches: Branches, draft: Generation) -> list[Row]:
-        """The rows of every fork, or none if the context window has no room for one of them."""
+    def branch_sequences(self, prompt_index: int, branches: Branches, draft: Generation) -> list[TokenSequence]:
+        """The sequences of every fork, or none if the context window has no room for one of them."""
         if any(fork.at >= self.room for fork in branches.forks):
             return []
-        return [row for fork in branches.forks for row in self._fork_rows(owner, fork, draft.trace)]
+        return [seq for fork in branches.forks for seq in self._fork_sequences(prompt_index, fork, draft.trace)]
 
     def poll_turns(self, poll: Poll) -> list[list[int]]:
         """The ids that follow the prompt for each question, or none if one of them cannot be asked."""
@@ -101,7 +102,7 @@ class Job:
         turns = [self.codec.follow_up(question, thinking) for question in poll.questions]
         return turns if all(0 < len(ids) <= self.room for ids in turns) else []
 
-    def _fork_rows(self, owner: int, fork: Fork, draft: Trace) -> list[Row]:
+    def _fork_sequences(self, prompt_index: int, fork: Fork, draft: Trace) -> list[TokenSequence]:
         if not 0 <= fork.at <= len(draft):
             raise ValueError(f"A fork at token {fork.at} lies outside the draft.")
         prefix, text = (draft.token_ids or ())[: fork.at], "".join(draft.tokens[: fork.at])
@@ -109,19 +110,24 @@ class Job:
         thinking = answer_start(text + ".", self.starts_thinking) > len(text)
         budget = min(fork.max_new_tokens, self.room - fork.at)
         seeds = [f"{sample_seed(self.request, n)} {fork.at}" for n in range(fork.start, fork.start + fork.count)]
-        return [self._sample_row(owner, random.Random(seed), budget, fork.enough, thinking, prefix) for seed in seeds]
+        return [
+            self._sample_sequence(prompt_index, random.Random(seed), budget, fork.enough, thinking, prefix)
+            for seed in seeds
+        ]
 
-    def _sample_row(
+    def _sample_sequence(
         self,
-        owner: int,
+        prompt_index: int,
         rng: random.Random,
         budget: int,
         enough: Callable[[str], bool] | None,
         starts_thinking: bool,
         prefix: Sequence[int] = (),
-    ) -> Row:
+    ) -> TokenSequence:
         rules, written = self.sample_rules.fork(self.shared), Transcript.after(self.codec, prefix)
-        return Row(self.request, owner, rules, written, budget, rng, False, starts_thinking, enough, prefix)
+        return TokenSequence(
+            self.request, prompt_index, rules, written, budget, rng, False, starts_thinking, enough, prefix
+        )
 
     def _shares(self) -> tuple[str, ...]:
         """Each token's share of the answer as it was given, which a tokenizer may have respaced or normalised."""

@@ -11,7 +11,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward
-from glibguard.backends.local.sampler import Row
+from glibguard.backends.local.sampler import TokenSequence
 
 _ATTENTION_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
 
@@ -74,17 +74,17 @@ def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) ->
 
 
 class RowDecoder:
-    """A `Decoder` that gives each row a copy of its prompt's cache. New rows wait until the earlier ones have ended.
+    """A `Decoder` that gives each sequence a row with a copy of its prompt's cache. New ones wait for the rest to end.
 
     Its `model` is an `inference_view`.
     """
 
     def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
         self._model = model
-        self._prompts = self._rows = prompts
+        self._prompts = self._batch = prompts
         self._first = logits
-        #: The place in the batch of each row that is still going.
-        self._places: dict[Row, int] = {}
+        #: The place in the batch of each sequence that is still going.
+        self._places: dict[TokenSequence, int] = {}
         #: How many tokens after their prompts the batch has read.
         self._read = 0
 
@@ -105,22 +105,22 @@ class RowDecoder:
         batch, logits = batch.extend(model, batch.ids[:, :0])
         return cls(model, batch, logits[:, -1])
 
-    def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
-        if begun := [row for row in rows if row in self._places]:
+    def step(self, seqs: Sequence[TokenSequence]) -> tuple[Sequence[TokenSequence], Tensor]:
+        if begun := [seq for seq in seqs if seq in self._places]:
             logits = self._read_token(begun)
         else:
-            begun, owners = list(rows), list(dict.fromkeys(row.owner for row in rows))
-            self._rows, self._read, logits = self._copies(owners), 0, self._first[owners]
-            self._places = {row: owners.index(row.owner) for row in rows}
-        while not (ready := [row for row in begun if len(row.ids) == self._read]):
+            begun, prompt_indices = list(seqs), list(dict.fromkeys(seq.prompt_index for seq in seqs))
+            self._batch, self._read, logits = self._copies(prompt_indices), 0, self._first[prompt_indices]
+            self._places = {seq: prompt_indices.index(seq.prompt_index) for seq in seqs}
+        while not (ready := [seq for seq in begun if len(seq.ids) == self._read]):
             logits = self._read_token(begun)
-        return ready, logits[[self._places[row] for row in ready]]
+        return ready, logits[[self._places[seq] for seq in ready]]
 
-    def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
-        return [self._prompts.force(self._model, *pair) for pair in zip(owners, continuations, strict=True)]
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+        return [self._prompts.force(self._model, *pair) for pair in zip(prompt_indices, continuations, strict=True)]
 
-    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
-        batch, lengths = self._copies([owner] * len(continuations)), [len(ids) for ids in continuations]
+    def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+        batch, lengths = self._copies([prompt_index] * len(continuations)), [len(ids) for ids in continuations]
         # No token sees the padding to its right.
         tokens, _ = _pad(continuations, batch.ids.device, "right")
         # Not every recurrent layer can go on from its state by more than one token.
@@ -131,20 +131,20 @@ class RowDecoder:
             kept.append(logits)
         return torch.cat(kept, dim=1)[range(len(lengths)), [length - max(lengths) - 1 for length in lengths]]
 
-    def release(self, owner: int) -> None:
+    def release(self, prompt_index: int) -> None:
         """No draft is kept: a recurrent or sliding cache cannot be wound back to one of its tokens."""
 
-    def _copies(self, owners: Sequence[int]) -> Batch:
+    def _copies(self, prompt_indices: Sequence[int]) -> Batch:
         # Copying and reordering is the one way of forking that every kind of cache supports.
-        return replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(owners)
+        return replace(self._prompts, cache=copy.deepcopy(self._prompts.cache)).select(prompt_indices)
 
-    def _read_token(self, rows: Sequence[Row]) -> Tensor:
-        """Read each row's next token. Rows share a place in the batch for as long as their tokens are the same."""
+    def _read_token(self, seqs: Sequence[TokenSequence]) -> Tensor:
+        """Read each sequence's next token. Sequences share a row for as long as their tokens are the same."""
         places: dict[tuple[int, int], int] = {}
-        self._places = {row: places.setdefault((self._places[row], row.ids[self._read]), len(places)) for row in rows}
-        if (parents := [parent for parent, _ in places]) != list(range(len(self._rows.ids))):
-            self._rows = self._rows.select(parents)
-        tokens = torch.tensor([[token] for _, token in places], device=self._rows.ids.device)
-        self._rows, logits = self._rows.extend(self._model, tokens)
+        self._places = {seq: places.setdefault((self._places[seq], seq.ids[self._read]), len(places)) for seq in seqs}
+        if (parents := [parent for parent, _ in places]) != list(range(len(self._batch.ids))):
+            self._batch = self._batch.select(parents)
+        tokens = torch.tensor([[token] for _, token in places], device=self._batch.ids.device)
+        self._batch, logits = self._batch.extend(self._model, tokens)
         self._read += 1
         return logits[:, -1]

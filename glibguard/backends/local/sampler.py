@@ -18,30 +18,30 @@ from glibguard.trace import Trace
 
 
 class Decoder(Protocol):
-    """Prompts that a model has read once, and rows that continue them."""
+    """Prompts that a model has read once, and sequences that continue them."""
 
-    def step(self, rows: Sequence["Row"]) -> tuple[Sequence["Row"], Tensor]:
-        """At least one of these rows, and the logits [rows, vocabulary] that follow what each has written.
+    def step(self, seqs: Sequence["TokenSequence"]) -> tuple[Sequence["TokenSequence"], Tensor]:
+        """At least one of these sequences, and the logits [rows, vocabulary] that follow what each has written.
 
-        Rows that it has not seen begin, and rows that it is no longer given are dropped.
+        Sequences that it has not seen begin, and sequences that it is no longer given are dropped.
         """
 
-    def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each prompt and its given tokens, the logits before each token and after the last."""
 
-    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+    def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
         """The logits [continuations, vocabulary] that follow each of these continuations of one prompt."""
 
-    def release(self, owner: int) -> None:
+    def release(self, prompt_index: int) -> None:
         """Nothing more will go on from this prompt's draft."""
 
 
 @dataclass(eq=False)
-class Row:
+class TokenSequence:
     """One continuation being written."""
 
     request: Request
-    owner: int
+    prompt_index: int
     rules: Rules
     transcript: Transcript
     budget: int
@@ -50,7 +50,7 @@ class Row:
     is_draft: bool
     starts_thinking: bool = False
     enough: Callable[[str], bool] | None = None
-    #: The start of the draft, for a row that goes on from there.
+    #: The start of the draft, for a sequence that goes on from there.
     prefix: Sequence[int] = ()
     #: It needs no further step.
     ended: bool = False
@@ -104,7 +104,7 @@ class Row:
         self.ended = not going or self.request.cancelled.is_set()
 
     def within(self, transcript: Transcript, budget: int, enough: Callable[[str], bool] | None) -> Self:
-        """This row as it would stand if it had been written under these limits, into an empty `transcript`."""
+        """This sequence as it would stand if it had been written under these limits, into an empty `transcript`."""
         limited = replace(self, transcript=transcript, budget=budget, enough=enough, ended=False, finish_reason=None)
         limited.logit, limited.lse, limited.entropy = [], [], []
         for step in zip(self.transcript.ids, self.logit, self.lse, self.entropy, strict=True):
@@ -150,31 +150,31 @@ def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
     return bool(found)
 
 
-def advance(decoder: Decoder, going: Sequence[Row]) -> None:
-    """Give one more token to at least one of these rows."""
-    rows, logits = decoder.step(going)
+def advance(decoder: Decoder, going: Sequence[TokenSequence]) -> None:
+    """Give one more token to at least one of these sequences."""
+    seqs, logits = decoder.step(going)
     logits = logits.float()
-    tokens = _choose(logits, rows)[:, None]
+    tokens = _choose(logits, seqs)[:, None]
     # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
     outcomes = torch.cat([tokens.float(), logits.gather(1, tokens.clamp(min=0)), summarise(logits)], dim=1).tolist()
-    for row, (token, logit, lse, entropy) in zip(rows, outcomes, strict=True):
+    for seq, (token, logit, lse, entropy) in zip(seqs, outcomes, strict=True):
         if token < 0:
             require_finite(lse)
             raise BackendError("The output constraints left no token to choose. Loosen them.")
-        row.take(int(token), logit, lse, entropy)
+        seq.take(int(token), logit, lse, entropy)
 
 
-def _choose(logits: Tensor, rows: Sequence[Row]) -> Tensor:
-    """Each row's next token, or -1 where it has no finite score."""
+def _choose(logits: Tensor, seqs: Sequence[TokenSequence]) -> Tensor:
+    """Each sequence's next token, or -1 where it has no finite score."""
     scores = logits
-    if constrained := [i for i, row in enumerate(rows) if row.rules.processors and row.finish_reason is None]:
+    if constrained := [i for i, seq in enumerate(seqs) if seq.rules.processors and seq.finish_reason is None]:
         scores = logits.clone()
         for i in constrained:
-            scores[i] = rows[i].constrain(scores[i : i + 1])[0]
+            scores[i] = seqs[i].constrain(scores[i : i + 1])[0]
     best, tokens = scores.max(-1)
-    if sampled := [(i, row.rng) for i, row in enumerate(rows) if row.rng]:
+    if sampled := [(i, seq.rng) for i, seq in enumerate(seqs) if seq.rng]:
         index = [i for i, _ in sampled]
-        # Inverting the distribution at a row's own uniform draw keeps rows independent of their batch.
+        # Inverting the distribution at a sequence's own uniform draw keeps sequences independent of their batch.
         cumulative = scores[index].softmax(-1).cumsum(-1)
         draws = cumulative.new_tensor([[1 - rng.random()] for _, rng in sampled]) * cumulative[:, -1:]
         tokens[index] = torch.searchsorted(cumulative, draws)[:, 0]

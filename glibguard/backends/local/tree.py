@@ -1,8 +1,8 @@
 """Decoding many continuations as one tree of tokens, for models with plain full attention.
 
-Every token has one slot in a single cache, and a mask lets it see just its own ancestors. So rows share one copy of the
-prompt, and rows or prompts that begin alike share that computation. The logits are those of separate runs.
-A step with few rows also reads guesses at their next tokens, and a row that takes one needs no pass for it.
+Every token has one slot in a single cache, and a mask lets it see just its own ancestors. So sequences share one copy
+of the prompt, and those that begin alike share that computation. The logits are those of separate runs. A step with few
+sequences also reads guesses at their next tokens, and a sequence that takes one needs no pass for it.
 """
 
 import functools
@@ -19,7 +19,7 @@ from glibguard.backends.local.attention import group_attention
 from glibguard.backends.local.calling import forward
 from glibguard.backends.local.guesses import Guesser, likeliest
 from glibguard.backends.local.rows import Batch
-from glibguard.backends.local.sampler import Row
+from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
 from glibguard.models.onednn import ROW_BLOCK, inference_view
 
@@ -60,13 +60,13 @@ class TreeDecoder:
         self._layers = [Slots() for _ in range(model.config.num_hidden_layers)]
         self._cache = Cache(layers=self._layers)
         # A prompt that is only scored needs no index.
-        self._guesser = functools.cache(lambda owner: Guesser(prompts[owner]))
+        self._guesser = functools.cache(lambda prompt_index: Guesser(prompts[prompt_index]))
         self._prompts: list[Path] = []
         #: The logits that follow each prompt.
         self._first: list[Tensor] = []
         self._prompt_slots = 0
-        #: Each row's slots, as far as it has been read.
-        self._paths: dict[Row, Path] = {}
+        #: Each sequence's slots, as far as it has been read.
+        self._paths: dict[TokenSequence, Path] = {}
         #: The slots of each prompt with its draft or given answer, which forks go on from.
         self._drafts: dict[int, Path] = {}
         #: The slot of each token in the latest step's pass, and the logits that follow it.
@@ -95,38 +95,42 @@ class TreeDecoder:
         self = cls(model, prompts.ids[list(rows)].tolist())
         self._prompts = [self._copy(cache, row, prompts.mask[row].nonzero()[:, 0]) for row in rows]
         self._first, self._prompt_slots = list(logits[list(rows)]), self._layers[0].used
-        for owner, length in enumerate(draft_lengths):
+        for prompt_index, length in enumerate(draft_lengths):
             # The model has not read a draft's last token.
             columns = prompts.mask.shape[1] + torch.arange(max(0, length - 1))
-            self._drafts[owner] = np.append(self._prompts[owner], self._copy(cache, rows[owner], columns))
+            self._drafts[prompt_index] = np.append(
+                self._prompts[prompt_index], self._copy(cache, rows[prompt_index], columns)
+            )
         return self
 
-    def step(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Tensor]:
-        self._paths = {row: self._paths[row] if row in self._paths else self._fork(row) for row in rows}
+    def step(self, seqs: Sequence[TokenSequence]) -> tuple[Sequence[TokenSequence], Tensor]:
+        self._paths = {seq: self._paths[seq] if seq in self._paths else self._fork(seq) for seq in seqs}
         if not (ready := self._climb()):
             self._look_ahead()
             ready = self._climb()
-        self._drafts |= {row.owner: self._paths[row] for row in ready if row.is_draft}
+        self._drafts |= {seq.prompt_index: self._paths[seq] for seq in ready if seq.is_draft}
         return list(ready), torch.stack(list(ready.values()))
 
-    def force(self, owners: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
         self._sweep()
-        paths, _, logits = self._grow([self._prompts[owner] for owner in owners], continuations)
-        self._drafts |= zip(owners, paths, strict=True)
+        paths, _, logits = self._grow([self._prompts[prompt_index] for prompt_index in prompt_indices], continuations)
+        self._drafts |= zip(prompt_indices, paths, strict=True)
         return [
-            torch.stack([self._first[owner], *(logits[slot] for slot in path[len(self._prompts[owner]) :])])
-            for owner, path in zip(owners, paths, strict=True)
+            torch.stack(
+                [self._first[prompt_index], *(logits[slot] for slot in path[len(self._prompts[prompt_index]) :])]
+            )
+            for prompt_index, path in zip(prompt_indices, paths, strict=True)
         ]
 
-    def last_logits(self, owner: int, continuations: Sequence[Sequence[int]]) -> Tensor:
+    def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
         used = self._layers[0].used
-        paths, _, logits = self._grow([self._prompts[owner]] * len(continuations), continuations, ends_only=True)
+        paths, _, logits = self._grow([self._prompts[prompt_index]] * len(continuations), continuations, ends_only=True)
         for layer in self._layers:
             layer.used = used
         return torch.stack([logits[path[-1]] for path in paths])
 
-    def release(self, owner: int) -> None:
-        self._drafts.pop(owner, None)
+    def release(self, prompt_index: int) -> None:
+        self._drafts.pop(prompt_index, None)
 
     def _copy(self, cache: Any, row: int, columns: Tensor) -> Path:
         """Give slots to these tokens of another cache."""
@@ -136,53 +140,53 @@ class TreeDecoder:
             ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
         return np.arange(start, start + len(columns))
 
-    def _fork(self, row: Row) -> Path:
-        """A new row's path, short of its latest token: that of its draft or of a row which has written the same."""
-        prompt, written = self._prompts[row.owner], row.ids
+    def _fork(self, seq: TokenSequence) -> Path:
+        """A new sequence's path, short of its latest token: its draft's, or that of one which wrote the same."""
+        prompt, written = self._prompts[seq.prompt_index], seq.ids
         if not written:
             return prompt
-        if row.prefix:
-            return self._drafts[row.owner][: len(prompt) + len(row.prefix) - 1]
+        if seq.prefix:
+            return self._drafts[seq.prompt_index][: len(prompt) + len(seq.prefix) - 1]
         for other, path in self._paths.items():
-            if (other.owner, other.ids) == (row.owner, written):
+            if (other.prompt_index, other.ids) == (seq.prompt_index, written):
                 return path[: len(prompt) + len(written) - 1]
         return prompt
 
-    def _unread(self, row: Row) -> list[int]:
-        return row.ids[len(self._paths[row]) - len(self._prompts[row.owner]) :]
+    def _unread(self, seq: TokenSequence) -> list[int]:
+        return seq.ids[len(self._paths[seq]) - len(self._prompts[seq.prompt_index]) :]
 
     def _sweep(self) -> None:
-        """Free the slots that no row or draft holds. Slots may move, so what was read ahead is forgotten."""
+        """Free the slots that no sequence or draft holds. Slots may move, so what was read ahead is forgotten."""
         swept = iter(sweep(self._layers, self._prompt_slots, [*self._paths.values(), *self._drafts.values()]))
-        self._paths = {row: next(swept) for row in self._paths}
-        self._drafts = {owner: next(swept) for owner in self._drafts}
+        self._paths = {seq: next(swept) for seq in self._paths}
+        self._drafts = {prompt_index: next(swept) for prompt_index in self._drafts}
         self._ahead = {}
 
-    def _climb(self) -> dict[Row, Tensor]:
-        """Move rows along what has been read. Gives the logits of those that have no unread token left."""
+    def _climb(self) -> dict[TokenSequence, Tensor]:
+        """Move sequences along what has been read. Gives the logits of those that have no unread token left."""
         ready = {}
-        for row in self._paths:
-            logits, written = self._first[row.owner], row.ids
-            for at in range(len(written) - len(self._unread(row)), len(written)):
-                if (found := self._ahead.get((int(self._paths[row][-1]), written[at]))) is None:
+        for seq in self._paths:
+            logits, written = self._first[seq.prompt_index], seq.ids
+            for at in range(len(written) - len(self._unread(seq)), len(written)):
+                if (found := self._ahead.get((int(self._paths[seq][-1]), written[at]))) is None:
                     break
-                self._guesser(row.owner).learn(written, at)
-                self._paths[row], logits = np.append(self._paths[row], found[0]), found[1]
+                self._guesser(seq.prompt_index).learn(written, at)
+                self._paths[seq], logits = np.append(self._paths[seq], found[0]), found[1]
             else:
-                ready[row] = logits
+                ready[seq] = logits
         return ready
 
     def _look_ahead(self) -> None:
-        """Read every row's unread tokens, and as many guesses at the tokens after them as the pass has room for."""
+        """Read every sequence's unread tokens, and as many guesses at the next ones as the pass has room for."""
         self._sweep()
-        distinct = {(int(path[-1]), *self._unread(row)): row for row, path in self._paths.items()}.values()
+        distinct = {(int(path[-1]), *self._unread(seq)): seq for seq, path in self._paths.items()}.values()
         leads = {}
-        for row in distinct:
-            room = self._model.config.max_position_embeddings - len(self._prompts[row.owner]) - len(row.ids)
-            leads[row] = islice(self._guesser(row.owner).ahead(row.ids), max(0, room))
+        for seq in distinct:
+            room = self._model.config.max_position_embeddings - len(self._prompts[seq.prompt_index]) - len(seq.ids)
+            leads[seq] = islice(self._guesser(seq.prompt_index).ahead(seq.ids), max(0, room))
         guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
-        additions = [self._unread(row) + guesses[row] for row in distinct]
-        _, slots, logits = self._grow([self._paths[row] for row in distinct], additions)
+        additions = [self._unread(seq) + guesses[seq] for seq in distinct]
+        _, slots, logits = self._grow([self._paths[seq] for seq in distinct], additions)
         self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
 
     def _grow(

@@ -26,7 +26,7 @@ from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.engine.backend import Backend
-from glibguard.engine.driver import Follower, Inspector, Task
+from glibguard.engine.driver import Inspector, ProgramRunner, Task
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
@@ -176,7 +176,7 @@ class _Call:
             Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
             for job in jobs
         ]
-        LocalSession(jobs, self._backend.model.device, partial(self.recorder.decoder, traces)).run(Follower(tasks))
+        LocalSession(jobs, self._backend.model.device, partial(self.recorder.decoder, traces)).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]
 
     def _job(self, run: Run, row: int, origin: int) -> Job:

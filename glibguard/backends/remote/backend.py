@@ -17,7 +17,7 @@ from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Body, Patience, Transport
 from glibguard.backends.seeds import draft_seed, sample_seed
-from glibguard.engine.backend import Follow
+from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import GlibGuardError, InputError
@@ -184,11 +184,11 @@ class RemoteSession:
     backend: RemoteBackend
     requests: Sequence[Request]
 
-    def run(self, follow: Follow) -> None:
+    def run(self, on_written: OnWritten) -> None:
         for i, request in enumerate(self.requests):
-            wave = follow(i, _outcome(self.backend.draft, request))
+            wave = on_written(i, _outcome(self.backend.draft, request))
             while wave:
-                wave = follow(i, _outcome(self.backend.sample, request, wave) if isinstance(wave, Wave) else [])
+                wave = on_written(i, _outcome(self.backend.sample, request, wave) if isinstance(wave, Wave) else [])
 
 
 def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:
