@@ -15,7 +15,7 @@ from glibguard.backends.remote.probe import discover
 from glibguard.backends.remote.relay import Relay
 from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.transport import Body, Patience, Transport
+from glibguard.backends.remote.transport import Body, Deadline, Transport
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
@@ -71,7 +71,7 @@ class RemoteBackend:
 
     @property
     def identity(self) -> Mapping[str, str]:
-        dialect = self._discovered(self._transport.patience())
+        dialect = self._discovered(self._transport.deadline())
         return {
             "model": dialect.served.weights,
             "adapter": dialect.served.adapter,
@@ -86,10 +86,10 @@ class RemoteBackend:
     def draft(self, request: Request) -> Generation:
         """Write the request's draft, or score its answer where the server can."""
         require_sendable(request)
-        patience = self._transport.patience(request.cancelled)
-        dialect = self._discovered(patience)
+        deadline = self._transport.deadline(request.cancelled)
+        dialect = self._discovered(deadline)
         if request.answer is not None:
-            return self._score(dialect, request, patience)
+            return self._score(dialect, request, deadline)
         limit = request.decoding.max_new_tokens
         # One token more gives the last token of a draft that is cut its spilled energy.
         body = dialect.body(request, limit + (dialect.scale is Scale.LOGITS), draft_seed(request), is_draft=True)
@@ -97,8 +97,8 @@ class RemoteBackend:
         def write(body: Body) -> list[Generation]:
             # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
             if request.on_token and not request.decoding.tools:
-                return [self._stream(dialect, body, limit, request.on_token, patience)]
-            return self._complete(dialect, [body], limit, patience)
+                return [self._stream(dialect, body, limit, request.on_token, deadline)]
+            return self._complete(dialect, [body], limit, deadline)
 
         try:
             return _within_window(write, body, dialect)[0]
@@ -107,8 +107,8 @@ class RemoteBackend:
 
     def sample(self, request: Request, wave: Wave) -> list[Generation]:
         """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
-        patience = self._transport.patience(request.cancelled)
-        dialect, limit = self._discovered(patience), wave.max_new_tokens
+        deadline = self._transport.deadline(request.cancelled)
+        dialect, limit = self._discovered(deadline), wave.max_new_tokens
         seeds = [sample_seed(request, number) for number in range(wave.start, wave.start + wave.count)]
 
         def draw(body: Body) -> list[Generation]:
@@ -116,9 +116,9 @@ class RemoteBackend:
             if together:
                 # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
                 with suppress(RefusedError):
-                    samples = self._complete(dialect, [{**body, "n": wave.count}], limit, patience)[: wave.count]
+                    samples = self._complete(dialect, [{**body, "n": wave.count}], limit, deadline)[: wave.count]
             rest = [{**body, "seed": seed} if "seed" in body else body for seed in seeds[len(samples) :]]
-            samples += self._complete(dialect, rest, limit, patience)
+            samples += self._complete(dialect, rest, limit, deadline)
             if together and rest:
                 self._refused_n = wave.count
             return samples[: wave.count]
@@ -129,34 +129,34 @@ class RemoteBackend:
             return [_FILTERED] * wave.count
         return [wave.shorten(sample) for sample in samples]
 
-    def _discovered(self, patience: Patience) -> Dialect:
+    def _discovered(self, deadline: Deadline) -> Dialect:
         """The dialect. While one thread looks for it the others wait, each within its own time-out."""
         while self._dialect is None:
-            if self._probing.acquire(timeout=patience.next_wait()):
+            if self._probing.acquire(timeout=deadline.next_wait()):
                 try:
-                    self._dialect = self._dialect or discover(self._transport, self._model, self._top, patience)
+                    self._dialect = self._dialect or discover(self._transport, self._model, self._top, deadline)
                 finally:
                     self._probing.release()
         return self._dialect
 
-    def _score(self, dialect: Dialect, request: Request, patience: Patience) -> Generation:
+    def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
         if dialect.served.is_vllm and dialect.scale is not Scale.NONE and request.answer:
             # A gateway may pass on nothing but chat completions, and some set-ups refuse prompt_logprobs.
             with suppress(DeniedError, RefusedError):
-                return score(self._transport, dialect, request, patience)
+                return score(self._transport, dialect, request, deadline)
         return Generation(str(request.answer))
 
-    def _complete(self, dialect: Dialect, bodies: Sequence[Body], limit: int, patience: Patience) -> list[Generation]:
-        completions = self._transport.fetch_all(CHAT, bodies, patience)
+    def _complete(self, dialect: Dialect, bodies: Sequence[Body], limit: int, deadline: Deadline) -> list[Generation]:
+        completions = self._transport.fetch_all(CHAT, bodies, deadline)
         with reading(self._transport.url):
             return [reply.generation(dialect.scale, limit) for each in completions for reply in read_choices(each)]
 
     def _stream(
-        self, dialect: Dialect, body: Body, limit: int, on_token: Callable[[int, Generation], None], patience: Patience
+        self, dialect: Dialect, body: Body, limit: int, on_token: Callable[[int, Generation], None], deadline: Deadline
     ) -> Generation:
         relay, positions = Relay(dialect.scale, limit), count()
         counted = {**body, "stream_options": {"include_usage": True}}
-        with closing(self._transport.stream(CHAT, counted, patience)) as chunks:
+        with closing(self._transport.stream(CHAT, counted, deadline)) as chunks:
             for chunk in chunks:
                 with reading(self._transport.url):
                     tokens = relay.add(chunk)

@@ -7,25 +7,25 @@ from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.dialect import Dialect, wire_messages
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.scores import Scale, Step, require, trace_of
-from glibguard.backends.remote.transport import Body, Patience, Transport
+from glibguard.backends.remote.transport import Body, Deadline, Transport
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
 
 
-def score(transport: Transport, dialect: Dialect, request: Request, patience: Patience) -> Generation:
+def score(transport: Transport, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
     """`request.answer` with its trace. As on a local model, prompt and answer are tokenised apart."""
     answer, decoding, model = str(request.answer), request.decoding, {"model": dialect.served.name}
     chat = {"messages": wire_messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
     tools = {"tools": list(decoding.tools)} if decoding.tools else {}
     parts: list[Body] = [{**model, **chat, **tools}, {**model, "prompt": answer, "add_special_tokens": False}]
-    tokenised = transport.fetch_all(f"{transport.url.removesuffix('/v1')}/tokenize", parts, patience)
+    tokenised = transport.fetch_all(f"{transport.url.removesuffix('/v1')}/tokenize", parts, deadline)
     with reading(transport.url):
         prompt, ids = ([int(token) for token in part["tokens"]] for part in tokenised)
 
     # The one new token's step gives the answer's last token its spilled energy.
     wanted = {"max_tokens": 1, "temperature": 0, "logprobs": dialect.top, "prompt_logprobs": dialect.top}
     body = {**model, "prompt": prompt + ids, **wanted, "return_tokens_as_token_ids": True}
-    completion = transport.fetch("completions", body, patience)
+    completion = transport.fetch("completions", body, deadline)
     with reading(transport.url):
         (choice,) = completion["choices"]
         places = list(zip(map(str, ids), choice["prompt_logprobs"][len(prompt) :], strict=True))

@@ -10,7 +10,7 @@ from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, OPTIONAL, Dialec
 from glibguard.backends.remote.failures import DeniedError, RefusedError, reading
 from glibguard.backends.remote.replies import Reply, read_choices
 from glibguard.backends.remote.scores import Scale, detect
-from glibguard.backends.remote.transport import Patience, Transport
+from glibguard.backends.remote.transport import Deadline, Transport
 from glibguard.engine.request import Request
 from glibguard.errors import BackendError, InputError
 
@@ -21,9 +21,9 @@ _TOKENS = 8
 _CHOICES = 2
 
 
-def discover(transport: Transport, model: str | None, top: int, patience: Patience) -> Dialect:
+def discover(transport: Transport, model: str | None, top: int, deadline: Deadline) -> Dialect:
     """The dialect of a server. `top` is how many candidates to ask for if it sends logits."""
-    probe = _Probe(transport, patience)
+    probe = _Probe(transport, deadline)
     dialect = Dialect(probe.find(model))
     try:
         try:
@@ -52,13 +52,13 @@ def discover(transport: Transport, model: str | None, top: int, patience: Patien
 
 
 class _Probe:
-    def __init__(self, transport: Transport, patience: Patience) -> None:
-        self._transport, self._patience = transport, patience
+    def __init__(self, transport: Transport, deadline: Deadline) -> None:
+        self._transport, self._deadline = transport, deadline
 
     def find(self, model: str | None) -> Served:
         """The model to ask for."""
         try:
-            listing = self._transport.fetch("models", None, self._patience)
+            listing = self._transport.fetch("models", None, self._deadline)
         except (RefusedError, DeniedError):
             if model is None:
                 raise
@@ -76,7 +76,7 @@ class _Probe:
 
     def ask(self, dialect: Dialect, request: Request = _EASY, **changes: Any) -> list[Reply]:
         body = dialect.body(request, _TOKENS, 0, is_draft=request is _EASY)
-        completion = self._transport.fetch(CHAT, {**body, **changes}, self._patience)
+        completion = self._transport.fetch(CHAT, {**body, **changes}, self._deadline)
         with reading(self._transport.url):
             return read_choices(completion)
 

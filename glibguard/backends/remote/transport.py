@@ -31,19 +31,19 @@ _END = object()
 
 
 @dataclass(frozen=True)
-class Patience:
-    """When to give up: at `deadline` on the monotonic clock, or once `cancelled` is set."""
+class Deadline:
+    """When to give up: at `ends` on the monotonic clock, or once `cancelled` is set."""
 
     url: str
     seconds: float
-    deadline: float
+    ends: float
     cancelled: threading.Event | None
 
     def next_wait(self) -> float:
         """How long to block before asking again. Raises once it is time to give up."""
         if self.cancelled and self.cancelled.is_set():
             raise RequestCancelledError("The request was cancelled before it had a verdict.")
-        if (left := self.deadline - time.monotonic()) <= 0:
+        if (left := self.ends - time.monotonic()) <= 0:
             raise timed_out(self.url, self.seconds)
         return min(left, _POLL_SECONDS)
 
@@ -57,38 +57,38 @@ class Transport:
         self._lock = threading.Lock()
         self._running: dict[int, tuple[asyncio.AbstractEventLoop, openai.AsyncOpenAI]] = {}
 
-    def patience(self, cancelled: threading.Event | None = None) -> Patience:
+    def deadline(self, cancelled: threading.Event | None = None) -> Deadline:
         """Start the clock."""
-        return Patience(self.url, self._timeout, time.monotonic() + self._timeout, cancelled)
+        return Deadline(self.url, self._timeout, time.monotonic() + self._timeout, cancelled)
 
-    def fetch(self, path: str, body: Body | None, patience: Patience) -> Any:
+    def fetch(self, path: str, body: Body | None, deadline: Deadline) -> Any:
         """The reply to a POST, or to a GET if there is no body."""
-        return self.fetch_all(path, [body], patience)[0]
+        return self.fetch_all(path, [body], deadline)[0]
 
-    def fetch_all(self, path: str, bodies: Sequence[Body | None], patience: Patience) -> list[Any]:
+    def fetch_all(self, path: str, bodies: Sequence[Body | None], deadline: Deadline) -> list[Any]:
         """The replies to concurrent requests, in order. If one fails the others are dropped."""
-        replies = dict(self._exchange(path, bodies, patience))
+        replies = dict(self._exchange(path, bodies, deadline))
         with reading(self.url):
             return [json.loads(replies[i]) for i in range(len(bodies))]
 
-    def stream(self, path: str, body: Body, patience: Patience) -> Generator[Any, None, None]:
+    def stream(self, path: str, body: Body, deadline: Deadline) -> Generator[Any, None, None]:
         """The chunks of a streamed reply. Closing this drops the request."""
         streamed = {**body, "stream": True}
-        with closing(self._exchange(path, [streamed], patience)) as events:
+        with closing(self._exchange(path, [streamed], deadline)) as events:
             yield from (chunk for _, chunk in events)
 
     def _exchange(
-        self, path: str, bodies: Sequence[Body | None], patience: Patience
+        self, path: str, bodies: Sequence[Body | None], deadline: Deadline
     ) -> Generator[tuple[int, Any], None, None]:
         """What arrives for each request, handed to the calling thread so that the loop never waits for its work."""
-        patience.next_wait()
+        deadline.next_wait()
         loop, client = self._started()
         inbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         calls = [
             asyncio.run_coroutine_threadsafe(_send(client, path, body, inbox, i), loop) for i, body in enumerate(bodies)
         ]
         try:
-            for i, arrival in _arrivals(inbox, len(calls), patience):
+            for i, arrival in _arrivals(inbox, len(calls), deadline):
                 if isinstance(arrival, Exception):
                     raise explain(arrival, self.url, bodies[i] or ()) from None
                 yield i, arrival
@@ -130,10 +130,10 @@ async def _send(
         inbox.put((number, error))
 
 
-def _arrivals(inbox: queue.SimpleQueue[tuple[int, Any]], calls: int, patience: Patience) -> Iterator[tuple[int, Any]]:
+def _arrivals(inbox: queue.SimpleQueue[tuple[int, Any]], calls: int, deadline: Deadline) -> Iterator[tuple[int, Any]]:
     while calls:
         try:
-            number, arrival = inbox.get(timeout=patience.next_wait())
+            number, arrival = inbox.get(timeout=deadline.next_wait())
         except queue.Empty:
             continue
         if arrival is _END:
