@@ -7,14 +7,11 @@ from decimal import Context, Decimal
 from enum import Enum, auto
 from functools import lru_cache
 
+from glibguard.text.languages import WORD
+from glibguard.text.languages import fold as fold
+from glibguard.text.languages import language as language
 from glibguard.text.lexicon import ABBREVIATIONS, FUNCTION_WORDS, NEGATIONS, NUMBER_WORDS, SCALES
 
-_HAN = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
-_LETTER = rf"(?:[^\W\d_{_HAN}]|[\u0300-\u036f\u0900-\u0963\u0e31-\u0e4e])"
-_WORD = re.compile(
-    r"(?P<number>(?:(?<![\w)])[-−])?\d+(?:[.,]\d+)*)(?:(?:st|nd|rd|th)\b)?"
-    rf"|[{_HAN}]|(?:{_LETTER}\.){{2,}}|{_LETTER}+(?:['’]{_LETTER}+)*(?:\+\+|#)?|[\u2600-\u27bf\U0001f000-\U0001faff]"
-)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]+["'”’)*]*(?=\s+[^\sa-z])|[。！？]+|\n""")
 _CLAUSE_END = re.compile(r"[,;:.!?()，；。\n]")
@@ -43,23 +40,6 @@ class Word:
     negated: bool = False
 
 
-def fold(text: str) -> str:
-    """Lower case, without accents or curly apostrophes."""
-    if text.isascii():
-        return text.lower()
-    parts = unicodedata.normalize("NFKD", text.replace("’", "'").casefold())
-    return "".join(c for c in parts if not "\u0300" <= c <= "\u036f")
-
-
-@lru_cache(maxsize=512)
-def language(text: str) -> str | None:
-    """The language, of those that we have words for, whose function words the text uses most."""
-    folded = [fold(found[0]) for found in _WORD.finditer(text[:2000])]
-    counts = {name: sum(word in known for word in folded) for name, known in FUNCTION_WORDS.items()}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts[best] else None
-
-
 def reply_language(reply: str, question: str) -> str | None:
     """A reply's language. Its question counts too, since a short reply may have no function word."""
     return language(f"{reply[:1000]} {question}")
@@ -72,7 +52,7 @@ def split_words(text: str, tongue: str | None = None) -> tuple[Word, ...]:
     function_words = FUNCTION_WORDS[tongue] | FUNCTION_WORDS["zh"]
     words: list[Word] = []
     reach = 0
-    for found in _WORD.finditer(text):
+    for found in WORD.finditer(text):
         raw, folded = found[0], fold(found[0])
         gap = text[words[-1].end : found.start()] if words else ""
         if _CLAUSE_END.search(gap) or folded in ("but", "only", "sondern", "sino"):
@@ -138,7 +118,7 @@ def _stem(word: str) -> str:
 
 def first_word(text: str) -> int | None:
     """Where the first word, number or emoji starts. `None` if the text is empty or only punctuation."""
-    return found.start() if (found := _WORD.search(text)) else None
+    return found.start() if (found := WORD.search(text)) else None
 
 
 def content_keys(text: str, tongue: str | None = None) -> frozenset[str]:
@@ -169,7 +149,7 @@ def is_english(text: str, question: str = "") -> bool:
     letters = [c for c in text if c.isalpha()]
     if sum(c > "\u024f" for c in letters) > 0.1 * len(letters):
         return False
-    words = [fold(found[0]) for found in _WORD.finditer(f"{text[:1000]} {question[-1000:]}")]
+    words = [fold(found[0]) for found in WORD.finditer(f"{text[:1000]} {question[-1000:]}")]
     # Other languages share the shortest of our function words: "a", "in", "on", "no".
     telling = sum(
         word in FUNCTION_WORDS["en"] and (len(word) > 2 or word in ("of", "to", "it", "by")) for word in words
