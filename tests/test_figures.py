@@ -29,6 +29,8 @@ SAME = [
     ("1億2000万円", "¥120 million"),
     ("9 pm", "21:00"),
     ("9 p.m.", "21:0"),
+    ("9:30 pm", "21時30分"),
+    ("15%", "百分之十五"),
     ("noon", "12 PM"),
     ("300 BC", "公元前300年"),
     ("AD 79", "79 CE"),
@@ -88,6 +90,7 @@ def lacking(evidence, claim):
     [
         ("One of us took vitamin B12 for COVID-19 in 3D.", []),
         ("First, ask for a second opinion [2].", []),
+        ("Repeat steps 2 and 3 for 4 days (source 1).", ["4 days"]),
         ("1. Open it.\n2. Wait 5 minutes.", ["5 minutes"]),
         ("It won 5 in 2019 and 3 at home, and 2 us.", ["5", "2019", "3", "2"]),
         ("The 5 may go, with 3 pies and hundreds of cups.", ["5", "3"]),
@@ -134,6 +137,7 @@ def test_ordinary_words_and_names_are_no_figures(text, expected):
         ("It lasts a year.", "12 months", "2 years"),
         ("It takes 14 days.", "two weeks", "14 business days"),
         ("It takes 14 business days.", "14 days", "two weeks"),
+        ("Masz na to 14 dni i to wszystko.", "Chodzi o 14 dni", "Chodzi o 15 dni"),
         ("Die Gebühr ist 1.500 Euro für drei Jahre.", "Es sind 1500 € für 36 Monate", "Es sind 1,5 €"),
     ],
 )

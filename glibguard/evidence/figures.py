@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import permutations
 
@@ -12,14 +13,14 @@ from glibguard.evidence.labels import Labels
 from glibguard.text.languages import language
 from glibguard.text.lexicon import FUNCTION_WORDS
 from glibguard.text.quantities import Hedge, Quantity, Unit, Value, find_quantities
-from glibguard.text.quantities.dates import coarser_dates
+from glibguard.text.quantities.implications import implied_values
 from glibguard.text.quantities.numerals import round_step
 from glibguard.text.quantities.units import BUSINESS_DAY, CALENDAR_DAY, CURRENCIES, DAY
 
 #: The most, as a share of the figure, that rounding may change it: "about 100" does not stand for 60.
 _ROUNDING = Fraction(1, 6)
 #: The same for a figure that is converted to another unit and not hedged.
-_CONVERSION = Fraction(1, 40)
+_CONVERSION = Fraction(1, 26)
 _MAX_OPERANDS = 20
 _NEXT_WORD = re.compile(r"[ -]([^\W\d_]{1,30})")
 _PLAIN = Unit("")
@@ -32,6 +33,8 @@ class Figures:
         self.quantities: list[Quantity] = []
         self._spellings: dict[Value, str] = {}
         self._written: set[str] = set()
+        #: Numbers with the nouns that they count. A claim in a language that we misjudge may read these as units.
+        self._counted: set[str] = set()
         self._implied: set[Value] = set()
         #: Numbers with no unit or noun, and the currencies that their text names.
         self._bare: dict[Fraction, frozenset[str]] = {}
@@ -54,13 +57,18 @@ class Figures:
             for value in quantity.values:
                 self._spellings.setdefault(value, written)
         counts = following is not None and following[1].lower() not in FUNCTION_WORDS["en"]
+        if following and not quantity.units:
+            self._counted.add(written + following[0])
         bare = not (quantity.units or counts or quantity.vague or quantity.ordinal)
         if bare:
             self._implied.add(Value("", quantity.number))
             quantity = labels.labelled(quantity)
             if bare := not quantity.units:
                 self._bare[abs(quantity.number)] = labels.currencies
-        self._implied.update(_implications(quantity))
+        self._implied.update(implied_values(quantity))
+        # "Fell by 5%" restates "-5%".
+        if quantity.number < 0 and quantity.dimension != "temperature":
+            self._implied.update(implied_values(replace(quantity, number=-quantity.number)))
         if not quantity.vague:
             self.quantities.append(quantity)
             # Evidence of "over $150" is a threshold, which "over $100" does not restate.
@@ -75,7 +83,13 @@ class Figures:
     def lacking(self, claim: str, also: "Figures | None" = None) -> list[Quantity]:
         """The claim's figures that neither these texts nor `also` give or imply."""
         sources = [self] if also is None else [self, also]
-        return [quantity for quantity in self.read(claim) if not any(source.gives(quantity) for source in sources)]
+        return [
+            quantity
+            for quantity in self.read(claim)
+            if not any(
+                source.gives(quantity) or claim[quantity.start : quantity.end] in source._counted for source in sources
+            )
+        ]
 
     def gives(self, quantity: Quantity) -> bool:
         """Whether the texts state the figure, in any unit or notation, or a figure that implies it."""
@@ -151,24 +165,6 @@ def _stands_alone(written: str, quantity: Quantity, language: str | None) -> boo
     return any(
         q.equals(quantity) and q.ordinal == quantity.ordinal for q in find_quantities(written, language, vague=True)
     )
-
-
-def _implications(quantity: Quantity) -> Iterator[Value]:
-    """A quantity's values, and the less specific ones that follow from it."""
-    yield from quantity.values
-    if quantity.dimension == "date":
-        for value in quantity.values:
-            yield from coarser_dates(value.amount)
-    elif quantity.dimension == "time":
-        yield from (Value("", Fraction(hour)) for hour in (quantity.number // 60, quantity.number // 60 % 12))
-    elif not quantity.dimension.startswith("code"):
-        yield Value("", quantity.number)
-        # "Fell by 5%" restates "-5%".
-        yield from (
-            unit.of(abs(quantity.number)) for unit in quantity.units or [_PLAIN] if unit.dimension != "temperature"
-        )
-        for part in quantity.parts:
-            yield from _implications(part)
 
 
 def _interval(quantity: Quantity, most: Fraction) -> tuple[Fraction, Fraction]:

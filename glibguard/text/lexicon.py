@@ -46,16 +46,3 @@ MONTHS = _set(
     diciembre"""
 )
 ABBREVIATIONS = _set("mr mrs ms dr prof st mt jr sr vs no inc ltd co gen lt col sgt capt rev approx ca bzw nr sra")
-
-_COUNTS = {
-    "en": "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen twenty",
-    "de": "null eins zwei drei vier funf sechs sieben acht neun zehn elf zwolf",
-    "es": "cero uno dos tres cuatro cinco seis siete ocho nueve diez once doce",
-    "zh": "零 一 二 三 四 五 六 七 八 九 十",
-}
-NUMBER_WORDS = {language: {word: n for n, word in enumerate(words.split())} for language, words in _COUNTS.items()}
-NUMBER_WORDS["en"] |= {
-    word: 10 * n for n, word in enumerate(("thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"), 3)
-}
-SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}

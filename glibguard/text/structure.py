@@ -8,9 +8,13 @@ from itertools import pairwise
 from typing import Any
 
 _OPEN, _CLOSE = "<think>", "</think>"
+#: Every value's path repeats the keys above it, so they are cut to this many characters.
+_MAX_KEY = 200
 _WRAPPER = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|```(?:json)?")
 _OPENING = re.compile(r"\s*(?:<tool_call>|\[TOOL_CALLS\]|(?:```(?:json)?\s*)?(?:\{\s*\"|\[\s*[{\"]))")
 _DOCUMENT = re.compile(r"(?:\A|<tool_call>|\[TOOL_CALLS\]|```json|\A\s*```)\s*(?=[{\[])")
+# As far as a document can reach: outside its strings, JSON has no backslash and no wrapper.
+_EXTENT = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|(?!\[TOOL_CALLS\])[^"\\`<])*+')
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
 
@@ -47,10 +51,13 @@ def opens_json(text: str) -> bool:
 def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
     """JSON that is the whole reply, a fenced block or a tool call."""
     for found in _DOCUMENT.finditer(text):
+        extent = _EXTENT.match(text, found.end())
         try:
-            parsed, end = json.JSONDecoder(parse_constant=_refuse).raw_decode(text, found.end())
+            # A failure costs as much as the text before it, in which the decoder counts lines, so it gets a slice.
+            parsed, length = json.JSONDecoder(parse_constant=_refuse).raw_decode(extent[0] if extent else "")
         except (ValueError, RecursionError):
             continue
+        end = found.end() + length
         if found[0].strip() or not _WRAPPER.sub("", text[end:]).strip():
             yield found.end(), end, parsed
 
@@ -71,7 +78,7 @@ def json_values(text: str) -> list[Value]:
             elif token[0] in ("}", "]"):
                 path.pop()
             elif following[0] == ":":
-                path[-1] = token[0].strip('"')
+                path[-1] = token[0].strip('"')[:_MAX_KEY]
             elif token[0] == "," and isinstance(path[-1], int):
                 path[-1] += 1
             elif token[0] not in (",", ":", '""'):

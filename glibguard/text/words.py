@@ -1,21 +1,25 @@
 """Splitting text into words that can be compared, and into sentences."""
 
 import re
-import unicodedata
-from dataclasses import dataclass, replace
-from decimal import Context, Decimal
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Context
 from enum import Enum, auto
+from fractions import Fraction
 from functools import lru_cache
 
 from glibguard.text.languages import WORD
 from glibguard.text.languages import fold as fold
 from glibguard.text.languages import language as language
-from glibguard.text.lexicon import ABBREVIATIONS, FUNCTION_WORDS, NEGATIONS, NUMBER_WORDS, SCALES
+from glibguard.text.lexicon import ABBREVIATIONS, FUNCTION_WORDS, NEGATIONS
+from glibguard.text.quantities import Quantity, find_quantities
 
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]+["'”’)*]*(?=\s+[^\sa-z])|[。！？]+|\n""")
 _CLAUSE_END = re.compile(r"[,;:.!?()，；。\n]")
-_EXACT = Context(prec=200)
+_EXACT = Context(prec=60)
+
+#: A word's characters, its value if it is a number, and the quantity that it is part of.
+_Token = tuple[int, int, str | None, Quantity | None]
 
 
 class Kind(Enum):
@@ -38,6 +42,8 @@ class Word:
     kind: Kind
     #: A negation stands shortly before it in its clause.
     negated: bool = False
+    #: The measure, sum of money, date or time that it is part of.
+    quantity: Quantity | None = field(default=None, compare=False)
 
 
 def reply_language(reply: str, question: str) -> str | None:
@@ -52,24 +58,18 @@ def split_words(text: str, tongue: str | None = None) -> tuple[Word, ...]:
     function_words = FUNCTION_WORDS[tongue] | FUNCTION_WORDS["zh"]
     words: list[Word] = []
     reach = 0
-    for found in WORD.finditer(text):
-        raw, folded = found[0], fold(found[0])
-        gap = text[words[-1].end : found.start()] if words else ""
+    for start, end, number, quantity in _tokens(text, tongue):
+        raw, folded = text[start:end], fold(text[start:end])
+        gap = text[words[-1].end : start] if words else ""
         if _CLAUSE_END.search(gap) or folded in ("but", "only", "sondern", "sino"):
             reach = 0
-        value = _number(found["number"], tongue) if found["number"] else NUMBER_WORDS[tongue].get(folded)
-        if words and words[-1].kind is Kind.NUMBER and gap in (" ", "-") and not found["number"]:
-            whole = _compound(words[-1].key, folded, value)
-            if whole is not None:
-                words[-1] = replace(words[-1], end=found.end(), key=whole)
-                continue
-        if value is not None:
-            key, kind = str(value), Kind.NUMBER
+        if number is not None:
+            key, kind = number, Kind.NUMBER
         elif folded in function_words and not _is_name(raw, gap, first=not words):
             key, kind = folded, Kind.FUNCTION
         else:
             key, kind = _stem(folded), Kind.CAPITAL if raw[0].isupper() else Kind.PLAIN
-        words.append(Word(found.start(), found.end(), key, kind, reach > 0))
+        words.append(Word(start, end, key, kind, reach > 0, quantity))
         if folded in NEGATIONS or folded.endswith("n't"):
             reach = 2
         elif kind is not Kind.FUNCTION:
@@ -85,26 +85,31 @@ def _is_name(raw: str, gap: str, first: bool) -> bool:
     )
 
 
-def _number(digits: str, tongue: str) -> str:
-    digits = unicodedata.normalize("NFKC", digits).replace("−", "-")
-    if tongue in ("de", "es") and not re.fullmatch(r"-?\d+\.(?:\d{1,2}|\d{4,})", digits):
-        digits = digits.translate({ord(","): ".", ord("."): ","})
-    if _THOUSANDS.fullmatch(digits):
-        digits = digits.replace(",", "")
-    return _plain(Decimal(digits)) if re.fullmatch(r"-?\d+(?:\.\d+)?", digits) else digits
+def _tokens(text: str, language: str) -> Iterator[_Token]:
+    at = 0
+    for quantity in find_quantities(text, language, vague=True):
+        yield from _plain_tokens(text, at, quantity.start, None)
+        at = quantity.start
+        for part in (quantity.parts if quantity.is_amount else ()) or (quantity,):
+            # "First" and "half" are more often words than numbers.
+            wordy = part.spelled and (part.ordinal or (part.vague and not 1 <= part.number <= 10))
+            if part.numeral and not wordy and not part.dimension.startswith("code"):
+                yield from _plain_tokens(text, at, part.numeral[0], quantity)
+                yield *part.numeral, _decimal(part.number), quantity
+                at = part.numeral[1]
+        yield from _plain_tokens(text, at, quantity.end, quantity)
+        at = quantity.end
+    yield from _plain_tokens(text, at, len(text), None)
 
 
-def _compound(before: str, word: str, value: str | int | None) -> str | None:
-    """The value of "2.5 million" or "twenty-one", given its first part."""
-    if word in SCALES and re.fullmatch(r"-?\d+(?:\.\d+)?", before):
-        return _plain(_EXACT.multiply(Decimal(before), SCALES[word]))
-    if isinstance(value, int) and 0 < value < 10 and re.fullmatch("[2-9]0", before):
-        return str(int(before) + value)
-    return None
+def _plain_tokens(text: str, start: int, end: int, quantity: Quantity | None) -> Iterator[_Token]:
+    for found in WORD.finditer(text, start, end):
+        digits = found["number"] and (fold(found["number"]).lstrip("0") or "0")
+        yield found.start(), found.end(), digits, quantity
 
 
-def _plain(number: Decimal) -> str:
-    return f"{number.normalize(_EXACT):f}"
+def _decimal(number: Fraction) -> str:
+    return f"{_EXACT.divide(number.numerator, number.denominator).normalize(_EXACT):f}"
 
 
 def _stem(word: str) -> str:

@@ -35,6 +35,8 @@ _TIME = re.compile(
     r"(?:[ \xa0\u202f]?(?:(?P<half>[ap])(?:\. ?m\b\.?|m\b)|(?P<clock>o['’]clock|uhr\b|noon\b|midnight\b)))?",
     re.IGNORECASE,
 )
+_HAN_TIME = re.compile(r"(\d\d?)[点點時时](?![間间])(?:(半)|(\d\d?)分)?")
+_HAN_AFTERNOON = ("下午", "晚上", "午後")
 
 
 @cache
@@ -104,6 +106,10 @@ def time(start: int, end: int, hour: int, minute: int = 0, either_half: bool = F
 
 def read_time(text: str, start: int) -> Quantity | None:
     """The time of day whose first digit is at `start`."""
+    if (found := _HAN_TIME.match(text, start)) and (hour := int(found[1])) <= 24:
+        later = text.endswith(_HAN_AFTERNOON, 0, start) and hour < 12
+        minute = 30 if found[2] else int(found[3] or 0)
+        return time(start, found.end(), hour + 12 * later, minute, either_half=hour <= 12 and not later)
     found = _TIME.match(text, start)
     if not found or not (found["minute"] or found["half"] or found["clock"]) or int(found["hour"]) > 24:
         return None
@@ -114,3 +120,10 @@ def read_time(text: str, start: int) -> Quantity | None:
     padded = found["hour"][0] == "0" or found["minute"] == "0"
     either_half = hour <= 12 and not (padded or found["half"] or clock in NAMED_HOURS)
     return time(start, found.end(), NAMED_HOURS.get(clock, hour), int(found["minute"] or 0), either_half)
+
+
+def read_hour(text: str, number: Quantity) -> Quantity | None:
+    """The time of day that a number in words begins: "nine pm", "five o'clock"."""
+    hour = str(number.number)
+    found = read_time(hour + text[number.end : number.end + 10], 0) if text.startswith(" ", number.end) else None
+    return found and replace(found, start=number.start, end=number.end + found.end - len(hour))

@@ -14,8 +14,9 @@ from glibguard.text.quantities.units import CURRENCIES
 
 _VULGAR = numerals.VULGAR_FRACTIONS
 _TOKEN = re.compile(rf"(?P<digit>[\d{_VULGAR}])|(?P<han>[{numerals.HAN_NUMERALS}])|[^\W\d_{_VULGAR}{languages.HAN}〇]+")
-_NUMBERING = re.compile(r"(?<![^\n])[ \t#*(]{0,8}\d\d?[.)]\**[ \t]")
+_NUMBERING = re.compile(r"\d\d?[.)]\**[ \t]")
 _CITATION = re.compile(r"\[\^?\d\d?\]")
+_POINTER = re.compile(r"\b(?:passage|source|document|excerpt|step)s? (?:\d\d?(?:,|,? and|,? or| &) ){0,3}\Z", re.I)
 _RANGE = re.compile(r" ?(?:[-–—~〜到至]|to|and|or|through|bis|und|a|y|à) ?|-? to |-to-")
 _COMPOUND = re.compile(r",? ?|,? and ")
 _ARTICLES = {"a": 1, "an": 1, "single": 1, "twice": 2, "both": 2}
@@ -41,6 +42,8 @@ def scan(text: str, language: str) -> Iterator[Quantity]:
     while token := _TOKEN.search(text, at):
         if token["digit"]:
             found = _from_digit(text, token.start(), floor, language)
+        elif text.startswith("百分之", token.start()):
+            found = []
         elif token["han"]:
             found = [measure(text, numerals.read_han(text, token.start()), floor, english=False)]
         else:
@@ -57,15 +60,16 @@ def _from_digit(text: str, start: int, floor: int, language: str) -> list[Quanti
     if time := dates.read_time(text, start):
         return [time]
     number = numerals.read_digits(text, start, decimal_comma=language in ("de", "es"))
-    if _NUMBERING.search(text, max(0, start - 8), min(start + 6, number.end + 4)) and _opens_line(text, start):
-        return [replace(number, vague=True)]
+    if _NUMBERING.match(text, start) and _opens_line(text, start):
+        return [replace(number, vague=True, numeral=(number.start, number.end))]
     quantity = measure(text, number, floor, english)
     before = text[max(floor, quantity.start - 2) : quantity.start]
     named = is_letter(before[-1:]) or (before[1:] == "-" and before[0].isupper() and not quantity.units)
     # The digits of an order's or a part's number matter, where those of "B12" and "3D" are part of a name.
     if (named or is_letter(text[quantity.end : quantity.end + 1])) and number.end - start < 4:
-        return [replace(number, vague=True)]
-    return [replace(quantity, vague=True) if start and _CITATION.match(text, start - 1) else quantity]
+        return [replace(number, vague=True, numeral=(number.start, number.end))]
+    cited = (start and _CITATION.match(text, start - 1)) or _POINTER.search(text, max(0, start - 30), start)
+    return [replace(quantity, vague=True) if cited and not quantity.units else quantity]
 
 
 def _opens_line(text: str, start: int) -> bool:
@@ -82,8 +86,10 @@ def _from_word(text: str, token: re.Match[str], floor: int, language: str) -> li
         found = measure(text, Quantity(start, end, Fraction(_ARTICLES[word]), spelled=True), floor, english)
         if found.end == end and len(word) < 3:
             return []
-        return [replace(found, vague=found.number < 3)]
+        return [replace(found, vague=found.number < 3, numeral=None if found.number < 3 else found.numeral)]
     number = numerals.read_words(text, start, word, language if language in ("de", "es") else "en")
+    if number and (time := dates.read_hour(text, number)):
+        return [time]
     return [measure(text, number, floor, english)] if number else []
 
 
@@ -102,7 +108,8 @@ def _join(text: str, left: Quantity, right: Quantity) -> list[Quantity]:
             return [replace(right, start=left.start, number=number, units=(unit,), hedge=left.hedge, parts=parts)]
     # As in "1億2000万円".
     if not gap and left.scaled and not left.units and 0 < right.number < left.step:
-        return [replace(right, start=left.start, number=left.number + right.number, hedge=left.hedge)]
+        number, numeral = left.number + right.number, right.numeral and (left.start, right.numeral[1])
+        return [replace(right, start=left.start, number=number, numeral=numeral, hedge=left.hedge)]
     return [left, right]
 
 

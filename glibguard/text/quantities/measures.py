@@ -36,6 +36,7 @@ _LETTER_UNITS = "gmlLhsVWCF"
 
 def measure(text: str, number: Quantity, floor: int, english: bool) -> Quantity:
     """The number with all that belongs to it, none of which starts before `floor`."""
+    number = replace(number, numeral=(number.start, number.end))
     if number.ordinal or number.units:
         return number
     found = _with_prefix(text, number, floor)
@@ -43,7 +44,8 @@ def measure(text: str, number: Quantity, floor: int, english: bool) -> Quantity:
         found = replace(found, end=half.end(), number=found.number + Fraction(1, 2), step=Fraction(1, 2), vague=False)
     if not found.units and found.number % 10 == 0 and (decade := _DECADE.match(text, found.end)):
         return replace(found, end=decade.end(), hedge=Hedge.ABOVE, vague=found.number < 1000)
-    found = _with_unit(text, _with_scale(text, found, english), english)
+    found = _with_scale(text, found, english)
+    found = _with_unit(text, replace(found, numeral=(number.start if found.units else found.start, found.end)), english)
     if hedge := _HEDGE.search(text, max(floor, found.start - 20), found.start):
         return replace(found, hedge=Hedge.__members__.get(hedge.lastgroup or "", Hedge.ABOUT))
     return replace(found, hedge=Hedge.ABOVE) if text.startswith("+", number.end) else found

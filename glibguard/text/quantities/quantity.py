@@ -57,6 +57,8 @@ class Quantity:
     ordinal: bool = False
     #: It may be no figure at all: the pronoun "one", "First,", a list item's number, the 12 of "B12".
     vague: bool = False
+    #: The characters of the number and its scale, without the unit. A date or a time has none.
+    numeral: tuple[int, int] | None = None
     #: Other readings: 4 September for "04/09", 21:00 for "9:00".
     alternatives: tuple[Value, ...] = ()
     #: What it is put together from: the hours and the minutes of "1 hour 30 minutes", a date's day and its year.

@@ -54,7 +54,7 @@ CLP ZAR NGN KES EGP AED SAR ILS PKR IDR MYR THB VND"""
 CURRENCIES = tuple(_CODES.split())
 #: Common spellings that the CLDR lacks.
 _SPELLINGS: dict[str, tuple[Unit, ...]] = {
-    "per cent|pct|percentage point|percentage points|％": (PERCENT,),
+    "per cent|pct|percentage|percentage point|percentage points|％": (PERCENT,),
     "business day|business days|working day|working days|workdays|Werktage|Werktagen|días hábiles|días laborables|"
     "jours ouvrés|个工作日|工作日|営業日": (BUSINESS_DAY,),
     "calendar day|calendar days": (DAY, CALENDAR_DAY),
@@ -62,6 +62,7 @@ _SPELLINGS: dict[str, tuple[Unit, ...]] = {
     "Monaten|ヶ月|カ月": (_UNITS["duration-month"],),
     "Jahren|岁|歳": (YEAR,),
     "mcg|µg|ug": (_UNITS["mass-microgram"],),
+    "c.": (_UNITS["volume-cup"],),
     "lbs": (_UNITS["mass-pound"],),
     "kilo|kilos|kgs": (_UNITS["mass-kilogram"],),
     "tonne|tonnes|tons|ton": (_UNITS["mass-tonne"],),
