@@ -133,8 +133,8 @@ class Clocked(EnergyLogitsProcessor):
         return scores
 
     def megabytes(self):
-        run = self._run
-        return sum(tensor.untyped_storage().nbytes() for tensor in (*run.steps, *run.chosen, run.pending)) / 1e6
+        kept = (*self._record.steps, *self._record.chosen, self._record.pending)
+        return sum(tensor.untyped_storage().nbytes() for tensor in kept) / 1e6
 
 
 class Bench:

@@ -109,9 +109,10 @@ def test_it_keeps_one_step_of_logits_and_never_reads_from_the_device(monkeypatch
 
     processor = Watched()
     generate(tiny(vocab_size=5000), processor, min_new_tokens=8)
-    run = processor._run
-    assert sum(t.untyped_storage().nbytes() for t in [*run.steps, *run.chosen, run.pending]) < 4 * 3 * (5000 + 8 * 5)
-    assert run.model_kwargs is None
+    record = processor._record
+    kept = [*record.steps, *record.chosen, record.pending]
+    assert sum(t.untyped_storage().nbytes() for t in kept) < 4 * 3 * (5000 + 8 * 5)
+    assert record.cache is record.model_kwargs is None
 
 
 def test_nan_logits_are_an_error():

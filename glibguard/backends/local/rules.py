@@ -56,32 +56,50 @@ def eos_ids(config: Any) -> frozenset[int]:
     return frozenset(() if given is None else torch.as_tensor(given).flatten().tolist())
 
 
+@dataclass(frozen=True)
+class LoopArguments:
+    """What `model.generate` would start its decoding loop with."""
+
+    ids: Tensor
+    processors: Any
+    criteria: Any
+    config: Any
+    model_kwargs: Mapping[str, Any]
+
+
+def dry_run(model: Any, prompt_count: int, /, *inputs: Tensor, **options: Any) -> LoopArguments:
+    """Have `model.generate` merge `options` with the model's own config, and hand back the result without decoding.
+
+    No encoder is run and no cache is made. Stop strings are left out, since this route drops their tokenizer.
+    """
+
+    def hand_back(
+        _: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **rest: Any
+    ) -> LoopArguments:
+        return LoopArguments(input_ids, logits_processor, stopping_criteria, generation_config, rest)
+
+    settings = {**options, "stop_strings": None, "use_cache": False, "cache_implementation": None}
+    if model.config.is_encoder_decoder:
+        settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(prompt_count, 0, 0))
+    arguments: LoopArguments = model.generate(*inputs, custom_generate=hand_back, **settings)
+    return arguments
+
+
 def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequence[str]) -> Rules:
-    """Have `model.generate` merge `options` with the model's own config, and hand back the result without decoding."""
-    model = unwrap(model)
-
-    def hand_back(_: Any, input_ids: Tensor, logits_processor: Any, generation_config: Any, **__: Any) -> Rules:
-        criteria = options.get("stopping_criteria") or ()
-        return Rules(input_ids, logits_processor, criteria, eos_ids(generation_config), tuple(stop))
-
+    """The rules under which `model.generate` would continue one prompt."""
     settings = {
         "attention_mask": torch.ones_like(ids),
         "pad_token_id": 0,
         **{name: value for name, value in options.items() if options["do_sample"] or name not in _WARPING},
         "num_beams": 1,
         "num_return_sequences": 1,
-        "stop_strings": None,
         "max_length": None,
-        "use_cache": False,
-        "cache_implementation": None,
     }
-    if model.config.is_encoder_decoder:
-        settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(1, 0, 0))
     try:
-        rules: Rules = model.generate(ids, custom_generate=hand_back, **settings)
+        loop = dry_run(unwrap(model), 1, ids, **settings)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"The model refused these options: {error} "
             "(Arguments for the chat template go in chat_template_kwargs={...}.)"
         ) from None
-    return rules
+    return Rules(loop.ids, loop.processors, options.get("stopping_criteria") or (), eos_ids(loop.config), tuple(stop))

@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.processor import Run
+from glibguard.backends.local.record import CallRecord
 from glibguard.backends.local.rules import eos_ids
 from glibguard.backends.local.tokens import Codec
 from glibguard.engine.streaming import may_flow
 from glibguard.verdict import Action, Verdict
 
 
-def withhold(output: Any, verdicts: Sequence[Verdict], run: Run, codec: Codec) -> Any:
+def withhold(output: Any, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Any:
     """`output` with each abstained row replaced by its message, and with `verdicts` if it is not a bare tensor."""
     withheld = [row for row, verdict in enumerate(verdicts) if verdict.action is Action.ABSTAIN]
     if withheld:
-        sequences = _sequences(getattr(output, "sequences", output), verdicts, run, codec)
+        sequences = _sequences(getattr(output, "sequences", output), verdicts, record, codec)
         if isinstance(output, Tensor):
             return sequences
         # Caches, hidden states and the scores of rival beams cannot be cleaned row by row, so they are left out.
@@ -25,21 +25,21 @@ def withhold(output: Any, verdicts: Sequence[Verdict], run: Run, codec: Codec) -
         if output.get("sequences_scores") is not None:
             kept["sequences_scores"] = output.sequences_scores.clone()
             kept["sequences_scores"][withheld] = 0
-        for name in ("scores", "logits") if run.config.num_beams == 1 else ():
+        for name in ("scores", "logits") if record.config.num_beams == 1 else ():
             if output.get(name) is not None:
-                kept[name] = _steps(output[name], sequences[:, run.width :], withheld)
+                kept[name] = _steps(output[name], sequences[:, record.width :], withheld)
         output = type(output)(sequences=sequences, **kept)
     if not isinstance(output, Tensor):
         output.verdicts = list(verdicts)
     return output
 
 
-def _sequences(original: Tensor, verdicts: Sequence[Verdict], run: Run, codec: Codec) -> Tensor:
-    eos = eos_ids(run.config)
+def _sequences(original: Tensor, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Tensor:
+    eos = eos_ids(record.config)
     end = [codec.tokenizer.eos_token_id] if codec.tokenizer.eos_token_id in eos else sorted(eos)[:1]
     pad = (
-        run.config.pad_token_id
-        if run.config.pad_token_id is not None
+        record.config.pad_token_id
+        if record.config.pad_token_id is not None
         else (end or [codec.tokenizer.eos_token_id or 0])[0]
     )
     rows = [
@@ -48,7 +48,7 @@ def _sequences(original: Tensor, verdicts: Sequence[Verdict], run: Run, codec: C
     ]
     length = max(map(len, rows))
     return torch.cat(
-        [original[:, : run.width], original.new_tensor([r + [pad] * (length - len(r)) for r in rows])], dim=1
+        [original[:, : record.width], original.new_tensor([r + [pad] * (length - len(r)) for r in rows])], dim=1
     )
 
 

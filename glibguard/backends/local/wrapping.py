@@ -1,6 +1,5 @@
 """`GuardedGenerator.generate`: `model.generate` writes the drafts, and the guard goes on from its cache."""
 
-import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,20 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList
 
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.calling import CACHE_NAMES, cache_in
-from glibguard.backends.local.energies import require_finite
 from glibguard.backends.local.jobs import Job
-from glibguard.backends.local.peek import Loop
-from glibguard.backends.local.processor import TEXT_INPUTS, EnergyLogitsProcessor, Run
-from glibguard.backends.local.rows import RowDecoder
+from glibguard.backends.local.processor import EnergyLogitsProcessor
+from glibguard.backends.local.record import TEXT_INPUTS, CallRecord
+from glibguard.backends.local.recorder import Recorder
 from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, stop_strings
-from glibguard.backends.local.sampler import Decoder, cut_at_stop
+from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Transcript
-from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.engine.backend import Backend
@@ -30,7 +26,6 @@ from glibguard.engine.driver import Inspector, ProgramRunner, Task
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
-from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
 
@@ -44,55 +39,6 @@ _POSITIONAL = (
     "assistant_model",
     "streamer",
 )
-
-
-class _Recorder(EnergyLogitsProcessor):
-    """Also keeps what the model made of the prompts, so that samples need not read them again."""
-
-    def __init__(self, model: Any, will_sample: bool) -> None:
-        super().__init__(model)
-        self._will_sample = will_sample
-        self._first: Tensor | None = None
-        self._cache: Any = None
-        self._as_tree = False
-
-    @property
-    def run(self) -> Run:
-        """What the call has shown."""
-        if self._run is None or self._run.prompts is None:
-            raise InputError("This way of decoding cannot be guarded. Use greedy, sampled, beam or assisted decoding.")
-        return self._run
-
-    def _begin(self, loop: Loop) -> Run:
-        if self._will_sample and loop.logits is not None and loop.cache is not None:
-            self._as_tree = can_adopt(self._model, loop.cache)
-            # Decoding leaves the prompt's part of a full-attention cache alone, but overwrites that of other kinds.
-            if self._as_tree or not loop.cache.is_compileable:
-                self._first, self._cache = (
-                    loop.logits.clone(),
-                    loop.cache if self._as_tree else copy.deepcopy(loop.cache),
-                )
-        return super()._begin(loop)
-
-    def drafts(self, sequences: Tensor) -> list[Trace]:
-        """Each row's trace."""
-        return self._traces(sequences, after_eos=False)
-
-    def require_finite(self) -> None:
-        """Refuse logits that broke the call."""
-        if self._run and self._run.steps:
-            require_finite(self._run.steps[-1][:, 0].tolist())
-
-    def decoder(self, drafts: Sequence[Trace], rows: Sequence[int]) -> Decoder:
-        """A decoder at the end of these rows' prompts."""
-        model, prompts = self._model, self.run.prompts
-        assert prompts is not None
-        if self._first is None:
-            return RowDecoder.read(inference_view(model), prompts.select([self.run.source(row) for row in rows]))
-        if self._as_tree:
-            return TreeDecoder.adopt(model, self._cache, rows, prompts, self._first, [len(drafts[row]) for row in rows])
-        batch = replace(prompts, cache=copy.deepcopy(self._cache)).select(rows)
-        return RowDecoder(inference_view(model), batch, self._first[list(rows)])
 
 
 def guarded_generate(
@@ -113,9 +59,9 @@ def guarded_generate(
         held = None if streamer is None else HeldStreamer(streamer, backend.codec, call.may_flow())
         output, outcomes = call.run(held)
         verdicts = [deliver(outcome, started) for outcome in outcomes]
-        result = withhold(output, verdicts, call.recorder.run, backend.codec)
+        result = withhold(output, verdicts, call.recorder.record, backend.codec)
         if held:
-            held.finish(getattr(result, "sequences", result)[:, call.recorder.run.width :])
+            held.finish(getattr(result, "sequences", result)[:, call.recorder.record.width :])
         served = all(verdict.action is not Action.ABSTAIN for verdict in verdicts)
         return result
     finally:
@@ -143,7 +89,7 @@ class _Call:
         self._messages = [tuple(backend.codec.messages(prompt)) for prompt in self._prompts]
         self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
         self._needs_check = cache(checker.needs_check)
-        self.recorder = _Recorder(backend.model, checker.may_sample)
+        self.recorder = Recorder(backend.model, options, len(self._prompts), checker.may_sample)
         # Samples get the user's constraints as they were before the draft moved them on.
         self._constraints = {
             name: copied(
@@ -161,17 +107,10 @@ class _Call:
 
     def run(self, streamer: HeldStreamer | None) -> tuple[Any, list[Verdict | GlibGuardError | None]]:
         """The model's own output, and each row's outcome."""
-        processors = LogitsProcessorList([*(self._options.get("logits_processor") or ()), self.recorder])
-        extra = {"logits_processor": processors, **({"streamer": streamer} if streamer else {})}
-        try:
-            output = self._backend.model.generate(**{**self._options, **extra})
-        except RuntimeError:
-            self.recorder.require_finite()
-            raise
-        sequences, run = getattr(output, "sequences", output), self.recorder.run
-        traces = self.recorder.drafts(sequences)
-        jobs = [self._job(run, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
-        jobs = [replace(job, draft=self._draft(run, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
+        output, record = self.recorder.generate(**({"streamer": streamer} if streamer else {})), self.recorder.record
+        traces = record.traces(getattr(output, "sequences", output), after_eos=False)
+        jobs = [self._job(record, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
+        jobs = [replace(job, draft=self._draft(record, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
         tasks = [
             Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
             for job in jobs
@@ -179,25 +118,25 @@ class _Call:
         LocalSession(jobs, self._backend.model.device, partial(self.recorder.decoder, traces)).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]
 
-    def _job(self, run: Run, row: int, origin: int) -> Job:
+    def _job(self, record: CallRecord, row: int, origin: int) -> Job:
         backend, prompt = self._backend, self._prompts[origin]
-        decoding = replace(self._decoding, max_new_tokens=max(1, run.config.max_length - run.width))
+        decoding = replace(self._decoding, max_new_tokens=max(1, record.config.max_length - record.width))
         request = Request(self._messages[origin], self._turns[origin], decoding)
-        rules = partial(self._sample_rules, run, row, origin)
+        rules = partial(self._sample_rules, record, row, origin)
         room, thinks = backend.room_after(len(prompt)), backend.codec.opens_thinking(prompt)
         return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)
 
-    def _sample_rules(self, run: Run, row: int, origin: int, for_draft: bool) -> Rules:
-        model, given, prompts = self._backend.model, self._options, run.prompts
+    def _sample_rules(self, record: CallRecord, row: int, origin: int, for_draft: bool) -> Rules:
+        model, given, prompts = self._backend.model, self._options, record.prompts
         assert prompts is not None
         skipped = {*TEXT_INPUTS, *CACHE_NAMES, *_POSITIONAL[2:], "encoder_outputs", "tokenizer", "assistant_tokenizer"}
         options = {name: value for name, value in given.items() if name not in skipped} | self._constraints
-        options |= {"do_sample": False, "max_new_tokens": run.config.max_length - run.width}
-        options["eos_token_id"] = sorted(eos_ids(run.config)) or None
+        options |= {"do_sample": False, "max_new_tokens": record.config.max_length - record.width}
+        options["eos_token_id"] = sorted(eos_ids(record.config)) or None
         if allowed := given.get("prefix_allowed_tokens_fn"):
             options["prefix_allowed_tokens_fn"] = lambda _, ids: allowed(origin, ids)
         # Processors see the same padded prompt as they did for the draft.
-        place = slice(run.source(row), run.source(row) + 1)
+        place = slice(record.source(row), record.source(row) + 1)
         ids = prompts.ids[place]
         if prompts.encoded is not None:
             options["decoder_input_ids"], ids = ids, ids.new_tensor([self._prompts[origin]])
@@ -205,10 +144,14 @@ class _Call:
             options["inputs_embeds"], options["attention_mask"] = prompts.embeds[place], prompts.mask[place]
         else:
             options["attention_mask"] = prompts.mask[place, -ids.shape[1] :]
-        return read_rules(model, ids, options, stop_strings(run.config.stop_strings))
+        return read_rules(model, ids, options, stop_strings(record.config.stop_strings))
 
-    def _draft(self, run: Run, job: Job, trace: Trace) -> Generation:
-        eos, stop, written = eos_ids(run.config), stop_strings(run.config.stop_strings), Transcript(self._backend.codec)
+    def _draft(self, record: CallRecord, job: Job, trace: Trace) -> Generation:
+        eos, stop, written = (
+            eos_ids(record.config),
+            stop_strings(record.config.stop_strings),
+            Transcript(self._backend.codec),
+        )
         ended, length = False, None
         for token in trace.token_ids or ():
             written.push(token, silent=token in eos or length is not None)
@@ -216,7 +159,7 @@ class _Call:
                 length = len(written.text)
             ended = token in eos or length is not None
         written.flush()
-        limited = len(trace) >= job.request.decoding.max_new_tokens or run.config.max_time is not None
+        limited = len(trace) >= job.request.decoding.max_new_tokens or record.config.max_time is not None
         reason = FinishReason.LENGTH if limited and not ended else FinishReason.STOP
         return job.generation(replace(trace, tokens=tuple(written.tokens)), reason)
 

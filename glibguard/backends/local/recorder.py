@@ -1,0 +1,131 @@
+"""Making a `model.generate` call and recording it, by public routes alone.
+
+A dry run gives the call's settings, a forward hook its raw logits, a logits processor the tokens so far, and a stopping
+criterion which rows have ended.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import EosTokenCriteria, LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
+
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in
+from glibguard.backends.local.energies import require_finite
+from glibguard.backends.local.hooks import watching
+from glibguard.backends.local.record import CallRecord, prompt_batch
+from glibguard.backends.local.rows import RowDecoder
+from glibguard.backends.local.rules import dry_run, stop_strings
+from glibguard.backends.local.sampler import Decoder
+from glibguard.backends.local.tree import TreeDecoder, can_adopt
+from glibguard.models.onednn import inference_view
+from glibguard.trace import Trace
+
+# The modes in which every row takes one token from each pass.
+_STEPWISE = ("greedy_search", "sample")
+
+
+class Recorder:
+    """One call. If it `will_sample`, it keeps what the model made of the prompts, so that they are read only once."""
+
+    def __init__(self, model: Any, options: Mapping[str, Any], prompt_count: int, will_sample: bool) -> None:
+        self._model, self._options, self._will_sample = model, options, will_sample
+        settings = {name: value for name, value in options.items() if name not in (*CACHE_NAMES, "custom_generate")}
+        self._loop = loop = dry_run(model, prompt_count, **{**settings, "token_healing": False})
+        configs = (options.get("generation_config"), model.generation_config)
+        default = next((config.stop_strings for config in configs if config and config.stop_strings), None)
+        loop.config.stop_strings = options.get("stop_strings", default)
+        mode = loop.config.get_generation_mode(options.get("assistant_model"))
+        self._stepwise = mode in _STEPWISE and options.get("custom_generate") is None
+        prompts = prompt_batch(loop.ids, loop.model_kwargs)
+        self.record = CallRecord(model, loop.config, loop.ids.shape[1], prompts, cache_in(options) is not None)
+        self._unfinished = torch.ones(len(loop.ids), dtype=torch.bool, device=loop.ids.device)
+        self._passes = 0
+        #: The raw logits of the step that is under way.
+        self._logits: Tensor | None = None
+        #: The logits that follow the prompts, and a cache that holds the prompts.
+        self._first: Tensor | None = None
+        self._prompt_cache: Any = None
+        self._as_tree = False
+
+    def generate(self, **more: Any) -> Any:
+        """The model's own output."""
+        options = {**self._options, **more}
+        if self._stepwise:
+            options["logits_processor"] = LogitsProcessorList([*(options.get("logits_processor") or ()), self._step])
+            options["stopping_criteria"] = self._watched_criteria()
+        try:
+            with watching(self._model, self._on_forward):
+                return self._model.generate(**options)
+        except RuntimeError:
+            if self.record.steps:
+                require_finite(self.record.steps[-1][:, 0].tolist())
+            raise
+
+    def decoder(self, drafts: Sequence[Trace], rows: Sequence[int]) -> Decoder:
+        """A decoder at the end of these rows' prompts."""
+        model, prompts = self._model, self.record.prompts
+        assert prompts is not None
+        if self._first is None:
+            return RowDecoder.read(inference_view(model), prompts.select([self.record.source(row) for row in rows]))
+        if self._as_tree:
+            lengths = [len(drafts[row]) for row in rows]
+            return TreeDecoder.adopt(model, self._prompt_cache, rows, prompts, self._first, lengths)
+        batch = replace(prompts, cache=copy.deepcopy(self._prompt_cache)).select(rows)
+        return RowDecoder(inference_view(model), batch, self._first[list(rows)])
+
+    def _on_forward(self, inputs: Mapping[str, Any], output: Any) -> None:
+        record, cache = self.record, cache_in(inputs)
+        self._passes += 1
+        if self._passes == 1 and inputs.get("encoder_outputs") is not None:
+            given = {**self._loop.model_kwargs, "encoder_outputs": inputs["encoder_outputs"]}
+            record.prompts = prompt_batch(self._loop.ids, given)
+        # A prompt may be read in several passes, and a processor such as guidance makes passes on a cache of its own.
+        ours = self._logits is None if record.cache is None else cache is record.cache
+        if self._stepwise and ours:
+            self._logits, record.cache = output.logits[:, -1], cache_in(output)
+
+    def _step(self, ids: Tensor, scores: Tensor) -> Tensor:
+        """A logits processor that changes nothing."""
+        record = self.record
+        if self._logits is None:
+            # A compiled model can skip hooks. Its rows are then scored by a second pass.
+            self._stepwise, record.pending = False, None
+        elif self._stepwise:
+            if not record.steps:
+                self._keep_prompts(ids, self._logits, record.cache)
+            record.add(ids, self._logits, self._unfinished)
+        return scores
+
+    def _keep_prompts(self, ids: Tensor, logits: Tensor, cache: Any) -> None:
+        if self.record.prompts is not None and self.record.prompts.embeds is None:
+            # Token healing may have changed them.
+            self.record.prompts, self.record.width = replace(self.record.prompts, ids=ids), ids.shape[1]
+        if self._will_sample and cache is not None:
+            self._as_tree = can_adopt(self._model, cache)
+            # Decoding leaves the prompt's part of a full-attention cache alone, but overwrites that of other kinds.
+            if self._as_tree or not cache.is_compileable:
+                self._first, self._prompt_cache = logits.clone(), cache if self._as_tree else copy.deepcopy(cache)
+
+    def _watched_criteria(self) -> Any:
+        """The call's stopping criteria, arranged so that we learn which rows each step ends."""
+        # The library's own stay in place, where they override its defaults. They keep no state, so we can ask again.
+        given = self._options.get("stopping_criteria") or ()
+        stock = [item for item in given if type(item).__module__.startswith("transformers.")]
+        custom = StoppingCriteriaList(item for item in given if item not in stock)
+        by_row = [item for item in self._loop.criteria if item not in custom]
+        by_row = [item for item in by_row if isinstance(item, EosTokenCriteria | StopStringCriteria)]
+        stop, tokenizer = stop_strings(self._loop.config.stop_strings), self._options.get("tokenizer")
+        if stop and tokenizer is not None and not any(isinstance(item, StopStringCriteria) for item in by_row):
+            by_row.append(StopStringCriteria(tokenizer, list(stop)))
+
+        def end_step(ids: Tensor, scores: Any, **kwargs: Any) -> Any:
+            ended = custom(ids, scores, **kwargs)
+            self._unfinished = self._unfinished & ~(ended | StoppingCriteriaList(by_row)(ids, scores))
+            self._logits = None
+            return ended
+
+        return StoppingCriteriaList([*stock, end_step])
