@@ -20,7 +20,7 @@ from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import RequestCancelledError
-from glibguard.models.onednn import OneDnnLinear, inference_view
+from glibguard.models.onednn import OneDnnLinear, has_onednn, inference_view
 
 QUESTIONS = ["Who wrote Middlemarch?", "Who wrote Emma, and in which year?", "Why?"]
 ROW_FAMILIES = ["sliding", "lfm2", "qwen3_5_text", "bloom", "t5"]
@@ -157,6 +157,13 @@ def test_no_sample_starts_early_beside_a_users_own_constraint(tokenizer):
     assert seen == [draft.prompt_tokens + step for step in range(3)]
 
 
+needs_onednn = pytest.mark.skipif(
+    not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")),
+    reason="oneDNN is used only on x86 CPUs with AVX.",
+)
+
+
+@needs_onednn
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("rows", [0, 1, 5, 16, 40, 200, 600])
 @torch.no_grad()
@@ -164,10 +171,21 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
     layer = torch.nn.Sequential(torch.nn.Linear(24, 47, bias=bias), torch.nn.Dropout())
     inputs = torch.randn(1, 24, rows).transpose(1, 2)
     view = inference_view(layer)
+    assert type(view[0]) is OneDnnLinear
     torch.testing.assert_close(view(inputs), layer[0](inputs))
     assert view[0].weight is layer[0].weight
     assert layer.training
     assert type(layer[0]) is torch.nn.Linear
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    "changed", [lambda rows: rows, lambda rows, weight, _: rows @ weight.T], ids=["raises", "wrong"]
+)
+def test_a_changed_onednn_call_is_not_used(changed, monkeypatch):
+    monkeypatch.setattr("glibguard.models.onednn._linear", changed)
+    monkeypatch.setattr("glibguard.models.onednn.has_onednn", has_onednn.__wrapped__)
+    assert type(inference_view(torch.nn.Linear(2, 3))) is torch.nn.Linear
 
 
 @torch.no_grad()

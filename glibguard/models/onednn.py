@@ -1,11 +1,11 @@
 """A private, faster way to run a model, which shares its weights and changes nothing in it."""
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
 _FEW_ROWS = range(8, 65)
 #: oneDNN multiplies rows in blocks of this many.
@@ -49,10 +49,24 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product
 
 
+@cache
+def has_onednn() -> bool:
+    """Whether this CPU suits oneDNN, and PyTorch's private call to it still gives a product that we know."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
+        return False
+    numbers = torch.arange(6, dtype=torch.float32, device="cpu")
+    rows, weight, bias = numbers[:4].view(2, 2), numbers.view(3, 2), numbers[:3]
+    try:
+        products = [_linear(rows, weight, each).tolist() for each in (None, bias)]
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return products == [[[1, 3, 5], [3, 13, 23]], [[1, 4, 7], [3, 14, 25]]]
+
+
 def _suits_onednn(module: nn.Module) -> bool:
     if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
         return False
-    available = _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
+    available = bool(torch.backends.mkldnn.enabled) and has_onednn()
     return available and weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
 
 
