@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint test-install test-servers bench
+.PHONY: demo test lint test-oldest test-install test-servers bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,21 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The low end of the range of transformers in pyproject.toml, laid over the environment with its dependencies.
+OLDEST := .venv-oldest
+OLDEST_TRANSFORMERS := 5.17.0
+# The newer hub client registers a pytest plugin that the older one lacks.
+ON_OLDEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python
+OLDEST_TESTS := processor recorder decoding polls_and_branches generate
+test-oldest: $(VENV)/.dev $(OLDEST)/.$(OLDEST_TRANSFORMERS)
+	$(ON_OLDEST) -c 'import transformers as t; assert t.__version__ == "$(OLDEST_TRANSFORMERS)", t.__version__'
+	$(ON_OLDEST) -m pytest $(OLDEST_TESTS:%=tests/test_%.py)
+
+$(OLDEST)/.$(OLDEST_TRANSFORMERS): | $(VENV)/.dev
+	rm -rf $(OLDEST)
+	$(BIN)/python -m pip install --quiet --target $(OLDEST) transformers==$(OLDEST_TRANSFORMERS)
+	touch $@
 
 test-install: $(VENV)/.dev
 	scripts/test-install.sh $(BIN)/python
