@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Protocol, TypeGuard
 from uuid import UUID
 
 from glibguard.errors import InputError
-from glibguard.text.rag import marked_passage, split_question, trimmed
+from glibguard.text.pastes import Parts
+from glibguard.text.rag import split_message, system_passage
 
 Message = Mapping[str, Any]
 Prompt = str | Sequence[Message]
@@ -64,6 +65,10 @@ class Turn:
     #: The id and the title of each text in `context`. A turn may leave them out.
     passage_ids: tuple[str | int, ...] = ()
     passage_titles: tuple[str, ...] = ()
+    #: All of the context comes from earlier turns, so the question may have moved on from it.
+    inherited: bool = False
+    #: Some of the context is a user's text that nothing presents as a source, so it may be only what they believe.
+    unmarked: bool = False
 
     @property
     def passages(self) -> tuple[Passage, ...]:
@@ -188,46 +193,80 @@ def _message(number: int, message: object) -> Message:
     return {**message, "role": _ROLES[message["role"]], "content": content}
 
 
+def last_asked(messages: Sequence[Message]) -> int:
+    """The index of the user's last message."""
+    return max(index for index, message in enumerate(messages) if message["role"] == "user")
+
+
 def read_turn(messages: Sequence[Message], context: Context = None, choices: tuple[str, ...] = ()) -> Turn:
-    """Find the question in the last user message. Without `context`, also find passages that a framework wrote into
-    that message or the system prompt, or that a tool returned."""
-    last = max(i for i, message in enumerate(messages) if message["role"] == "user")
-    message = messages[last]["content"]
-    question, around = split_question(message)
-    passages = as_passages(context)
-    if passages is None:
-        marked = (marked_passage(m["content"], in_system=True) for m in messages if m["role"] == "system")
-        texts = [trimmed(text) for text in marked if text is not None]
-        if around:
-            passage = marked_passage(around, in_system=False)
-            texts.append(trimmed(around if passage is None else passage))
-        found = [Passage(index, text) for index, text in enumerate(texts)]
-        calls = _calls(messages)
-        for m in messages[last:]:
-            if m["role"] == "tool":
-                name = str(m.get("tool_call_id") or "")
-                found.append(Passage(name or len(found), m["content"], calls.get(name, "")))
-        passages = tuple(passage for passage in found if passage.text.strip()) if found else None
-    earlier = [m["content"] for m in messages[:last] if m["role"] in ("user", "assistant")][-2:]
-    return Turn(
-        question,
-        None if passages is None else tuple(passage.text for passage in passages),
-        choices,
-        " ".join(split_question(text)[0] for text in earlier),
-        message,
-        tuple(passage.id for passage in passages or ()),
-        tuple(passage.title for passage in passages or ()),
+    """Find the question in the last user message. Without `context`, also find the passages in the conversation."""
+    last = last_asked(messages)
+    message, parts = messages[last]["content"], _user_parts(messages)
+    spoken = [index for index in range(last) if messages[index]["role"] in ("user", "assistant")][-2:]
+    earlier = " ".join(parts[index].question if index in parts else messages[index]["content"] for index in spoken)
+    if (given := as_passages(context)) is not None:
+        # Beside the caller's passages, unmarked text is the user's own account, and so part of the question.
+        question = message.strip() if parts[last].unmarked else parts[last].question
+        return _with_passages(Turn(question, None, choices, earlier, message), given)
+
+    turn = Turn(parts[last].question, None, choices, earlier, message)
+    found = dict(_found(messages, parts))
+    filled = {index: passage for index, passage in found.items() if passage.text.strip()}
+    own = {index for index in found if index >= last or messages[index]["role"] == "system"}
+    if not filled and not own:
+        return turn
+    # Frameworks send the same passage again with each turn.
+    distinct = {(passage.title, passage.text): passage for passage in filled.values()}.values()
+    numbered = [replace(passage, id=passage.id or index) for index, passage in enumerate(distinct)]
+    return replace(
+        _with_passages(turn, numbered),
+        inherited=bool(filled) and own.isdisjoint(filled),
+        unmarked=any(part.unmarked for part in parts.values()),
     )
 
 
-def _calls(messages: Sequence[Message]) -> dict[str, str]:
-    """Each tool call's name and arguments, by its id."""
-    calls = {}
-    for message in messages:
-        listed = message.get("tool_calls")
-        for call in listed if _is_list(listed) else ():
-            if isinstance(call, Mapping) and isinstance(function := call.get("function"), Mapping):
-                given = function.get("arguments", "")
-                given = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
-                calls[str(call.get("id"))] = f"{function.get('name')}({given})"
-    return calls
+def without_unmarked(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """A conversation with only the question left of each message that holds unmarked text."""
+    questions = {index: part.question or "…" for index, part in _user_parts(messages).items() if part.unmarked}
+    return tuple({**m, "content": questions.get(index, m["content"])} for index, m in enumerate(messages))
+
+
+def _user_parts(messages: Sequence[Message]) -> dict[int, Parts]:
+    last = last_asked(messages)
+    return {
+        index: split_message(message["content"], needs_question=index == last)
+        for index, message in enumerate(messages)
+        if message["role"] == "user"
+    }
+
+
+def _with_passages(turn: Turn, passages: Sequence[Passage]) -> Turn:
+    return replace(
+        turn,
+        context=tuple(passage.text for passage in passages),
+        passage_ids=tuple(passage.id for passage in passages),
+        passage_titles=tuple(passage.title for passage in passages),
+    )
+
+
+def _found(messages: Sequence[Message], parts: Mapping[int, Parts]) -> Iterator[tuple[int, Passage]]:
+    """The passage in each message that has one, by the message's index. Only a tool's result has an id so far."""
+    calls: dict[str, str] = {}
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            calls.update(_calls(message))
+        elif message["role"] == "tool":
+            name = str(message.get("tool_call_id") or "")
+            yield index, Passage(name, message["content"], calls.get(name, ""))
+        elif (text := parts[index].passage if index in parts else system_passage(message["content"])) is not None:
+            yield index, Passage("", text)
+
+
+def _calls(message: Message) -> Iterator[tuple[str, str]]:
+    """The id of each tool call in a message, with its name and arguments."""
+    listed = message.get("tool_calls")
+    for call in listed if _is_list(listed) else ():
+        if isinstance(call, Mapping) and isinstance(function := call.get("function"), Mapping):
+            given = function.get("arguments", "")
+            given = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
+            yield str(call.get("id") or ""), f"{function.get('name')}({given})"

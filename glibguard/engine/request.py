@@ -7,7 +7,18 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from glibguard.conversation import Context, Message, Prompt, Turn, as_choices, as_messages, as_texts, read_turn
+from glibguard.conversation import (
+    Context,
+    Message,
+    Prompt,
+    Turn,
+    as_choices,
+    as_messages,
+    as_texts,
+    last_asked,
+    read_turn,
+    without_unmarked,
+)
 from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 from glibguard.generation import Generation
@@ -87,16 +98,9 @@ class Request:
     ) -> Self:
         """A request from the arguments of `GuardedGenerator.ask`."""
         messages = as_messages(prompt)
-        labels = as_choices(choices)
-        turn = read_turn(messages, context, labels)
-
-        last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+        turn = read_turn(messages, context, as_choices(choices))
         given = () if context is None else turn.context or ()
-        content = "\n\n".join([*given, messages[last]["content"]])
-        if not all(label.casefold() in messages[last]["content"].casefold() for label in labels):
-            content += f"\nChoose one of: {', '.join(labels)}."
-        sent = (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])
-        return cls(sent, turn, Decoding.from_options(options))
+        return cls(_written_in(messages, given, turn.choices), turn, Decoding.from_options(options))
 
     @classmethod
     def for_answer(cls, question: Prompt, answer: str, **options: Any) -> Self:
@@ -114,3 +118,27 @@ class Request:
             raise InputError("A row must be (question, answer), (question, answer, context), or have those keys.")
         own = {name: row[name] for name in ("context", "choices") if row.get(name) is not None}
         return cls.for_answer(row["question"], row["answer"], **{**options, **own})
+
+    def bare(self) -> Self:
+        """This request without the user's unmarked text, to learn what the model says unprompted. Its tokens are
+        streamed to nobody."""
+        quiet = replace(self, on_token=None, foresee=None)
+        if not self.turn.unmarked:
+            return quiet
+        messages = without_unmarked(_asking(self.messages, self.turn.message))
+        choices = self.turn.choices
+        return replace(quiet, messages=_written_in(messages, (), choices), turn=read_turn(messages, None, choices))
+
+
+def _written_in(messages: Sequence[Message], passages: Sequence[str], labels: Sequence[str]) -> tuple[Message, ...]:
+    """The messages with passages before the user's last one, and after it any choices that it does not name."""
+    asked = messages[last_asked(messages)]["content"]
+    content = "\n\n".join([*passages, asked])
+    if not all(label.casefold() in asked.casefold() for label in labels):
+        content += f"\nChoose one of: {', '.join(labels)}."
+    return _asking(messages, content)
+
+
+def _asking(messages: Sequence[Message], content: str) -> tuple[Message, ...]:
+    last = last_asked(messages)
+    return (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])

@@ -2,6 +2,9 @@
 
 import re
 
+from glibguard.text.cues import points_at_text
+from glibguard.text.pastes import Parts, question_end, split_paste, unmarked_paste
+
 _QUESTION_LABEL = re.compile(
     r"^[ \t#*]*(?:(?:the )?(?:user |original )?(?:question|query)(?: is as follows)?|frage|pregunta|问题)[ *]*[:：]\s*"
     r"|<(?:question|query)>\s*",
@@ -21,22 +24,37 @@ _FENCE = re.compile(r"^-{5,}$", re.MULTILINE)
 _EARLIER_ANSWER = re.compile(r"^[^\n:]{0,40}\b(?:existing|original|previous|current) answer[ *]*:", _LINES)
 _CLOSING = re.compile(r"(?is)\n[ \t]*(?:(?:\w{1,12} )?answer:|instructions?:.*\b(?:above|context)\b.*)\Z")
 _CLOSING_CHARACTERS = 300
-# Shorter text before a question is a remark or an instruction, not a passage.
-_PASSAGE_CHARACTERS = 150
 
 
-def split_question(message: str) -> tuple[str, str]:
-    """The question, and the passages around it if there are any."""
+def split_message(message: str, *, needs_question: bool = True) -> Parts:
+    """The question in a user's message, and its passage if it has one. In an earlier message, one may stand alone."""
+    return _templated(message) or split_paste(message.strip(), needs_question=needs_question) or Parts(message.strip())
+
+
+def system_passage(prompt: str) -> str | None:
+    """The passage in a system prompt. One that only speaks of context has none."""
+    passage = _marked_passage(prompt, in_system=True)
+    return None if passage is None else _trimmed(passage)
+
+
+def _templated(message: str) -> Parts | None:
+    """The parts of a message that labels its question or its passages."""
     if label := _question_label(message):
         following = (pattern.search(message, label.end()) for pattern in (_NEXT_LABEL, _EARLIER_ANSWER))
         end = min((found.start() for found in following if found), default=len(message))
         question, around = message[label.end() : end].strip(), message[: label.start()] + message[end:]
-        if question and (_CONTEXT_LABEL.search(around) or len(around) >= _PASSAGE_CHARACTERS):
-            return question, around
+        if question:
+            passage = _marked_passage(around, in_system=False)
+            if passage is not None or _CONTEXT_LABEL.search(around) or (points_at_text(question) and _trimmed(around)):
+                return Parts(question, _trimmed(around if passage is None else passage))
+            if parts := unmarked_paste(question, _trimmed(around), breaks=2):
+                return parts
     before, _, after = message.strip().rpartition("\n\n")
-    if _CONTEXT_LABEL.search(before) or (len(before) >= _PASSAGE_CHARACTERS and re.search("[?？]", after)):
-        return after, before
-    return message.strip(), ""
+    passage = _marked_passage(before, in_system=False)
+    # After a question at the top, the last paragraph is still the passage.
+    if passage is None or (question_end(message.strip()) and not after.endswith(("?", "？"))):
+        return None
+    return Parts(after, _trimmed(passage))
 
 
 def _question_label(message: str) -> re.Match[str] | None:
@@ -73,9 +91,8 @@ def _frame(text: str) -> slice | None:
     return None
 
 
-def marked_passage(text: str, *, in_system: bool) -> str | None:
-    """The passage without the instructions before it, if something marks where it starts. A system prompt that only
-    speaks of context has none."""
+def _marked_passage(text: str, *, in_system: bool) -> str | None:
+    """The passage without the instructions before it, if something marks where it starts."""
     if frame := _frame(text):
         return text[frame]
     if heading := _CONTEXT_HEADING.search(text):
@@ -98,7 +115,7 @@ def marked_passage(text: str, *, in_system: bool) -> str | None:
     return None
 
 
-def trimmed(passage: str) -> str:
+def _trimmed(passage: str) -> str:
     """A passage without what follows it: closing instructions, and the model's earlier answer, which is no support."""
     if earlier := _EARLIER_ANSWER.search(passage):
         passage = passage[: earlier.start()].rstrip().rstrip("-")
