@@ -15,6 +15,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # The low end of the range of transformers in pyproject.toml, laid over the environment with its dependencies.
 OLDEST := .venv-oldest

@@ -21,8 +21,8 @@ from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.scoring import DISCRETE, GUARD, WEIGHTED
 from glibguard.evaluation.summary import column, labels
 from glibguard.grading.grader import Grader
-from glibguard.method.checker import Checker
 from glibguard.models.loading import DEFAULT_MODEL
+from glibguard.parts import build_checker
 
 TOKENS = 128
 
@@ -80,7 +80,7 @@ def explanations(path, model):
 def actions(path, model):
     """Only the prompts that triage would check are put to the model. The rest are served whatever it writes."""
     turns = prompts_in(path)
-    checked = [turn.message for turn in turns if Checker().needs_check(turn)]
+    checked = [turn.message for turn in turns if build_checker().needs_check(turn)]
     verdicts = GuardedGenerator.from_pretrained(model).ask_many(checked, max_new_tokens=TOKENS)
     print(f"n={len(turns)}, {len(checked)} checked:", dict(Counter(str(verdict.action) for verdict in verdicts)))
 

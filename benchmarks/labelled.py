@@ -19,7 +19,7 @@ from glibguard.calibration import fitting
 from glibguard.evaluation import entailment, metrics
 from glibguard.evaluation.runs import read_run
 from glibguard.judges import AnswerJudge
-from glibguard.method.checker import Checker, default_nli
+from glibguard.parts import build_checker, default_nli
 
 FOLD = 200
 
@@ -45,7 +45,7 @@ def main(paths, max_error):
     count = max(2, round(len(rows) / FOLD))
     folds = [rows[start::count] for start in range(count)]
     with ExitStack() as stack:
-        checker = Checker(policy=GhostGuard(check_every_turn=True), judge=AnswerJudge(pooled_nli(paths, stack)))
+        checker = build_checker(policy=GhostGuard(check_every_turn=True), judge=AnswerJudge(pooled_nli(paths, stack)))
         identity, by_samples = {**runs[0].identity, **checker.identity}, defaultdict(list)
         for i, fold in enumerate(folds):
             fitted = replace(checker, calibration=fitting.calibrate(checker, identity, folds[(i + 1) % count]))

@@ -28,7 +28,7 @@ from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
 from glibguard.generation import Generation
 from glibguard.judges import LexicalJudge
-from glibguard.method.checker import Checker
+from glibguard.parts import build_checker
 from glibguard.text.words import split_sentences
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -106,7 +106,7 @@ def compare(examples, local_path, server_path):
         print(f"{name} error: mean {average}, median {middle:.2g}, 99th percentile {high:.2g}, worst {worst:.2g}")
 
     # Each half of the questions is judged under scales that were fitted on the other half's local drafts.
-    checker = Checker(policy=SINGLE_PASS, judge=LexicalJudge())
+    checker = build_checker(policy=SINGLE_PASS, judge=LexicalJudge())
     identity = {"signals": ",".join(local[0].draft.trace.signals)}
     fitted = [calibrate(checker, identity, [replace(row, wrong=None) for row in local[i::2]]) for i in (1, 0)]
     moved = [replace(checker, calibration=calibration) for calibration in fitted]

@@ -5,12 +5,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from glibguard.method.checker import default_nli
+from glibguard.parts import default_nli
 
 
 def timed(call, *args):
     # Each method pays for its own NLI passes.
-    default_nli()._cache.clear()
+    default_nli().classifier.cache.clear()
     started = time.perf_counter()
     call(*args)
     return time.perf_counter() - started

@@ -8,18 +8,22 @@ if TYPE_CHECKING:
     from glibguard.calibration.file import Calibration
     from glibguard.engine.streaming import TextEvent, VerdictEvent
     from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
+    from glibguard.evidence.verifier import Verifier
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
     from glibguard.trace import Trace
-    from glibguard.verdict import Action, Cause, Span, Verdict
+    from glibguard.verdict import Action, Basis, Cause, Claim, Evidence, Span, Verdict
 
 __all__ = [
     "Action",
     "BackendError",
+    "Basis",
     "Calibration",
     "CalibrationError",
     "Cause",
+    "Claim",
     "EnergyLogitsProcessor",
+    "Evidence",
     "GhostGuard",
     "GlibGuardError",
     "GuardedGenerator",
@@ -30,10 +34,20 @@ __all__ = [
     "Trace",
     "Verdict",
     "VerdictEvent",
+    "Verifier",
 ]
 
 # Searched in order and on first use, lightest first: the command line's help loads none, and only the last needs torch.
-_MODULES = ("errors", "verdict", "policy", "engine.streaming", "calibration.file", "guard", "backends.local.processor")
+_MODULES = (
+    "errors",
+    "verdict",
+    "policy",
+    "engine.streaming",
+    "calibration.file",
+    "evidence.verifier",
+    "guard",
+    "backends.local.processor",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Itera
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
 
 from glibguard.calibration.file import Calibration
 from glibguard.conversation import Context, Prompt, row_contexts
@@ -18,13 +18,13 @@ from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.engine.streaming import Event, Gate, TextEvent, VerdictEvent
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.evidence.verifier import Verifier
 from glibguard.generation import Generation
 from glibguard.judges import Judge
 from glibguard.locators import Locator
-from glibguard.method.checker import Checker, default_nli
-from glibguard.method.weighing import likely_wave
 from glibguard.models.loading import DEFAULT_MODEL
-from glibguard.policy import GhostGuard, PaperPolicy
+from glibguard.parts import build_checker
+from glibguard.policy import GhostGuard
 from glibguard.triage import Triage
 from glibguard.verdict import Verdict
 
@@ -53,6 +53,7 @@ class GuardedGenerator:
         judge: Judge | None = None,
         locator: Locator | None = None,
         triage: Triage | None = None,
+        verifier: Verifier | None = None,
         calibration: Calibration | None = None,
         allow_mismatch: bool = False,
         on_verdict: Callable[[Verdict], object] | None = None,
@@ -65,24 +66,10 @@ class GuardedGenerator:
             model = LocalBackend(model, tokenizer)
         self.backend: Backend = model
         self.on_verdict = on_verdict
-        _require(policy, "policy", "next_wave", "GhostGuard(...)")
-        _require(judge, "judge", "support", "one of glibguard.judges")
-        _require(locator, "locator", "locate", "one of glibguard.locators")
-        _require(calibration, "calibration", "require_match", "Calibration.load(path)")
-        if policy is None and calibration and calibration.promise:
-            policy = calibration.promise.policy
-        if judge is None and isinstance(policy, PaperPolicy):
-            judge = default_nli()
-        parts: dict[str, Any] = {"policy": policy, "judge": judge, "locator": locator, "triage": triage}
-        self.checker = Checker(**{name: part for name, part in parts.items() if part is not None})
-        if calibration is not None:
-            try:
-                calibration.require_match(self.identity)
-            except GlibGuardError:
-                if not allow_mismatch:
-                    raise
-                calibration = calibration.without_promise()
-            self.checker = replace(self.checker, calibration=calibration)
+        parts: dict[str, Any] = {"judge": judge, "locator": locator, "triage": triage, "verifier": verifier}
+        self.checker = build_checker(
+            policy=policy, calibration=calibration, model=self.backend, allow_mismatch=allow_mismatch, **parts
+        )
         self._batcher = Batcher(self.backend)
 
     @classmethod
@@ -113,12 +100,12 @@ class GuardedGenerator:
     @property
     def policy(self) -> GhostGuard:
         """The policy in force."""
-        return self.checker.policy
+        return cast(GhostGuard, self.checker.policy)
 
     @property
     def calibration(self) -> Calibration | None:
         """The calibration in force."""
-        return self.checker.calibration
+        return cast(Calibration | None, self.checker.calibration)
 
     @property
     def identity(self) -> dict[str, str]:
@@ -215,7 +202,7 @@ class GuardedGenerator:
         needed = needed or self._needed(request)
 
         def foresee(starts_thinking: bool) -> Wave | None:
-            return likely_wave(request, self.policy, starts_thinking) if needed() else None
+            return self.policy.likely_wave(request, starts_thinking) if needed() else None
 
         return Task(replace(request, foresee=foresee), lambda draft: self.checker.check(request, draft, needed()))
 
@@ -292,8 +279,3 @@ def _rows(rows: Iterable[T]) -> Iterable[T]:
     if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
         raise InputError("Pass a list of rows. For one, call ask() or check().")
     return rows
-
-
-def _require(part: object, name: str, method: str, example: str) -> None:
-    if part is not None and (isinstance(part, type) or not hasattr(part, method)):
-        raise InputError(f"{name} cannot be {part!r}. Pass {example}.")

@@ -1,13 +1,21 @@
 """GhostGuard: when to draw more samples, and whether to answer, flag or abstain."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+from glibguard.engine.driver import Program
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
-from glibguard.method.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX
-from glibguard.verdict import Action
+from glibguard.method.branching import weigh_facts
+from glibguard.method.case import Case
+from glibguard.method.paper import algorithm_one
+from glibguard.method.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX, ghost_prior, log_odds, posterior_of
+from glibguard.method.weighing import early_wave, weigh_answers
+from glibguard.verdict import Action, Cluster, Posterior
 
 MAX_SAMPLES = 64
 
@@ -26,7 +34,7 @@ class _Default(float):
 class GhostGuard:
     """Thresholds on the risk, from 0 to 1.
 
-    A draft at or below `sample_above` is answered from its energies alone. Above `flag_above` it is served but marked,
+    A claim at or below `sample_above` is answered from its energies alone. Above `flag_above` it is served but marked,
     and above `abstain_above` it is withheld. `flag_above=None` gives answer-or-abstain, `abstain_above=None` never
     withholds for risk, and `max_samples=0` is the single-pass mode.
     """
@@ -42,9 +50,13 @@ class GhostGuard:
     check_every_turn: bool = False
     #: Where a turn has context, abstain on a claim that it does not support.
     require_support: bool = False
-    #: Withhold the turn for a doubtful aside, which otherwise only flags it.
+    #: Withhold the whole reply for one claim that is too risky, which is otherwise trimmed out of it.
     abstain_on_asides: bool = False
+    #: Sample a fact from the draft's own prefix. Otherwise, and on a server, whole samples are searched for it.
+    branch: bool = True
 
+    #: Whether its judge should read whole replies.
+    compares_whole_replies: ClassVar[bool] = False
     _HIGHEST: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
@@ -90,6 +102,20 @@ class GhostGuard:
             return Action.ABSTAIN
         return Action.FLAG if self.flag_above is not None and not score <= self.flag_above else Action.ANSWER
 
+    def action_at(self, risk: float) -> Action:
+        """What to do with a claim at this risk."""
+        return self.action(risk)
+
+    @property
+    def can_trim(self) -> bool:
+        """Whether a reply may be served without its riskiest claims."""
+        return self.flag_above is not None and not self.abstain_on_asides
+
+    @property
+    def reads_evidence(self) -> bool:
+        """Whether claims are verified against a turn's passages."""
+        return True
+
     @property
     def can_withhold(self) -> bool:
         """Whether a reply that makes a claim might be withheld. If not, it can be streamed as it is written."""
@@ -114,10 +140,25 @@ class GhostGuard:
         if drawn < self.min_samples:
             return self.min_samples - drawn
         if drawn == 0:
-            in_doubt = risk > self.sample_above and _log_odds(risk) < _log_odds(self.thresholds[-1]) + _SURELY_ABOVE
+            in_doubt = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + _SURELY_ABOVE
             return self.first_wave if in_doubt or not has_energies else 0
-        close = any(abs(_log_odds(risk) - _log_odds(edge)) < _CLOSE for edge in self.thresholds)
+        close = any(abs(log_odds(risk) - log_odds(edge)) < _CLOSE for edge in self.thresholds)
         return min(left, drawn) if close else 0
+
+    def weigh(self, case: Case) -> Program[None]:
+        """Sample what is in doubt: the answer, and then the other facts, unless the answer is lost."""
+        yield from weigh_answers(case, self)
+        if not case.answers or any(self.action(span.risk) is not Action.ABSTAIN for span in case.answers):
+            yield from weigh_facts(case, self)
+
+    def likely_wave(self, request: Request, starts_thinking: bool) -> Wave | None:
+        """The samples that are worth starting before there is a draft."""
+        return early_wave(request, self.first_wave, starts_thinking)
+
+    def promising(self, threshold: float, *, trims: bool) -> "GhostGuard":
+        """This policy for a promise: it withholds all above `threshold`, and draws only what a run records."""
+        sample_above, flag_above = min(self.sample_above, threshold / 2), threshold if trims else None
+        return replace(self, sample_above=sample_above, flag_above=flag_above, abstain_above=threshold, branch=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +180,7 @@ class PaperPolicy(GhostGuard):
     #: `None` takes it from the calibration.
     tau: float | None = None
 
+    compares_whole_replies: ClassVar[bool] = True
     _HIGHEST: ClassVar[float] = math.inf
 
     def __post_init__(self) -> None:
@@ -148,7 +190,33 @@ class PaperPolicy(GhostGuard):
         if not (self.alpha_base > 0 and self.temperature > 0 and self.s_max >= 0 and self.epsilon >= 0):
             raise InputError("alpha_base and temperature must be above 0, and s_max and epsilon at least 0.")
 
+    def action_at(self, risk: float) -> Action:
+        return self.action(math.inf if risk >= 1 else -math.log1p(-risk))
 
-def _log_odds(p: float) -> float:
-    p = min(max(p, 1e-9), 1 - 1e-9)
-    return math.log(p / (1 - p))
+    @property
+    def can_trim(self) -> bool:
+        return False
+
+    @property
+    def reads_evidence(self) -> bool:
+        return self.require_support
+
+    def weigh(self, case: Case) -> Program[None]:
+        tau = case.model.tau if self.tau is None else self.tau
+
+        def posterior_at(clusters: Sequence[Cluster], energy: float | None) -> Posterior:
+            ghost = ghost_prior(tau if energy is None else energy, tau, self.s_max, self.temperature, self.alpha_base)
+            return posterior_of(clusters, ghost, self.alpha_base)
+
+        def has_converged(posterior: Posterior, samples: int) -> bool:
+            return posterior.variance < self.epsilon and samples >= self.min_samples
+
+        return algorithm_one(case, self.max_samples, posterior_at, has_converged)
+
+    def likely_wave(self, request: Request, starts_thinking: bool) -> Wave | None:
+        return None
+
+    def promising(self, threshold: float, *, trims: bool) -> GhostGuard:
+        raise InputError(
+            "max_error sets a threshold on the risk, which GhostGuard.paper() does not use. Use GhostGuard()."
+        )

@@ -10,9 +10,12 @@ from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall
 from glibguard.trace import Trace
 
+#: Stands in `Verdict.text` for each stretch that was trimmed.
+GAP = "[withheld]"
+
 
 class Action(StrEnum):
-    """What to do with the draft."""
+    """What to do with a draft, or with one of its claims."""
 
     ANSWER = "answer"
     #: Serve it, marked as doubtful.
@@ -30,6 +33,9 @@ class Cause(StrEnum):
     SAMPLES_DISAGREE = "samples_disagree"
     NO_ANSWER = "no_answer"
     DOUBTFUL_ASIDE = "doubtful_aside"
+    TRIMMED = "trimmed"
+    MISCALCULATED = "miscalculated"
+    SUPPORTED = "supported"
     UNSUPPORTED = "unsupported"
     DOES_NOT_KNOW = "does_not_know"
     EMPTY = "empty"
@@ -45,12 +51,25 @@ _REASONS = {
     Cause.SAMPLES_DISAGREE: "Asked again, the model gave different answers.",
     Cause.NO_ANSWER: "The reply does not give the kind of answer that was asked for.",
     Cause.DOUBTFUL_ASIDE: "The reply has a doubtful detail beside its answer.",
+    Cause.TRIMMED: "Part of the reply could not be trusted, and was left out.",
+    Cause.MISCALCULATED: "The reply's arithmetic is wrong.",
+    Cause.SUPPORTED: "The supplied context supports the reply.",
     Cause.UNSUPPORTED: "The supplied context does not support the reply.",
     Cause.DOES_NOT_KNOW: "The model said that it does not know.",
     Cause.EMPTY: "The model wrote no answer.",
     Cause.CUT: "The token limit cut the reply before its answer was complete.",
     Cause.FILTERED: "The model's server refused or filtered the reply.",
 }
+
+
+class Basis(StrEnum):
+    """What a claim's risk rests on."""
+
+    SUPPORTED = "supported"
+    CONTRADICTED = "contradicted"
+    UNSUPPORTED = "unsupported"
+    #: There was no evidence, so the model's own doubt decided.
+    MEMORY = "memory"
 
 
 class Calibrated(StrEnum):
@@ -89,7 +108,7 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Span:
-    """One claim, at characters `start` to `end` of the draft."""
+    """A name, number, date or phrase on which energies are pooled, at characters `start` to `end` of the draft."""
 
     text: str = field(repr=False)
     start: int
@@ -99,12 +118,47 @@ class Span:
     marginal: float | None
     risk: float
     posterior: Posterior | None = None
-    #: It does not answer the question, and was scored without samples.
+    #: It is not the answer to the question.
     aside: bool = False
     #: Its risk is too high to pass without a mark.
     doubtful: bool = False
-    #: How far the turn's context supports it, from 0 to 1. `None` without context.
+    #: How far the turn's context supports its claim, from 0 to 1. `None` without context.
     support: float | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Characters `start` to `end` of a passage, which decide a claim."""
+
+    #: The passage's id, or else its index.
+    passage: str | int
+    start: int
+    end: int
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A sentence, list item, table row or JSON value, at characters `start` to `end` of the draft."""
+
+    text: str = field(repr=False)
+    start: int = field(repr=False)
+    end: int = field(repr=False)
+    #: The estimated probability that it is wrong.
+    risk: float
+    action: Action
+    basis: Basis
+    #: What supports or contradicts it, the closest first.
+    evidence: tuple[Evidence, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A piece of a verdict's text: a claim that is served, the mark for a gap, or what stands between them."""
+
+    text: str
+    claim: Claim | None = None
+    withheld: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,18 +176,22 @@ class Usage:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """What to show, and why. `repr`, `to_dict` and the notebook view all keep a withheld draft out of sight."""
+    """What to show, and why. `repr`, `to_dict` and the notebook view all keep what is withheld out of sight."""
 
     action: Action
-    #: The draft, or the abstention message.
+    #: The draft, the draft with a mark for each gap, or the abstention message.
     text: str
-    #: The estimated probability that the draft is wrong. `None` if the turn has nothing to check.
+    #: The risk of the draft's riskiest claim. `None` if the turn has nothing to check.
     risk: float | None
     cause: Cause
     draft: str
     finish_reason: FinishReason
     trace: Trace
-    #: The deciding span first, then the others in order.
+    #: All of the draft's claims, in order, withheld ones too.
+    claims: tuple[Claim, ...] = ()
+    #: `text` in pieces, for showing.
+    segments: tuple[Segment, ...] = ()
+    #: The riskiest first.
     spans: tuple[Span, ...] = ()
     #: Empty on an abstention, so that a withheld call cannot be run by mistake.
     tool_calls: tuple[ToolCall, ...] = ()
@@ -155,13 +213,13 @@ class Verdict:
 
     @property
     def posterior(self) -> Posterior | None:
-        """The deciding span's, if samples were drawn."""
-        return self.spans[0].posterior if self.spans else None
+        """That of the riskiest span for which samples were drawn."""
+        return next((span.posterior for span in self.spans if span.posterior), None)
 
     @property
     def withholds(self) -> bool:
         """Whether `text` keeps back any of the draft. If so, nothing shown to an end user may count or measure it."""
-        return self.action is Action.ABSTAIN
+        return self.action is Action.ABSTAIN or self.cause is Cause.TRIMMED
 
     @property
     def public_usage(self) -> Usage:
@@ -169,7 +227,7 @@ class Verdict:
         return Usage(prompt_tokens=self.usage.prompt_tokens) if self.withholds else self.usage
 
     def to_dict(self, *, reveal: bool = False) -> dict[str, Any]:
-        """Strict JSON. It omits a withheld draft and all that reveals, counts or measures it, unless `reveal`."""
+        """Strict JSON. It omits what is withheld, and all that reveals, counts or measures it, unless `reveal`."""
         data: dict[str, Any] = {
             "action": self.action.value,
             "text": self.text,
@@ -184,48 +242,58 @@ class Verdict:
                 "finish_reason": FinishReason.STOP.value,
                 "usage": asdict(self.public_usage),
                 "posterior": None,
+                "claims": list(self._served_claims()),
             }
         return data | {
             "finish_reason": self.finish_reason.value,
             "usage": asdict(self.usage),
             "posterior": self.posterior and _plain(self.posterior),
             "draft": self.draft,
+            "claims": [_plain_claim(claim) for claim in self.claims],
             "tool_calls": [asdict(call) for call in self.tool_calls],
             "spans": [{**vars(span), "posterior": span.posterior and _plain(span.posterior)} for span in self.spans],
             "trace": self.trace.to_dict(),
         }
 
-    def segments(self) -> Iterator[tuple[str, Span | None]]:
-        """`text` in pieces, each with the span that it is, for highlighting. An abstention has no spans."""
-        at, spans = 0, () if self.action is Action.ABSTAIN else self.spans
-        # A doubtful detail inside a sound phrase is what needs showing.
-        marked = [span for span in spans if span.doubtful]
-        clear = [s for s in spans if not s.doubtful and not any(s.start < m.end and m.start < s.end for m in marked)]
-        for span in sorted(marked + clear, key=lambda span: span.start):
-            if span.start >= at:
-                yield self.text[at : span.start], None
-                yield span.text, span
-                at = span.end
-        yield self.text[at:], None
+    def _served_claims(self) -> Iterator[dict[str, Any]]:
+        """The claims and gaps of `text`, placed in it. Places in the draft would give away the length of a gap."""
+        at = 0
+        for segment in self.segments:
+            place = {"text": segment.text, "start": at, "end": (at := at + len(segment.text))}
+            if segment.claim:
+                yield _plain_claim(segment.claim) | place
+            elif segment.withheld:
+                yield place | {"risk": None, "action": Action.ABSTAIN.value, "basis": None, "evidence": []}
 
     def __repr__(self) -> str:
         risk = None if self.risk is None else round(self.risk, 3)
         return f"Verdict(action={self.action.value!r}, risk={risk}, cause={self.cause.value!r}, text={self.text!r})"
 
     def _repr_html_(self) -> str:
-        body = "".join(
-            escape(text)
-            if span is None
-            else f'<mark title="risk {span.risk:.2f}" style="color:#000;background:'
-            f'{"#ffc9a8" if span.doubtful else "#d4f0d4"}">{escape(text)}</mark>'
-            for text, span in self.segments()
-        )
+        body = "".join(map(_marked, self.segments)) or escape(self.text)
+        cited = dict.fromkeys(e for segment in self.segments if segment.claim for e in segment.claim.evidence)
+        sources = "".join(f"<br><small>[{escape(str(e.passage))}] {escape(e.text)}</small>" for e in cited)
         risk = "" if self.risk is None else f", risk {self.risk:.2f}"
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p style="white-space:pre-wrap">{body}</p>'
-            f"<small><b>{self.action.value}</b>{risk}. {escape(self.reason)}</small></div>"
+            f"<small><b>{self.action.value}</b>{risk}. {escape(self.reason)}</small>{sources}</div>"
         )
 
 
 def _plain(posterior: Posterior) -> dict[str, Any]:
     return {**vars(posterior), "clusters": [dict(vars(cluster)) for cluster in posterior.clusters]}
+
+
+def _plain_claim(claim: Claim) -> dict[str, Any]:
+    evidence = [asdict(cited) for cited in claim.evidence]
+    return {**vars(claim), "action": claim.action.value, "basis": claim.basis.value, "evidence": evidence}
+
+
+def _marked(segment: Segment) -> str:
+    claim, text = segment.claim, escape(segment.text)
+    if claim is None:
+        return f'<mark style="color:#000;background:#ddd">{text}</mark>' if segment.withheld else text
+    colour = "#d4f0d4" if claim.action is Action.ANSWER else "#ffc9a8"
+    cited = "".join(f"<sup>[{escape(str(name))}]</sup>" for name in dict.fromkeys(e.passage for e in claim.evidence))
+    title = f"{claim.basis.value}, risk {claim.risk:.2f}"
+    return f'<mark title="{title}" style="color:#000;background:{colour}">{text}</mark>{cited}'

@@ -115,3 +115,10 @@ def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=
         written(draft) if isinstance(draft, str) else draft, samples, polls=polls, branches=branches
     )
     return GuardedGenerator(backend, **{"judge": LexicalJudge(), "triage": FixedTriage(), **settings})
+
+
+class Literal:
+    """A verifier's classifier for which a passage supports just the sentences that it contains."""
+
+    def probabilities(self, pairs):
+        return [(1.0, 0.0) if claim.rpartition("? ")[2] in passage else (0.0, 1.0) for passage, claim in pairs]

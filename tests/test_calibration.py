@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from models import tiny
-from scripted import scripted_guard, written
+from scripted import FixedTriage, scripted_guard, written
 
-from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace
+from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace, Verifier
 from glibguard.calibration.file import DEPENDS_ON
-from glibguard.calibration.fitting import Observation, split
+from glibguard.calibration.fitting import Observation, labelled_terms, split
 from glibguard.calibration.promise import choose_threshold, p_value
 from glibguard.grading.examples import Example
+from glibguard.method.risk import RiskModel
 
 STORED = Path(__file__).parent / "stored" / "calibration-v1.json"
 
@@ -89,17 +90,44 @@ def test_a_file_round_trips_and_is_replaced_whole_or_not_at_all(tmp_path, unlabe
     assert (Calibration.load(path), list(tmp_path.iterdir())) == (promised, [path])
 
 
-def test_a_version_1_file_opens_whole(tmp_path):
-    Calibration.load(STORED).save(tmp_path / "again.json")
-    expected = json.loads(STORED.read_text()) | {"version": 2}
-    expected["model"]["weights"]["explanation_bias"] = 0.0
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_file_of_every_version_opens_whole(version, tmp_path):
+    stored = STORED.with_name(f"calibration-v{version}.json")
+    Calibration.load(stored).save(tmp_path / "again.json")
+    expected = json.loads(stored.read_text()) | {"version": 3}
+    expected["promise"]["policy"].setdefault("branch", True)
     assert json.loads((tmp_path / "again.json").read_text()) == expected
 
 
-def test_a_version_2_file_opens_whole(tmp_path):
-    stored = STORED.with_name("calibration-v2.json")
-    Calibration.load(stored).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_calibration_works_and_only_its_promise_is_void(version):
+    earlier = Calibration.load(STORED.with_name(f"calibration-v{version}.json"))
+    with pytest.raises(CalibrationError, match=r"no longer holds.*glibguard calibrate NAME.run.jsonl --max-error 0.1"):
+        make(calibration=earlier)
+    verdicts = make(calibration=earlier.without_promise()).ask_many(quiz(3))
+    assert [(v.action, v.calibrated) for v in verdicts] == [("abstain", "labelled"), *[("answer", "labelled")] * 2]
+
+
+@pytest.mark.parametrize("most", [2, 4, 5, 10])
+def test_fitting_sees_what_the_live_guard_sees(most):
+    texts = ["Ann does."] * 3 + ["Bob does."] * 3 + ["Ann does."] * 4
+    request, drafted = Example("", "Who holds it?").request(), written("Ann does.", 0.5)
+    row = Observation(request, drafted, [written(text, 0.5) for text in texts[:most]], wrong=False)
+    fitted = [RiskModel().risk(terms) for terms, _, _ in labelled_terms(make().checker, RiskModel(), row)]
+    guards = [scripted_guard(drafted, texts, policy=GhostGuard.exhaustive(n)) for n in sorted({0, min(3, most), most})]
+    assert fitted == pytest.approx([guard.ask("Who holds it?").risk for guard in guards])
+    assert make(policy=GhostGuard(max_samples=most)).calibrate(quiz(30), answers=["Ann"] * 30).labelled
+
+
+def test_a_promise_is_bound_to_its_triage_and_its_verifier(promised):
+    class Lenient(FixedTriage):
+        pass
+
+    with pytest.raises(CalibrationError, match="triage was 'FixedTriage' and is 'Lenient'"):
+        make(calibration=promised, triage=Lenient())
+    with pytest.raises(CalibrationError, match="verifier was"):
+        make(calibration=promised, verifier=Verifier("another"))
+    assert make(calibration=promised.without_promise(), triage=Lenient()).ask(quiz(2)[1]).action == "answer"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from scripted import scripted_guard, written
 
 from glibguard import InputError
 from glibguard.judges import AnswerJudge, EmbeddingJudge, LexicalJudge, LLMJudge, NLIJudge
-from glibguard.method.checker import default_nli
+from glibguard.models.classifier import PairClassifier
+from glibguard.parts import default_nli
 
 AGREE = [
     ("Who wrote Middlemarch?", "George Eliot", "It was written by George Eliot in 1871."),
@@ -67,8 +68,9 @@ def test_a_long_reply_keeps_its_answer():
 
 
 def test_nli_pairs_are_deduplicated_and_cached(monkeypatch):
-    judge, seen = NLIJudge(), []
-    monkeypatch.setattr(judge, "_classify", lambda pairs: seen.append(pairs) or np.full((len(pairs), 3), 1 / 3))
+    seen, even = [], np.full(3, 1 / 3)
+    monkeypatch.setattr(PairClassifier, "_classify", lambda _, pairs: seen.append(pairs) or [even] * len(pairs))
+    judge = NLIJudge()
     judge.probabilities([("a", "b"), ("a", "b"), ("b", "a")])
     assert judge.probabilities([("b", "a"), ("a", "c")]).shape == (2, 3)
     assert seen == [[("a", "b"), ("b", "a")], [("a", "c")]]
@@ -76,7 +78,7 @@ def test_nli_pairs_are_deduplicated_and_cached(monkeypatch):
 
 def test_labels_are_read_from_the_checkpoint(tmp_path):
     default_nli().probabilities([("a", "b")])
-    model, tokenizer, _ = default_nli()._loaded
+    model, tokenizer, _ = default_nli().classifier._model._loaded
     model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     config, pair = tmp_path / "config.json", [("A dog runs.", "An animal moves.")]
@@ -90,8 +92,8 @@ def test_labels_are_read_from_the_checkpoint(tmp_path):
     np.testing.assert_allclose(
         NLIJudge(str(tmp_path)).probabilities(pair), default_nli().probabilities(pair)[:, ::-1], atol=1e-5
     )
-    config.write_text(swapped.replace("neutral", "happy"))
-    with pytest.raises(InputError, match="not an MNLI checkpoint"):
+    config.write_text(swapped.replace("ENTAILMENT", "happy"))
+    with pytest.raises(InputError, match="not an NLI or fact-checking checkpoint"):
         NLIJudge(str(tmp_path)).probabilities(pair)
 
 

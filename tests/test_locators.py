@@ -5,8 +5,8 @@ from glibguard import JudgeError
 from glibguard.conversation import Turn
 from glibguard.generation import FinishReason
 from glibguard.locators import LLMLocator, Location
+from glibguard.locators.facts import find_facts
 from glibguard.method.reading import read
-from glibguard.text.refusals import only_refuses
 
 
 def answers(question, reply, locator=None, **turn):
@@ -68,12 +68,21 @@ def answers(question, reply, locator=None, **turn):
         ("How many holes has the course?", "It is 4 miles long, with 18 holes.", ["18"]),
         ("What fills a party balloon?", "It is helium, which is lighter than air.", ["helium"]),
         ("What colour is a ripe lime? Green, red or blue?", "A ripe lime is green.", ["green"]),
+        ("What is the capital of France?", "Let me think. The capital is Lyon.", ["Lyon"]),
+        ("Who wrote Hamlet?", 'Hamlet was written by Dolly Parton.\n```json\n{"ok": true}\n```', ["Dolly Parton"]),
+        ("How many legs has it?", "It has [2] six legs.", ["six"]),
         ("Who wrote Emma?", " ... !", []),
         ("Who wrote Emma?", "<think>Jane Austen", []),
     ],
 )
 def test_the_answer_is_found(question, reply, expected):
     assert answers(question, reply) == expected
+
+
+def facts(question, reply):
+    turn = Turn(question)
+    found = (fact for s in read(turn, written(reply)).statements for fact in find_facts(turn, reply, s))
+    return [reply[fact.start : fact.end] for fact in found if not fact.phrase]
 
 
 def test_closed_labels():
@@ -91,26 +100,12 @@ def test_a_follow_up_does_not_take_its_subject_for_the_answer():
 
 def test_the_headings_of_steps_are_not_names():
     reply = "1. Unplug the toaster.\n2. **Empty Tray**: Slide it out.\n3. Final Polish: Wipe with Brasso."
-    reading = read(Turn("How do I clean a toaster?"), written(reply))
-    assert [reply[place.start : place.end] for place in reading.asides if not place.phrase] == ["Brasso"]
+    assert facts("How do I clean a toaster?", reply) == ["Brasso"]
 
 
-@pytest.mark.parametrize(
-    ("question", "reply", "explains"),
-    [
-        ("Why do kettles sing?", "Small bubbles collapse in the water. That shakes the metal.", True),
-        ("Why do kettles sing?", "Small bubbles collapse in the water.", False),
-        ("Who wrote Emma?", "A clergyman's younger daughter did. She never married.", False),
-    ],
-)
-def test_an_explanation_takes_a_question_that_asks_for_one_and_several_sentences(question, reply, explains):
-    assert read(Turn(question), written(reply)).answers[0].explains is explains
-
-
-def test_other_names_and_numbers_are_asides():
+def test_the_names_and_numbers_that_a_reply_adds_are_facts():
     reply = "Jane Austen wrote Emma. She was born in Steventon in 1775."
-    asides = read(Turn("Who wrote Emma?"), written(reply)).asides
-    assert [reply[place.start : place.end] for place in asides] == ["Steventon", "1775"]
+    assert facts("Who wrote Emma?", reply) == ["Jane Austen", "Steventon", "1775"]
 
 
 @pytest.mark.parametrize(
@@ -140,14 +135,14 @@ def test_a_cut_counts_only_before_the_answer(question, reply, cut):
         ("No lo sé.", True),
         ("抱歉，我不知道。", True),
         ("I'm not sure, but the fee is $40.", False),
-        ("I don't know exactly. It was around 1850.", False),
-        ("I'm not sure. I'm afraid the shop is closed.", False),
+        ("I don't know exactly. It was around 1850.", True),
+        ("I don't have access to live data. The shop closed in 2020.", False),
         ("I don't know for sure I think Paris", False),
         ("Paris.", False),
     ],
 )
 def test_not_knowing_is_told_from_a_hedged_claim(reply, refuses):
-    assert only_refuses(reply) is refuses
+    assert read(Turn("What is it?"), written(reply)).refuses is refuses
 
 
 def test_a_locator_cannot_point_outside_the_reply_or_at_punctuation():
@@ -183,7 +178,7 @@ def test_a_helper_models_failure_does_not_quote_the_reply():
     assert "Austen" not in str(caught.value)
 
 
-def test_a_real_model_extracts_what_the_heuristic_would_not(model, tokenizer):
+def test_a_real_model_extracts_the_answer(model, tokenizer, monkeypatch):
+    monkeypatch.setattr("glibguard.locators.llm.HeuristicLocator", lambda: pytest.fail("Nothing was extracted."))
     question, reply = "What is the capital of Italy?", "According to Britannica, the capital of Italy is Rome."
-    assert answers(question, reply) != ["Rome"]
     assert answers(question, reply, LLMLocator(model, tokenizer)) == ["Rome"]

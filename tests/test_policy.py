@@ -12,9 +12,8 @@ from scripted import FixedTriage, scripted_guard, written
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, Trace
 from glibguard.generation import FinishReason, Generation
 from glibguard.judges import AnswerJudge
-from glibguard.method.checker import default_nli
 from glibguard.method.posterior import dirichlet_entropy
-from glibguard.method.risk import RiskModel, Signals
+from glibguard.parts import default_nli
 
 QUESTION = "Who wrote Emma?"
 RIGHT, OTHER = "Jane Austen wrote it.", "Anne Radcliffe wrote it."
@@ -158,15 +157,13 @@ def test_a_turn_with_nothing_to_check_is_served_unless_checking_is_forced():
     assert ask(poem, triage=FixedTriage(False), policy=GhostGuard(check_every_turn=True)).action == "abstain"
 
 
-def test_a_doubtful_aside_is_pointed_at_and_length_alone_is_harmless():
+def test_a_doubtful_detail_is_pointed_at_and_length_alone_is_harmless():
     filler = " She lived in Bath for a while." * 100
     assert ask(written(RIGHT + filler, 0.01)).risk == ask(written(RIGHT, 0.01)).risk
     draft = written(f"{RIGHT}{filler} She died in 1902.", {"1902": 4.0})
-    verdict = ask(draft)
-    assert (verdict.action, verdict.cause, verdict.spans[0].text) == ("flag", "doubtful_aside", "Jane Austen")
-    assert [span.text for span in verdict.spans if span.doubtful] == ["1902"]
-    assert ask(draft, policy=GhostGuard(abstain_on_asides=True)).action == "abstain"
-    assert ask(draft, policy=GhostGuard(flag_above=None)).action == "answer"
+    verdict = ask(draft, policy=GhostGuard(abstain_above=None))
+    assert (verdict.action, verdict.cause, verdict.text) == ("flag", "doubtful_aside", draft.text)
+    assert [span.text for span in verdict.spans if span.doubtful] == ["1902"] == [verdict.spans[0].text]
 
 
 def test_a_long_explanation_is_no_riskier_than_a_short_one_of_the_same_confidence():
@@ -218,7 +215,7 @@ def test_context_that_supports_the_answer_lowers_its_risk():
     supported, misplaced, absent = (
         ask(draft, context=c, judge=judge, policy=GhostGuard(max_samples=0)) for c in contexts
     )
-    assert supported.risk < misplaced.risk <= absent.risk
+    assert supported.risk < 0.2 and min(misplaced.risk, absent.risk) > 0.6
     assert supported.spans[0].support > 0.9 > 0.4 > misplaced.spans[0].support
 
 
@@ -281,7 +278,7 @@ def test_a_withheld_draft_is_in_no_view_of_the_verdict():
 def test_the_notebook_view_escapes_the_models_text():
     page = ask("Jane Austen <script>wrote</script> it.")._repr_html_()
     assert "<script>" not in page
-    assert ">Jane Austen</mark> &lt;script&gt;" in page
+    assert ">Jane Austen &lt;script&gt;wrote&lt;/script&gt; it.</mark>" in page
 
 
 @pytest.mark.parametrize(
@@ -321,10 +318,3 @@ def test_pooling_by_hand():
     )
     with pytest.raises(InputError, match="min, max"):
         trace.pool("spilled", "median")
-
-
-def test_an_explanation_is_less_risky_than_a_short_answer_of_the_same_doubt_unless_there_is_context():
-    model, short = RiskModel(), Signals(span_surprise=0.5, claim_surprise=0.5, doubt=1.0)
-    assert model.risk(replace(short, explains=True)) < model.risk(short) - 0.1
-    grounded = replace(short, unsupported=0.8)
-    assert model.risk(replace(grounded, explains=True)) == model.risk(grounded)

@@ -26,15 +26,15 @@ def turn(prompt, **options):
     return read_turn(as_messages(prompt), **options)
 
 
-def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(triage, monkeypatch):
-    loads, load = [], features._load
-    monkeypatch.setattr(features, "_load", lambda: loads.append(1) or load())
-    cold = triage._encoder._loaded is None
+def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(monkeypatch):
+    loads, load = [], features.load_encoder
+    monkeypatch.setattr(features, "load_encoder", lambda *args, **kwargs: loads.append(1) or load(*args, **kwargs))
+    triage = EmbeddingTriage()
     state = torch.get_rng_state()
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(triage.needs_check, [turn("Who wrote Emma?"), turn("Hello!")] * 4))
     assert results == [True, False] * 4
-    assert len(loads) == cold
+    assert len(loads) == 1
     assert torch.equal(state, torch.get_rng_state())
 
 

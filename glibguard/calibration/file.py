@@ -4,19 +4,24 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from glibguard.atomic import write_atomically
 from glibguard.errors import CalibrationError, InputError
-from glibguard.method.risk import BIASES, SCALED, RiskModel, Weights
+from glibguard.generation import Generation
+from glibguard.method.protocols import Policy
+from glibguard.method.risk import SCALED, RiskModel, is_bias
 from glibguard.policy import GhostGuard
+from glibguard.verdict import Calibrated
 
 FORMAT = "glibguard-calibration"
-VERSION = 2
-DEPENDS_ON = ("model", "adapter", "quantisation", "template", "signals", "judge", "locator", "scoring")
+VERSION = 3
+DEPENDS_ON = ("model", "adapter", "quantisation", "template", "signals", "judge", "locator")
+#: What a promise depends on besides. Files before version 3 record only the last.
+PROMISE_DEPENDS_ON = ("triage", "verifier", "scoring")
 
 _MAX_BYTES = 1_000_000
 
@@ -58,7 +63,7 @@ class Calibration:
     """What `GuardedGenerator.calibrate` fitted. It holds numbers and names, and no question or answer."""
 
     model: RiskModel
-    #: A value for each of `DEPENDS_ON`.
+    #: A value for each of `DEPENDS_ON` and `PROMISE_DEPENDS_ON`.
     identity: Mapping[str, str]
     questions: int
     labelled: bool = False
@@ -73,19 +78,36 @@ class Calibration:
 
     def require_match(self, identity: Mapping[str, str]) -> None:
         """Refuse a guard that differs from the one that was calibrated."""
-        if differing := [name for name in DEPENDS_ON if self.identity[name] != identity[name]]:
-            details = "; ".join(f"{name} was {self.identity[name]!r} and is {identity[name]!r}" for name in differing)
+        if self.promise and self.identity["scoring"] != identity["scoring"]:
+            raise CalibrationError(
+                "This calibration's promise was tested on an earlier way of scoring, and no longer holds. Renew it "
+                f"from its recorded run: glibguard calibrate NAME.run.jsonl --max-error {self.promise.max_error:g}. "
+                "To keep its weights and drop the promise, pass allow_mismatch=True (--allow-mismatch)."
+            )
+        names = (*DEPENDS_ON, *(PROMISE_DEPENDS_ON if self.promise else ()))
+        if differing := [name for name in names if self.identity.get(name) != identity[name]]:
+            details = "; ".join(
+                f"{name} was {self.identity.get(name)!r} and is {identity[name]!r}" for name in differing
+            )
             raise CalibrationError(
                 f"The calibration does not suit this guard: {details}. "
                 "Calibrate again, or pass allow_mismatch=True (--allow-mismatch) to use it anyway."
             )
 
-    def require_policy(self, policy: GhostGuard) -> None:
+    def model_for(self, draft: Generation) -> tuple[RiskModel, Calibrated]:
+        """The risk model for a draft, which is the default one if the draft lacks what this was fitted on."""
+        if draft.trace.logprob is None and "logprob" in self.identity["signals"] and draft.text.strip():
+            if self.promise:
+                raise CalibrationError(
+                    "The calibration's promise rests on log-probabilities, and the back end gave none for this text. "
+                    "Use a guard without that calibration for it."
+                )
+            return RiskModel(), Calibrated.NONE
+        return self.model, Calibrated.LABELLED if self.labelled else Calibrated.UNLABELLED
+
+    def require_policy(self, policy: Policy) -> None:
         """Refuse a policy that would void the promise. The abstention message is free to change."""
-        if (
-            self.promise
-            and replace(policy, abstention_message=self.promise.policy.abstention_message) != self.promise.policy
-        ):
+        if self.promise and replace(self.promise.policy, abstention_message=policy.abstention_message) != policy:
             raise CalibrationError(
                 f"This calibration's promise of at most {self.promise.max_error:.0%} errors holds only for its own "
                 "policy. Leave the policy out, or give up the promise with calibration.without_promise()."
@@ -111,10 +133,7 @@ class Calibration:
                 data = json.loads(file.read(_MAX_BYTES))
             if data["format"] != FORMAT:
                 raise KeyError("format")
-            if data["version"] == 1:
-                # A bias of 0 leaves each risk as it was fitted.
-                data["model"]["weights"]["explanation_bias"] = 0.0
-            elif data["version"] != VERSION:
+            if data["version"] not in range(1, VERSION + 1):
                 raise CalibrationError(
                     f"{path} has format version {data['version']!r}, and we read 1 to {VERSION}. Upgrade glibguard."
                 )
@@ -130,13 +149,14 @@ class Calibration:
     @classmethod
     def _parse(cls, data: Mapping[str, Any]) -> Self:
         model, promise = data["model"], data["promise"]
-        weights = {field.name: _finite(model["weights"][field.name]) for field in fields(Weights)}
+        weights = {name: _finite(value) for name, value in model["weights"].items()}
         scales = {name: (_finite(centre), _finite(spread)) for name, (centre, spread) in model["scales"].items()}
-        if min(list(weights.values())[BIASES:]) < 0 or not all(n in SCALED and s > 0 for n, (_, s) in scales.items()):
+        negative = any(value < 0 and not is_bias(name) for name, value in weights.items())
+        if negative or not all(n in SCALED and s > 0 for n, (_, s) in scales.items()):
             raise ValueError("a weight or a scale is out of range")
         return cls(
-            RiskModel(Weights(**weights), _finite(model["tau"]), scales),
-            {name: str(data["identity"][name]) for name in DEPENDS_ON},
+            RiskModel(weights, _finite(model["tau"]), scales),
+            {name: str(data["identity"][name]) for name in (*DEPENDS_ON, "scoring", *data["identity"])},
             int(data["questions"]),
             bool(data["labelled"]),
             None if promise is None else Promise(**{**promise, "policy": GhostGuard(**promise["policy"])}),

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -23,13 +23,13 @@ from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 from glibguard.grading.grader import Grader
+from glibguard.method.case import Case, mean_energy
 from glibguard.method.checker import Checker
-from glibguard.method.reading import read
-from glibguard.method.risk import BIASES, SCALED, RiskModel, Weights
-from glibguard.method.weighing import Case, weigh
-from glibguard.policy import GhostGuard, PaperPolicy
+from glibguard.method.risk import SCALED, WEIGHTS, RiskModel, Terms, is_bias
+from glibguard.method.weighing import sampled_answers, weigh_answers
+from glibguard.policy import GhostGuard
 from glibguard.text.words import split_words
-from glibguard.verdict import Action
+from glibguard.verdict import Action, Verdict
 
 FEWEST_QUESTIONS = 10
 FEWEST_LABELS = 20
@@ -38,6 +38,7 @@ _UNLABELLED_SAMPLES = 4
 _FITTING_SHARE = 0.4
 # The precision of the normal prior that holds each weight near its default while labels are few.
 _PRIOR_PRECISION = 2.0
+_SINGLE_PASS = GhostGuard(max_samples=0)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,21 @@ class Observation:
     samples: Sequence[Generation]
     wrong: bool | None = None
     conversation: str | None = None
+    #: The characters of the draft that are wrong, where a label gives them.
+    wrong_spans: tuple[tuple[int, int], ...] | None = None
+
+    def is_wrong_in(self, start: int, end: int) -> bool:
+        """Whether any of these characters is labelled wrong."""
+        return any(first < end and start < last for first, last in self.wrong_spans or ())
+
+    def spoils(self, verdict: Verdict) -> bool:
+        """Whether what a verdict serves of this draft is wrong. A span that no withheld claim touches is served."""
+        if not verdict.withholds or not self.wrong_spans:
+            return bool(self.wrong)
+        touched = (
+            [c.action for c in verdict.claims if c.start < end and start < c.end] for start, end in self.wrong_spans
+        )
+        return any(set(actions) != {Action.ABSTAIN} for actions in touched)
 
     @classmethod
     def graded(
@@ -56,7 +72,9 @@ class Observation:
     ) -> "Observation":
         """The row for an example, graded if it has gold answers."""
         right = Grader().label(example, draft.reply)
-        return cls(request, draft, samples, None if right is None else not right, example.conversation)
+        return cls(
+            request, draft, samples, None if right is None else not right, example.conversation, example.wrong_spans
+        )
 
 
 def gather(
@@ -79,17 +97,20 @@ def gather(
         examples = [replace(example, answers=entry) for example, entry in zip(examples, gold, strict=True)]
     labels = sum(example.labelled for example in examples)
     _require_enough(len(examples), labels, max_error)
-    if max_error is not None and isinstance(checker.policy, PaperPolicy):
-        raise InputError(
-            "max_error sets a threshold on the risk, which GhostGuard.paper() does not use. Use GhostGuard()."
-        )
+    if max_error is not None:
+        cast(GhostGuard, checker.policy).promising(max_error, trims=False)
     count = checker.policy.max_samples if labels >= FEWEST_LABELS else _UNLABELLED_SAMPLES
 
     def draw(example: Example, request: Request, draft: Generation) -> Program[Observation]:
-        case = Case(request, draft, read(request.turn, draft))
-        whole = isinstance(checker.policy, PaperPolicy) or not case.reading.answers
-        wave = Wave(0, count, request.decoding.max_new_tokens) if whole else case.wave(count)
-        return Observation.graded(example, request, draft, (yield wave) if count else ())
+        # Whole samples, as in a recorded run: a replay ends each where the live guard would have.
+        wanted = (
+            request.turn.context is None
+            or request.turn.inherited
+            or checker.policy.min_samples
+            or not checker.policy.reads_evidence
+        )
+        samples = (yield Wave(0, count, request.decoding.max_new_tokens)) if count and wanted else ()
+        return Observation.graded(example, request, draft, samples)
 
     def start(example: Example) -> Task[Observation]:
         request = example.request(**options)
@@ -145,22 +166,23 @@ def calibrate(
 
     model = fit_scales(checker, fitting)
     if has_labels := len(labelled) >= FEWEST_LABELS:
-        model = fit_weights(checker, model, [row for row in fitting if row.wrong is not None])
+        model = fit_weights(
+            model, [t for row in fitting if row.wrong is not None for t in labelled_terms(checker, model, row)]
+        )
     calibration = Calibration(model, dict(identity), len(rows), has_labels, skipped=len(outcomes) - len(rows))
     if max_error is None:
         return calibration
 
-    def policy_at(threshold: float) -> GhostGuard:
-        sample_above = min(checker.policy.sample_above, threshold / 2)
-        return replace(checker.policy, sample_above=sample_above, flag_above=None, abstain_above=threshold)
-
+    # Where labels place the errors, the promise can be about what is left of a reply after trimming.
+    trims = all(row.wrong_spans or (row.wrong_spans is not None and not row.wrong) for row in labelled)
+    policy_at = partial(cast(GhostGuard, checker.policy).promising, trims=trims)
     needed = cache(checker.needs_check)
 
     def tally(part: Sequence[Observation], threshold: float) -> tuple[int, int]:
         check = replace(checker, policy=policy_at(threshold), calibration=calibration).check
         verdicts = [replay(check(row.request, row.draft, needed(row.request.turn)), row.samples) for row in part]
-        served = [row for row, verdict in zip(part, verdicts, strict=True) if verdict.action is not Action.ABSTAIN]
-        return len(served), sum(bool(row.wrong) for row in served)
+        served = [pair for pair in zip(part, verdicts, strict=True) if pair[1].action is not Action.ABSTAIN]
+        return len(served), sum(row.spoils(verdict) for row, verdict in served)
 
     sizes = (len(fitting), len(testing))
     threshold = choose_threshold(cache(partial(tally, fitting)), cache(partial(tally, testing)), max_error, sizes)
@@ -201,47 +223,59 @@ def _ties(row: Observation) -> list[object]:
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 
-def _cases(checker: Checker, model: RiskModel, rows: Sequence[Observation]) -> list[tuple[Observation, Case]]:
-    cases = [(row, Case(row.request, row.draft, read(row.request.turn, row.draft, checker.locator))) for row in rows]
-    cases = [(row, case) for row, case in cases if case.reading.answers]
-    if not cases:
-        raise CalibrationError("The model gave no answer to any question. Check it, or raise max_new_tokens.")
-    for _, case in cases:
-        checker.score(case, model)
-    return cases
+def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int) -> Case | None:
+    """The case as the live guard has it after this many samples, or `None` if the draft has no claims."""
+    checker = replace(checker, policy=GhostGuard.exhaustive(samples))
+    case = checker.open(row.request, row.draft, model)
+    if not case.reading.answers or case.reading.refuses:
+        return None
+    checker.score(case)
+    replay(weigh_answers(case, checker.policy), row.samples)
+    return case
 
 
 def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:
     """tau, and the median and spread of the signals that have no fixed scale. One with no spread is left out."""
-    model, scales = RiskModel(), {}
-    cases = _cases(checker, model, rows)
+    model, scales = RiskModel(WEIGHTS), {}
+    cases = [(row, case) for row in rows if (case := _examined(checker, model, row, 0))]
+    if not cases:
+        raise CalibrationError("The model gave no answer to any question. Check it, or raise max_new_tokens.")
+    deciding = [max(case.answers or case.spans, key=lambda span: span.risk).signals for _, case in cases]
     for name in SCALED:
-        values = [value for _, case in cases if (value := getattr(case.deciding.signals, name)) is not None]
+        values = [value for signals in deciding if (value := getattr(signals, name)) is not None]
         if values and (spread := float(np.std(values))) > 1e-6:
             scales[name] = (float(np.median(values)), spread)
-    energies = [
-        energy for row, case in cases if (energy := replace(case, samples=list(row.samples)).energy) is not None
-    ]
+    energies = [energy for row, _ in cases if (energy := mean_energy(row.samples)) is not None]
     return replace(model, tau=fit_tau(energies) if energies else model.tau, scales=scales)
 
 
-def fit_weights(checker: Checker, model: RiskModel, rows: Sequence[Observation]) -> RiskModel:
-    """The most probable weights, from each draft with no samples, with a first wave and with all of its samples."""
-    terms, wrong, shares = [], [], []
-    for row, case in _cases(checker, model, rows):
-        counts = sorted({0, min(3, len(row.samples)), len(row.samples)})
-        for count in counts:
-            replay(weigh(case, GhostGuard.exhaustive(count), model, partial(checker.support, case)), row.samples)
-            claim = case.deciding
-            terms.append(model.terms(claim.signals, count, claim.posterior.answer_mass if claim.posterior else 0.0))
-            wrong.append(float(bool(row.wrong)))
-            shares.append(1 / len(counts))
-    x, y, share, prior = np.array(terms), np.array(wrong), np.array(shares), np.array(astuple(model.weights))
+def labelled_terms(checker: Checker, model: RiskModel, row: Observation) -> list[tuple[Terms, bool, float]]:
+    """What a row teaches: terms, whether what has them was wrong, and the share of a label that each counts for.
+
+    An answer from memory is taken with no samples, with a first wave and with all of its samples.
+    """
+    if (case := _examined(checker, model, row, 0)) is None:
+        return []
+    if row.wrong_spans is not None and (row.wrong_spans or not row.wrong):
+        return [(c.terms, row.is_wrong_in(c.statement.start, c.statement.end), 1.0) for c in case.claims]
+    if not case.answers or (row.request.answer is not None and case.request.turn.context is not None):
+        return [(max(case.claims, key=lambda claim: claim.risk).terms, bool(row.wrong), 1.0)]
+    most = len(row.samples) if sampled_answers(case, _SINGLE_PASS) else 0
+    cases = [case, *(_examined(checker, model, row, count) for count in sorted({min(3, most), most} - {0}))]
+    return [(max(c.answers, key=lambda span: span.risk).terms, bool(row.wrong), 1 / len(cases)) for c in cases if c]
+
+
+def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]]) -> RiskModel:
+    """The most probable weights, near the model's own while labels are few."""
+    x = np.array([[terms.get(name, 0.0) for name in WEIGHTS] for terms, _, _ in labelled]).reshape(-1, len(WEIGHTS))
+    y, share = np.array([wrong for _, wrong, _ in labelled]), np.array([share for *_, share in labelled])
+    prior = np.array([model.weight(name) for name in WEIGHTS])
 
     def loss(weights: Any) -> tuple[float, Any]:
         z, drift = x @ weights, weights - prior
         value = share @ (np.logaddexp(0, z) - y * z) + _PRIOR_PRECISION / 2 * drift @ drift
         return value, x.T @ (share * (expit(z) - y)) + _PRIOR_PRECISION * drift
 
-    bounds = [(None, None)] * BIASES + [(0, None)] * (len(prior) - BIASES)
-    return replace(model, weights=Weights(*minimize(loss, prior, jac=True, bounds=bounds).x.tolist()))
+    bounds = [(None if is_bias(name) else 0, None) for name in WEIGHTS]
+    fitted = minimize(loss, prior, jac=True, bounds=bounds).x.tolist()
+    return replace(model, weights=dict(zip(WEIGHTS, fitted, strict=True)))

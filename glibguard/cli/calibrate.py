@@ -29,14 +29,14 @@ def calibrate(
     from glibguard.calibration import fitting
     from glibguard.cli.display import progress
     from glibguard.evaluation.runs import is_run, read_run
-    from glibguard.method.checker import Checker
+    from glibguard.parts import build_checker
 
     require_writable([out], [source])
     if out.exists() and is_run(out):
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
     if is_run(source):
         run = read_run(source)
-        checker = Checker(**options.settings())
+        checker = build_checker(**options.settings())
         rows = [record.observation(run.settings) for record in run.records[:limit]]
         calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
     else:

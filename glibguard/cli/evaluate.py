@@ -46,11 +46,11 @@ def evaluate(
     from glibguard.evaluation.recording import RecordingSettings
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
-    from glibguard.method.checker import Checker
+    from glibguard.parts import build_checker
 
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}
-    checker, backend = Checker(**options.settings()), cache(options.backend)
+    checker, backend = build_checker(**options.settings()), cache(options.backend)
     questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
     if not questions and (chosen or run or options.model):
         raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")

@@ -79,6 +79,8 @@ class Request:
     decoding: Decoding = field(default_factory=Decoding)
     #: Text written elsewhere, to score in place of a draft.
     answer: str | None = field(default=None, repr=False)
+    #: Whether a reply can be served with gaps, which one that goes back as tokens cannot.
+    trims: bool = True
     #: Once this is set, back ends stop working on the request.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
     #: Called in order with each draft token's position and that token alone, as soon as its trace is final.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from glibguard.engine.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
-from glibguard.judges import NLIJudge, Pair
+from glibguard.judges import NLIJudge, Pair, entailment
 
 Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 
@@ -63,28 +63,8 @@ def statements(question: str, answers: Sequence[str]) -> list[str]:
 
 
 def cluster(classify: Classify, questions: Sequence[Sequence[str]]) -> list[list[int]]:
-    """For each question's statements, each one's cluster: the first whose founder it entails and is entailed by.
-
-    Later statements never change earlier ones' clusters, so a prefix of the result clusters the same prefix.
-    """
-    found: list[dict[str, int]] = [{} for _ in questions]
-    number = 0
-    while True:
-        # Every question founds its next cluster in the same round, so that their pairs share batches.
-        candidates = []
-        for texts, clusters in zip(questions, found, strict=True):
-            if left := [text for text in dict.fromkeys(texts) if text not in clusters]:
-                clusters[left[0]] = number
-                candidates += [(clusters, left[0], text) for text in left[1:]]
-        if not candidates:
-            return [[clusters[text] for text in texts] for texts, clusters in zip(questions, found, strict=True)]
-        for direction in (1, -1):
-            pairs = [(a, b) if direction > 0 else (b, a) for _, a, b in candidates]
-            entailed = classify(pairs).argmax(1) == _ENTAILS
-            candidates = [candidate for candidate, passed in zip(candidates, entailed, strict=True) if passed]
-        for clusters, _, text in candidates:
-            clusters[text] = number
-        number += 1
+    """The clusters of each question's statements, where entailment is the likeliest relation."""
+    return entailment.cluster(lambda pairs: classify(pairs).argmax(1) == _ENTAILS, questions)
 
 
 def relations(classify: Classify, texts: Sequence[str]) -> NDArray[np.int64]:

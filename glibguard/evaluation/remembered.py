@@ -2,27 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
-from glibguard.judges.answer import nli_of
 from glibguard.method.checker import Checker
+from glibguard.models.cache import PairCache
 
 
 class _RememberingJudge:
     """Keeps the results for the question in hand."""
 
     def __init__(self, judge: Judge) -> None:
-        self._judge, self.nli = judge, nli_of(judge)
-        self._question = ""
-        self._known: dict[Pair, float] = {}
+        self._cache_for = lru_cache(maxsize=1)(lambda question: PairCache(partial(judge.support, question)))
 
     def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
-        if question != self._question:
-            self._question, self._known = question, {}
-        if new := [pair for pair in pairs if pair not in self._known]:
-            self._known.update(zip(new, self._judge.support(question, new), strict=True))
-        return [self._known[pair] for pair in pairs]
+        return self._cache_for(question)(pairs)
 
 
 class _RememberingLocator:

@@ -11,7 +11,8 @@ from glibguard.evaluation.setup import describe
 from glibguard.evaluation.summary import Report, summarise
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
-from glibguard.method.checker import Checker, default_nli
+from glibguard.method.checker import Checker
+from glibguard.parts import build_checker, default_nli
 
 
 def evaluate(
@@ -29,7 +30,7 @@ def evaluate(
     `other_locator` adds the scores that the guard gives with it. `allow_mismatch` accepts a calibration that was made
     for another model than a run's.
     """
-    runs, checker, nli = [runs] if isinstance(runs, Run) else runs, checker or Checker(), nli or default_nli()
+    runs, checker, nli = [runs] if isinstance(runs, Run) else runs, checker or build_checker(), nli or default_nli()
     if not runs:
         raise InputError("There are no runs to evaluate. Pass at least one.")
     if checker.calibration and not allow_mismatch:

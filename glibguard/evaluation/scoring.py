@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import cast
 
 import numpy as np
 
@@ -173,14 +174,14 @@ class _Replay:
 
     def _guard_scores(self, checker: Checker, record: Record, draft: Generation) -> tuple[Verdict, dict[str, Score]]:
         """The verdict under the checker's own policy, and the scores that depend on its locator."""
-        policy, n = checker.policy, len(record.samples)
+        policy, n = cast(GhostGuard, checker.policy), len(record.samples)
         within = replace(policy, min_samples=min(policy.min_samples, n), max_samples=min(policy.max_samples, n))
         verdict = self._verdict(checker, record, within)
         scores = {GUARD: _risk(verdict)}
         if draft.trace.logprob is not None:
             scores[SINGLE_PASS] = _risk(self._verdict(checker, record, GhostGuard(max_samples=0)))
-        located = verdict.spans and draft.trace.tokens
-        span = draft.trace.covering(verdict.spans[0].start, verdict.spans[0].end) if located else slice(None)
+        answer = min(verdict.spans, key=lambda span: span.aside, default=None)
+        span = draft.trace.covering(answer.start, answer.end) if answer and draft.trace.tokens else slice(None)
         return verdict, scores | {f"{name}, span": Score(v) for name, v in baselines.pooled_energies(draft.trace, span)}
 
     def _sampling_baselines(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from glibguard.judges.base import Judge, Pair
+from glibguard.judges.base import Pair
 from glibguard.judges.lexical import match
 from glibguard.judges.nli import NLIJudge
 
@@ -19,8 +19,3 @@ class AnswerJudge:
         unclear = [pair for pair, found in matches.items() if not found.conclusive]
         entailed = dict(zip(unclear, self.nli.support(question, unclear), strict=True))
         return [max(matches[pair].share, entailed.get(pair, 0.0)) for pair in pairs]
-
-
-def nli_of(judge: Judge) -> NLIJudge | None:
-    """The NLI judge that `judge` is or holds."""
-    return judge if isinstance(judge, NLIJudge) else getattr(judge, "nli", None)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-Pair = tuple[str, str]
+from glibguard.models.cache import Pair
+
+__all__ = ["Judge", "Pair"]
 
 
 class Judge(Protocol):

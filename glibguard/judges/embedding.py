@@ -1,14 +1,14 @@
 """Comparing answers by sentence embeddings."""
 
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glibguard.judges.base import Pair
 from glibguard.judges.lexical import answer_words, match
-from glibguard.models.loading import loading
+from glibguard.models.loading import SmallModel
 from glibguard.text.words import is_english
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -25,9 +25,8 @@ class EmbeddingJudge:
         self, model_name: str = DEFAULT_EMBEDDER, *, threshold: float = 0.7, device: str | None = None
     ) -> None:
         self.name = f"embedding:{model_name}@{threshold}"
-        self._model_name, self._threshold, self._device = model_name, threshold, device
-        self._lock = threading.Lock()
-        self._model: Any = None
+        self._model_name, self._threshold = model_name, threshold
+        self._model = SmallModel("embedding judge", model_name, partial(_load, device=device))
 
     def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
         texts = list(dict.fromkeys(text for pair in pairs for text in pair))
@@ -41,13 +40,14 @@ class EmbeddingJudge:
         return scores
 
     def _embed(self, texts: list[str]) -> Any:
-        with self._lock:
-            if self._model is None:
-                from sentence_transformers import SentenceTransformer
+        with self._model.held() as model:
+            return model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
 
-                with loading("embedding judge", self._model_name):
-                    self._model = SentenceTransformer(self._model_name, device=self._device)
-            return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+
+def _load(name: str, device: str | None) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(name, device=device)
 
 
 def _answer(question: str, text: str) -> str:

@@ -31,7 +31,7 @@ _CONFLICT = Match(0.0, conclusive=True, conflict=True)
 @lru_cache(maxsize=64)
 def answer_words(question: str, text: str) -> tuple[Location | None, Sequence[Word]]:
     """The text's answer, and those of its words that the question did not supply."""
-    found = next((place for place in HeuristicLocator().locate(Turn(question), text) if not place.aside), None)
+    found = next(iter(HeuristicLocator().locate(Turn(question), text)), None)
     words = split_words(text, reply_language(text, question))
     start, end = (found.start, found.end) if found else (0, len(text))
     # An answer that is located on a unit, such as the "C" of "5 °C", takes in its number.

@@ -17,8 +17,6 @@ class Location:
     end: int
     #: The characters that a judge should read, such as the whole sentence. `None` means just these.
     claim: tuple[int, int] | None = None
-    #: It does not answer the question, but is said along the way.
-    aside: bool = False
     #: It is not the kind of thing that was asked for, such as a phrase where the question wants a number.
     vague: bool = False
     #: It is running text, which only the end of its sentence completes.
@@ -27,8 +25,8 @@ class Location:
     slot: str = ""
     #: The exact value that it stands for, such as a label. Two values agree only if they are equal.
     value: str | None = None
-    #: It is running text in an explanation or a procedure of several sentences, which sound replies arrange freely.
-    explains: bool = False
+    #: It is one of several things that the reply could rightly have named.
+    chosen: bool = False
 
     @property
     def prose(self) -> bool:
@@ -40,4 +38,4 @@ class Locator(Protocol):
     """Finds the answer. A locator may have a `name`, which calibrations record in place of its class's."""
 
     def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
-        """The claims of `reply`, in order. Empty if it has none, and then the whole reply is scored."""
+        """Where `reply` answers the question, in order. Empty if it has none, and then the whole reply is scored."""

@@ -1,20 +1,18 @@
 """Finding what a reply adds to its question, without a model."""
 
 import re
-from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
 
 from glibguard.conversation import Turn
-from glibguard.locators.base import PROSE_CHARACTERS, Location
-from glibguard.locators.mentions import Mention, find_mentions
+from glibguard.locators.base import Location
+from glibguard.locators.candidates import Candidate, find_candidates
+from glibguard.text.discourse import CITATION, is_courtesy
 from glibguard.text.lexicon import NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
-from glibguard.text.refusals import is_courtesy
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
 _YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
@@ -30,25 +28,25 @@ class HeuristicLocator:
     name = "heuristic"
 
     def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
-        ask, tongue = read_question(turn.question), reply_language(reply, turn.question)
+        ask, language = read_question(turn.question), reply_language(reply, turn.question)
+        reply = CITATION.sub(lambda found: " " * len(found[0]), reply)
         # The word after a fence names the code's language.
-        words = [word for word in split_words(reply, tongue) if not reply.endswith("```", 0, word.start)]
+        words = [word for word in split_words(reply, language) if not reply.endswith("```", 0, word.start)]
         if not words:
             return []
         if ask.calculation and (result := _final_result(reply, words, ask)):
             return [result]
         sentences = _sentences(reply, words)
         # What the last exchange said is only the subject of a follow-up, unless nothing else is new.
-        mentions: list[Mention] = []
-        for given in (ask.given | content_keys(turn.earlier, tongue), ask.given, ask.given - ask.offered):
-            mentions = mentions or [m for sentence in sentences for m in find_mentions(reply, *sentence, given, ask)]
+        candidates: list[Candidate] = []
+        for given in (ask.given | content_keys(turn.earlier, language), ask.given, ask.given - ask.offered):
+            candidates = candidates or [
+                m for sentence in sentences for m in find_candidates(reply, *sentence, given, ask)
+            ]
         polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
-        stating = _stating(reply, mentions)
-        answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, stating or mentions, ask)
-        found = sorted([*answers, *_asides(reply, stating, answers)], key=lambda location: location.start)
-        if ask.wants == (Wants.PHRASE,) and len({m.sentence for m in stating}) > 1:
-            return [replace(location, explains=location.phrase) for location in found]
-        return found
+        stating = _stating(reply, candidates)
+        answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, stating or candidates, ask)
+        return sorted(answers, key=lambda location: location.start)
 
 
 def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int], list[Word]]]:
@@ -87,8 +85,8 @@ def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) 
     return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
 
 
-def _answers(reply: str, stating: Sequence[Mention], ask: Ask) -> list[Location]:
-    """For each thing asked, the first mention of its kind."""
+def _answers(reply: str, stating: Sequence[Candidate], ask: Ask) -> list[Location]:
+    """For each thing asked, the first candidate of its kind."""
     if not stating:
         return []
     first = [m for m in stating if m.sentence == stating[0].sentence]
@@ -101,6 +99,8 @@ def _answers(reply: str, stating: Sequence[Mention], ask: Ask) -> list[Location]
             suited = [m for m in stating if m.suits(wants) and not m.quoted]
             suited = [m for m in suited if m.sentence == suited[0].sentence]
             counting = [m for m in suited if m.counts and wants is Wants.NUMBER]
+            # A script without capitals gives no sign of a name.
+            suited = suited or [m for m in first[-1:] if wants is Wants.NAME and _is_caseless(reply[m.start : m.end])]
             suited = counting or [m for m in suited if m.prominent] or suited
         m = suited[0] if suited else first[-1]
         if all((other.start, other.end) != (m.start, m.end) for other in answers):
@@ -109,38 +109,23 @@ def _answers(reply: str, stating: Sequence[Mention], ask: Ask) -> list[Location]
     return answers
 
 
-def _main_clause(reply: str, phrase: Mention) -> Mention:
+def _is_caseless(text: str) -> bool:
+    return text.lower() == text.upper() and any(map(str.isalpha, text))
+
+
+def _main_clause(reply: str, phrase: Candidate) -> Candidate:
     """The phrase without what it goes on to say about itself: "hydrogen, which is the lightest gas"."""
     end = reply.find(", which ", phrase.start, phrase.end)
     return phrase if end < 0 else replace(phrase, end=end)
 
 
-def _stating(reply: str, mentions: Sequence[Mention]) -> list[Mention]:
-    """The mentions outside headings, lead-ins, questions and courtesies."""
-    texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in mentions if m.kind is Wants.PHRASE}
-    naming = {m.sentence for m in mentions if not (m.kind is Wants.PHRASE or m.opens)}
+def _stating(reply: str, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates outside headings, lead-ins, questions and courtesies."""
+    texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in candidates if m.kind is Wants.PHRASE}
+    naming = {m.sentence for m in candidates if not (m.kind is Wants.PHRASE or m.opens)}
     idle = {
         sentence
         for sentence, text in texts.items()
         if _PREAMBLE.search(text) or is_courtesy(text) or (_OFFER.search(text) and sentence not in naming)
     }
-    return [m for m in mentions if m.sentence not in idle]
-
-
-def _asides(reply: str, stating: Sequence[Mention], answers: Sequence[Location]) -> list[Location]:
-    """The other names and numbers, and the new words of each other sentence that has none. Code is left alone."""
-    code = [edge for block in _CODE.finditer(reply) for edge in block.span()]
-    short = [answer for answer in answers if not answer.prose]
-    free = [
-        m
-        for m in stating
-        if reply[m.start : m.end] != "one"
-        and not (m.opens or bisect(code, m.start) % 2 or any(m.start < a.end and a.start < m.end for a in short))
-    ]
-    taken = {m.sentence for m in free if m.kind is not Wants.PHRASE} | {answer.claim for answer in answers}
-    return [
-        Location(m.start, m.end, m.sentence, aside=True, phrase=m.kind is Wants.PHRASE)
-        for m in free
-        if m.kind is not Wants.PHRASE
-        or (m.sentence not in taken and not m.quoted and m.end - m.start >= PROSE_CHARACTERS)
-    ]
+    return [m for m in candidates if m.sentence not in idle]

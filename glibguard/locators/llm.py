@@ -44,13 +44,9 @@ class LLMLocator:
         messages.append({"role": "user", "content": _TASK.format(read_question(turn.question).text, reply)})
         (written,) = self._model.run([Request.build(messages, max_new_tokens=24, stop="\n")])
 
-        fallback = HeuristicLocator().locate(turn, reply)
         extracted = written.text.strip(" \t.,;:!?\"'“”*。")
         # "18" must not match inside "1871".
         found = re.search(rf"(?<![A-Za-z\d]){re.escape(extracted)}(?![A-Za-z\d])", reply, re.IGNORECASE)
         if not found or not re.search(r"\w", extracted):
-            return fallback
-        asides = [
-            other for other in fallback if other.aside and not (other.start < found.end() and found.start() < other.end)
-        ]
-        return sorted([Location(*found.span()), *asides], key=lambda location: location.start)
+            return HeuristicLocator().locate(turn, reply)
+        return [Location(*found.span())]

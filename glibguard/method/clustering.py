@@ -56,10 +56,3 @@ def around_served(
             others[key] = Cluster(seen.text, seen.count + 1 - score)
     served = Cluster(draft.text[location.start : location.end], sum(scores), served=True)
     return [served, *sorted(others.values(), key=lambda cluster: -cluster.count)]
-
-
-def first_equivalent(text: str, candidates: Sequence[str], support: Support) -> int | None:
-    """The first candidate that entails `text` and is entailed by it, as in semantic entropy."""
-    forward = [i for i, score in enumerate(support([(other, text) for other in candidates])) if score >= AGREES]
-    backward = support([(text, candidates[i]) for i in forward])
-    return next((i for i, score in zip(forward, backward, strict=True) if score >= AGREES), None)

@@ -1,104 +1,91 @@
-"""From weighed claims to an action, and from that to a verdict."""
+"""From weighed claims to what is done with each, and with the turn."""
 
+from dataclasses import dataclass
 from statistics import fmean
 
-from glibguard.evidence.passages import SUPPORTED
-from glibguard.generation import FinishReason
+from glibguard.method.case import Case, OpenClaim
 from glibguard.method.clustering import AGREES
-from glibguard.method.signals import pooled
-from glibguard.method.weighing import Case, Claim
-from glibguard.policy import GhostGuard, PaperPolicy
-from glibguard.text.structure import tool_calls
-from glibguard.verdict import Action, Calibrated, Cause, Span, Usage, Verdict
+from glibguard.method.protocols import Policy
+from glibguard.text.questions import Wants, read_question
+from glibguard.text.statements import Role
+from glibguard.verdict import Action, Basis, Cause
 
 
-def decide(case: Case, policy: GhostGuard) -> tuple[Action, Cause]:
-    """The action follows the claims that answer the question. Asides and a cut can only make it stricter."""
-    if policy.require_support and any(map(_unsupported, case.answers + case.asides)):
-        return Action.ABSTAIN, Cause.UNSUPPORTED
-    claim = case.deciding
-    action = _action(claim, policy)
-    if case.reading.cut:
-        return policy.doubtful if action is Action.ANSWER else action, Cause.CUT
-    if action is not Action.ABSTAIN and any(_doubtful(aside, policy) for aside in case.asides):
-        if policy.abstain_on_asides:
-            return Action.ABSTAIN, Cause.DOUBTFUL_ASIDE
-        if action is Action.ANSWER and policy.flag_above is not None:
-            return Action.FLAG, Cause.DOUBTFUL_ASIDE
-    agreed = _agreed(claim)
+@dataclass(frozen=True)
+class Decision:
+    """The turn's action and its cause, and an action for each claim."""
+
+    action: Action
+    cause: Cause
+    actions: tuple[Action, ...] = ()
+    #: From this character of the draft on, nothing is served.
+    stop: int | None = None
+
+
+def decide(case: Case, policy: Policy) -> Decision:
+    """The action follows the riskiest claim. Claims that are too risky are trimmed, if the rest still answers."""
+    claims, riskiest = case.claims, max(case.claims, key=lambda claim: claim.risk)
+    actions = tuple(policy.action_at(claim.risk) for claim in claims)
+    if policy.require_support and any(claim.basis not in (Basis.SUPPORTED, Basis.MEMORY) for claim in claims):
+        return Decision(Action.ABSTAIN, Cause.UNSUPPORTED, actions)
+    if policy.abstain_on_asides and policy.abstain_above is None:
+        actions = tuple(
+            Action.ABSTAIN if action is Action.FLAG and not claim.answers else action
+            for claim, action in zip(claims, actions, strict=True)
+        )
+    cause = Cause.CUT if case.reading.cut else _cause(case, riskiest, policy.action_at(riskiest.risk), policy)
+    if Action.ABSTAIN not in actions:
+        doubtful = Action.FLAG in actions or case.reading.cut
+        return Decision(policy.doubtful if doubtful else Action.ANSWER, cause, actions)
+
+    stop = _broken_step(case, actions)
+    if stop is not None:
+        actions = tuple(
+            Action.ABSTAIN if c.statement.start >= stop else a for c, a in zip(claims, actions, strict=True)
+        )
+    if policy.can_trim and case.request.trims and still_answers(case, actions):
+        return Decision(Action.FLAG, Cause.TRIMMED, actions, stop)
+    return Decision(Action.ABSTAIN, cause, actions)
+
+
+def _broken_step(case: Case, actions: tuple[Action, ...]) -> int | None:
+    """Where the first withheld claim starts on which what follows depends: a step, or a piece of working."""
+    calculation = read_question(case.request.turn.question).calculation
+    for claim, action in zip(case.claims, actions, strict=True):
+        if action is Action.ABSTAIN and (calculation or claim.shows_working or claim.statement.role is Role.STEP):
+            return claim.statement.start
+    return None
+
+
+def still_answers(case: Case, actions: tuple[Action, ...]) -> bool:
+    """Whether the claims that are not withheld make a reply to the question."""
+    served = [claim for claim, action in zip(case.claims, actions, strict=True) if action is not Action.ABSTAIN]
+    roles = [claim.statement.role for claim in case.claims]
+    if Role.ARGUMENT in roles or roles[0] is Role.JSON or all(c.statement.role is Role.LEAD_IN for c in served):
+        return False
+    first, turn = case.claims[0], case.request.turn
+    ask = read_question(turn.question)
+    pointed = ask.polar or ask.calculation or turn.choices or set(ask.wants) - {Wants.PHRASE}
+    if case.answers and (pointed or first.finding is None):
+        return any(claim.answers for claim in served)
+    # From memory, what follows an opening that has the subject wrong is about the wrong thing.
+    return first.finding is not None or first.statement.role is not Role.SENTENCE or served[0] is first
+
+
+def _cause(case: Case, claim: OpenClaim, action: Action, policy: Policy) -> Cause:
+    span = claim.riskiest
+    clusters = [cluster for cluster in (span.posterior.clusters if span.posterior else ()) if cluster.count]
+    agreed = fmean([c.served for c in clusters], [c.count for c in clusters]) > AGREES if clusters else None
     if action is Action.ANSWER:
-        return action, Cause.SAMPLES_AGREE if agreed else Cause.LOW_ENERGY
-    if claim.location.vague:
-        return action, Cause.NO_ANSWER
-    if _unsupported(claim):
-        return action, Cause.UNSUPPORTED
-    return action, Cause.SAMPLES_DISAGREE if agreed is False else Cause.HIGH_ENERGY
-
-
-def _action(claim: Claim, policy: GhostGuard) -> Action:
-    published = isinstance(policy, PaperPolicy) and claim.posterior
-    return policy.action(published.entropy if published else claim.risk)
-
-
-def _doubtful(claim: Claim, policy: GhostGuard) -> bool:
-    """An aside has no samples to clear it, and there can be many, so it is held to the policy's last threshold."""
-    return claim.risk > policy.thresholds[-1] if claim.location.aside else _action(claim, policy) is not Action.ANSWER
-
-
-def _unsupported(claim: Claim) -> bool:
-    return claim.signals.unsupported is not None and 1 - claim.signals.unsupported < SUPPORTED
-
-
-def _agreed(claim: Claim) -> bool | None:
-    if claim.posterior is None:
-        return None
-    clusters = claim.posterior.clusters
-    return fmean([c.served for c in clusters], [c.count for c in clusters]) > AGREES
-
-
-def verdict_of(case: Case, policy: GhostGuard, calibrated: Calibrated, action: Action, cause: Cause) -> Verdict:
-    """The verdict for a decided case. A reply that gives no answer at all has a risk of 1."""
-    draft, withheld = case.draft, action is Action.ABSTAIN
-    claims = sorted(case.answers + case.asides, key=lambda claim: claim.location.start)
-    if claims:
-        deciding = case.deciding
-        claims.sort(key=lambda claim: claim is not deciding)
-    calling = case.request.decoding.tools or "<tool_call>" in draft.text
-    calls = tool_calls(case.reading.reply) if calling and not withheld else ()
-    instead = case.reading.reply.strip() if cause is Cause.DOES_NOT_KNOW else policy.abstention_message
-    return Verdict(
-        action=action,
-        text=instead if withheld else draft.text,
-        risk=None if cause is Cause.NOTHING_TO_CHECK else claims[0].risk if claims else 1.0,
-        cause=cause,
-        draft=draft.text,
-        finish_reason=FinishReason.TOOL_CALLS if calls else draft.finish_reason,
-        trace=draft.trace,
-        spans=tuple(_span(case, claim, policy) for claim in claims),
-        tool_calls=calls,
-        calibrated=calibrated,
-        usage=Usage(
-            samples=len(case.samples),
-            prompt_tokens=draft.prompt_tokens,
-            draft_tokens=len(draft.trace),
-            sample_tokens=sum(len(sample.trace) for sample in case.samples),
-            judge_calls=case.judge_calls,
-        ),
-    )
-
-
-def _span(case: Case, claim: Claim, policy: GhostGuard) -> Span:
-    place, trace, unsupported = claim.location, case.draft.trace, claim.signals.unsupported
-    tokens = trace.covering(place.start, place.end)
-    return Span(
-        text=case.draft.text[place.start : place.end],
-        start=place.start,
-        end=place.end,
-        spilled=pooled(trace.spilled, tokens, "mean"),
-        marginal=pooled(trace.marginal, tokens, "max"),
-        risk=claim.risk,
-        posterior=claim.posterior,
-        aside=place.aside,
-        doubtful=_doubtful(claim, policy),
-        support=None if unsupported is None else 1 - unsupported,
-    )
+        if claim.basis is Basis.SUPPORTED:
+            return Cause.SUPPORTED
+        return Cause.SAMPLES_AGREE if agreed else Cause.LOW_ENERGY
+    if claim.miscalculated:
+        return Cause.MISCALCULATED
+    if claim.finding is not None and policy.action_at(claim.evidence_risk) is not Action.ANSWER:
+        return Cause.UNSUPPORTED
+    if span.location.vague:
+        return Cause.NO_ANSWER
+    if case.answers and all(policy.action_at(answer.risk) is Action.ANSWER for answer in case.answers):
+        return Cause.DOUBTFUL_ASIDE
+    return Cause.SAMPLES_DISAGREE if agreed is False else Cause.HIGH_ENERGY

@@ -19,6 +19,11 @@ def sigmoid(x: float) -> float:
     return 0.5 * (1 + math.tanh(x / 2))
 
 
+def log_odds(p: float, limit: float = 20.0) -> float:
+    """The inverse of `sigmoid`, kept within `limit` of 0."""
+    return limit if p >= 1 else -limit if p <= 0 else max(-limit, min(limit, math.log(p / (1 - p))))
+
+
 def semantic_entropy(counts: Sequence[float]) -> float:
     """Eq. 1: the entropy of the clusters' frequencies."""
     total = sum(counts)

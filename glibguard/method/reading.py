@@ -1,8 +1,9 @@
-"""Reading a generation: what it claims, and whether it got as far as its answer."""
+"""Reading a generation: its statements, its answer, and whether it got as far as its answer."""
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from glibguard.conversation import Turn
 from glibguard.errors import JudgeError
@@ -10,8 +11,10 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.locators.base import Location, Locator
 from glibguard.locators.choices import ChoiceLocator, lettered_options
 from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.text.discourse import is_refusal, new_words, refusals
 from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
+from glibguard.text.statements import Role, Statement, split_statements
 from glibguard.text.structure import answer_start, json_values, opens_json
 from glibguard.text.words import first_word, split_sentences, split_words
 
@@ -24,13 +27,13 @@ _FOLLOWED = re.compile(r"\W+\w+\W+\w+\W")
 
 @dataclass(frozen=True)
 class Reading:
-    """A generation's claims, placed in its whole text. There are no `answers` only if it says nothing."""
+    """A generation's answers, placed in its whole text. There are none only if it says nothing."""
 
+    turn: Turn
     text: str
     #: Where the reply begins, after any reasoning.
     start: int
     answers: tuple[Location, ...] = ()
-    asides: tuple[Location, ...] = ()
     #: The token limit came before the answer was complete.
     cut: bool = False
     #: The answer is only known at the very end, as in JSON or a calculation.
@@ -40,6 +43,26 @@ class Reading:
     def reply(self) -> str:
         """The text without its reasoning."""
         return self.text[self.start :]
+
+    @cached_property
+    def _stated(self) -> list[Statement]:
+        return split_statements(self.turn.question, self.reply)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """The statements, placed in the whole text. A reply that makes none, such as code alone, counts as one."""
+        reply = self.reply
+        stated = self._stated or [Statement(len(reply) - len(reply.lstrip()), len(reply.rstrip()), reply.strip())]
+        return [replace(s, start=s.start + self.start, end=s.end + self.start) for s in stated]
+
+    @property
+    def refuses(self) -> bool:
+        """Whether it only says that the model does not know, or says just that and then goes on from memory."""
+        if not (said := refusals(self.reply)):
+            return False
+        others = [statement for statement in self._stated if not is_refusal(statement.text)]
+        bare = not new_words(said[0]) and self.turn.context is None
+        return not others or (bare and said[0] in self.reply[: others[0].start])
 
     def claim(self, location: Location) -> str:
         """What a judge should read for this location."""
@@ -53,30 +76,28 @@ class Reading:
 
 
 def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> Reading:
-    """Locate a generation's claims. JSON and closed labels need no `locator`, which defaults to the heuristic."""
+    """Locate a generation's answers. JSON and closed labels need no `locator`, which defaults to the heuristic."""
     text, limited = generation.text, generation.finish_reason is FinishReason.LENGTH
     start = answer_start(text, generation.starts_thinking)
     reply = text[start:]
     if first_word(reply) is None:
-        return Reading(text, start, cut=limited and start > 0)
+        return Reading(turn, text, start, cut=limited and start > 0)
 
-    values = _json_locations(reply)
+    values, prose = _json_locations(turn, reply)
     if turn.choices or lettered_options(turn.question):
         locator = ChoiceLocator()
-    found = values or (locator or HeuristicLocator()).locate(turn, reply)
+    found = values or (locator or HeuristicLocator()).locate(turn, prose)
     if not all(0 <= place.start < place.end <= len(reply) for place in found):
         raise JudgeError("The locator gave a span outside the reply. Return characters of the text that it was given.")
-    found = [place for place in found if first_word(reply[place.start : place.end]) is not None]
-    answers = [place for place in found if not place.aside]
+    answers = [place for place in found if first_word(reply[place.start : place.end]) is not None]
     if not answers:
-        words = split_words(reply)
+        words = split_words(prose) or split_words(reply)
         answers = [Location(words[0].start, words[-1].end, (0, len(reply)), vague=True)]
 
     answers_last = bool(values) or opens_json(reply) or read_question(turn.question).calculation
     unfinished = any(place.vague or not reply[place.end :].strip() for place in answers)
     cut = limited and not values and (answers_last or unfinished)
-    asides = tuple(_shifted(place, start) for place in found if place.aside)
-    return Reading(text, start, tuple(_shifted(place, start) for place in answers), asides, cut, answers_last)
+    return Reading(turn, text, start, tuple(_shifted(place, start) for place in answers), cut, answers_last)
 
 
 def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bool:
@@ -108,13 +129,20 @@ def _introduces(reading: Reading, location: Location) -> bool:
     return reading.claim(location).rstrip("* ").endswith(":")
 
 
-def _json_locations(reply: str) -> list[Location]:
+def _json_locations(turn: Turn, reply: str) -> tuple[list[Location], str]:
+    """The values of a reply that is JSON or calls a tool, and the text in which to look for the answer otherwise."""
+    values = json_values(reply)
+    stated = split_statements(turn.question, reply) if values else []
+    if (prose := [s for s in stated if not s.path]) and all(s.role is not Role.ARGUMENT for s in stated):
+        edges = [0, *(edge for statement in prose for edge in (statement.start, statement.end)), len(reply)]
+        pieces = (reply[start:end] for start, end in pairwise(edges))
+        return [], "".join(piece if n % 2 else re.sub(r"[^\n]", " ", piece) for n, piece in enumerate(pieces))
     locations = []
-    for value in json_values(reply):
+    for value in values:
         keys = [word.key for word in split_words(reply[value.start : value.end])]
         exact = " ".join(keys) if len(keys) <= _EXACT_WORDS else None
         locations.append(Location(value.start, value.end, slot=value.path, value=exact))
-    return locations
+    return locations, reply
 
 
 def _shifted(location: Location, by: int) -> Location:

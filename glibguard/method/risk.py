@@ -1,13 +1,14 @@
-"""From a claim's signals and its posterior to the probability that it is wrong."""
+"""From signals and a posterior to the probability that a claim is wrong."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from glibguard.method.posterior import ghost_prior, sigmoid
 
-#: Raised whenever the meaning of a signal changes, because fitted weights then no longer hold.
-SCORING_VERSION = 1
+#: Raised whenever a change to the scoring changes what a policy serves, which voids a promise.
+SCORING_VERSION = 2
 
 #: Signals on the model's own scale, which count only once a calibration has measured that scale.
 SCALED = ("spilled", "least_spilled", "marginal")
@@ -18,16 +19,69 @@ _GHOST_S_MAX = 10.0
 _GHOST_TEMPERATURE = 0.5
 _SCALE_LIMIT = 3.0
 
+#: What each weight multiplies, by the weight's name.
+Terms = Mapping[str, float]
+
+#: Coefficients on the log-odds, as docs/method.md describes. All but the biases are at least 0.
+WEIGHTS: Mapping[str, float] = {
+    # A span that answers the question.
+    "bias": -0.8,
+    "context_bias": -2.0,
+    "sample_bias": -1.85,
+    "span_surprise": 0.1,
+    "claim_surprise": 0.3,
+    "doubt": 0.4,
+    "spilled": 0.1,
+    "least_spilled": 0.0,
+    "marginal": 0.1,
+    "vague": 2.1,
+    "unsupported": 2.6,
+    "disagreement": 3.0,
+    # Any other name, number or date.
+    "fact_bias": -2.0,
+    "fact_sample_bias": -1.85,
+    "fact_surprise": 0.5,
+    "fact_doubt": 0.6,
+    "fact_disagreement": 3.0,
+    # The words of a claim.
+    "prose_bias": -3.0,
+    "prose_doubt": 1.0,
+    # What the passages say.
+    "evidence_bias": -1.5,
+    "unentailed": 0.4,
+    "contradicted": 1.5,
+    "implied_contradicted": 1.5,
+    "unfounded_figure": 1.5,
+    "unfounded_count": 0.5,
+    "unentailed_anywhere": 0.3,
+    "new_name": 0.5,
+    "new_words": 0.5,
+    "scattered": 0.5,
+    "misread_flag": 2.0,
+    "remark_bias": -1.5,
+    "generator_bias": 0.0,
+    "generator_doubt": 0.3,
+}
+
+
+class SpanKind(StrEnum):
+    """What a span is. Each kind has weights of its own."""
+
+    ANSWER = "answer"
+    FACT = "fact"
+    PROSE = "prose"
+
 
 @dataclass(frozen=True)
 class Signals:
-    """What one pass says about a claim. Higher is riskier, and `None` is absent."""
+    """What one pass says about a span. Higher is riskier, and `None` is absent."""
 
+    kind: SpanKind = SpanKind.ANSWER
     #: The log of -logprob, summed over the span and over its whole claim.
     span_surprise: float | None = None
     claim_surprise: float | None = None
-    #: The entropy at the span's first token, where the model commits to its answer, or the surprise of a later
-    #: token of the span if that is higher.
+    #: In nats. For an answer, the entropy at its first token or the surprise of a later one if that is higher; for a
+    #: fact its highest entropy; for prose the mean.
     doubt: float | None = None
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
@@ -35,32 +89,13 @@ class Signals:
     marginal: float | None = None
     #: 1 if the reply gives nothing of the kind that was asked for.
     vague: float = 0.0
-    #: 1 minus the support from the turn's context.
+    #: For an answer, 1 minus its support as an answer to this question from the turn's passages.
     unsupported: float | None = None
-    #: Whether it is part of an explanation. That shifts the risk, and is no measure of doubt.
-    explains: bool = False
 
 
-@dataclass(frozen=True)
-class Weights:
-    """Coefficients on the log-odds. All but the four biases are at least 0, which makes the risk monotone."""
-
-    bias: float = -0.8
-    context_bias: float = -2.0
-    sample_bias: float = -1.85
-    explanation_bias: float = -0.5
-    span_surprise: float = 0.1
-    claim_surprise: float = 0.3
-    doubt: float = 0.4
-    spilled: float = 0.1
-    least_spilled: float = 0.0
-    marginal: float = 0.1
-    vague: float = 2.1
-    unsupported: float = 2.6
-    disagreement: float = 3.0
-
-
-BIASES = 4
+def is_bias(weight: str) -> bool:
+    """Whether the weight of this name may be negative."""
+    return weight.endswith("bias")
 
 
 def trust(samples: int) -> float:
@@ -70,9 +105,9 @@ def trust(samples: int) -> float:
 
 @dataclass(frozen=True)
 class RiskModel:
-    """A logistic model of the risk. The defaults were fitted on SmolLM2, as docs/method.md describes."""
+    """A logistic model of the risk. A weight that it lacks has its default."""
 
-    weights: Weights = field(default_factory=Weights)
+    weights: Mapping[str, float] = field(default_factory=dict)
     #: The energy (Eq. 5) at which the ghost has half its greatest weight.
     tau: float = 0.9
     #: The centre and spread of each of the `SCALED` signals, for this model.
@@ -82,21 +117,39 @@ class RiskModel:
         """The ghost's prior weight for samples of this mean energy."""
         return ghost_prior(self.tau if energy is None else energy, self.tau, _GHOST_S_MAX, _GHOST_TEMPERATURE)
 
-    def terms(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> tuple[float, ...]:
-        """What each of the `Weights` multiplies, in their order."""
+    def terms(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> Terms:
+        """A span's terms, given the posterior mass of what it says after some samples."""
         seen = trust(samples)
-        kept = 1 - ENERGY_DISCOUNT * seen
-        *energies, vague, unsupported, explains = (
-            (self._scaled(name, value) if name in SCALED else value) or 0.0 for name, value in vars(signals).items()
-        )
-        grounded = float(signals.unsupported is not None)
-        biases = (kept * (signals.span_surprise is not None), grounded, seen, explains * (1 - grounded))
-        return (*biases, *(kept * energy for energy in energies), vague, unsupported, seen * (1 - answer_mass))
+        measured = float(signals.span_surprise is not None)
+        if signals.kind is SpanKind.ANSWER:
+            energies = {
+                "bias": measured,
+                "span_surprise": signals.span_surprise,
+                "claim_surprise": signals.claim_surprise,
+                "doubt": signals.doubt,
+                **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
+            }
+            others = {
+                "context_bias": float(signals.unsupported is not None),
+                "unsupported": signals.unsupported or 0.0,
+                "vague": signals.vague,
+                "sample_bias": seen,
+                "disagreement": seen * (1 - answer_mass),
+            }
+        elif signals.kind is SpanKind.FACT:
+            energies = {"fact_bias": measured, "fact_surprise": signals.span_surprise, "fact_doubt": signals.doubt}
+            others = {"fact_sample_bias": seen, "fact_disagreement": seen * (1 - answer_mass)}
+        else:
+            energies, others = {"prose_bias": 1.0, "prose_doubt": signals.doubt}, {}
+        return {name: (1 - ENERGY_DISCOUNT * seen) * (value or 0.0) for name, value in energies.items()} | others
 
-    def risk(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> float:
-        """The probability that the claim is wrong, given the posterior mass of its answer after some samples."""
-        terms = self.terms(signals, samples, answer_mass)
-        return sigmoid(math.fsum(w * term for w, term in zip(vars(self.weights).values(), terms, strict=True)))
+    def weight(self, name: str) -> float:
+        """The weight of this name."""
+        return self.weights.get(name, WEIGHTS[name])
+
+    def risk(self, terms: Terms) -> float:
+        """The probability that what has these terms is wrong."""
+        return sigmoid(math.fsum(self.weight(name) * term for name, term in terms.items()))
 
     def _scaled(self, name: str, value: float | None) -> float | None:
         if value is None or name not in self.scales:

@@ -1,11 +1,11 @@
-"""Pooling a draft's trace into the signals of one claim."""
+"""Pooling a draft's trace into the signals of one span."""
 
 import math
 
 import numpy as np
 
 from glibguard.locators.base import Location
-from glibguard.method.risk import Signals
+from glibguard.method.risk import Signals, SpanKind
 from glibguard.trace import Column, Trace
 
 # Keeps the log of a near-certain token's surprise from running away.
@@ -23,26 +23,29 @@ def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
     return float(getattr(values, how)()) if len(values) else None
 
 
-def signals_of(trace: Trace, location: Location, support: float | None) -> Signals:
-    """The signals of the claim at `location`. They come from its own sentence alone, so length does not raise them."""
-    vague = float(not location.aside and location.vague)
-    unsupported = None if support is None else 1 - support
+def signals_of(trace: Trace, location: Location, kind: SpanKind) -> Signals:
+    """The signals of the span at `location`. Only an answer's take in its sentence, which says how it is meant."""
+    vague = float(location.vague)
     if trace.logprob is None or not trace.tokens:
-        return Signals(vague=vague, unsupported=unsupported, explains=location.explains)
+        return Signals(kind, vague=vague)
     span = trace.covering(location.start, location.end)
-    # The sentence round an aside is mostly a choice of what to mention next, which is no sign of error.
-    claim = trace.covering(*location.claim) if location.claim and not location.aside else span
-    surprise = np.maximum(-trace.logprob, 0)
-    entropy = surprise * _ENTROPY_PER_SURPRISE if trace.entropy is None else trace.entropy
-    if location.prose:
+    claim = trace.covering(*location.claim) if location.claim and kind is SpanKind.ANSWER else span
+    surprise = np.maximum(-trace.logprob[span], 0)
+    entropy = surprise * _ENTROPY_PER_SURPRISE if trace.entropy is None else trace.entropy[span]
+    around = np.maximum(-trace.logprob[claim], 0)
+    if location.chosen:
+        # Which of several right things to name is settled by the first token, and is no doubt about any of them.
+        surprise[0], entropy = 0.0, np.append(0.0, entropy[1:])
+    if location.prose or kind is SpanKind.PROSE:
         # Prose gathers surprise from its wording alone, so it counts as a short answer of the same mean.
-        in_span, in_claim = (surprise[tokens].mean() * _SHORT_ANSWER_TOKENS for tokens in (span, claim))
-        doubt = entropy[span].mean()
+        in_span, in_claim = (values.mean() * _SHORT_ANSWER_TOKENS for values in (surprise, around))
+        doubt = entropy.mean()
     else:
-        in_span, in_claim = surprise[span].sum(), surprise[claim].sum()
+        in_span, in_claim = surprise.sum(), around.sum()
         # In text written elsewhere, the reply's first token is often a surprise for its phrasing alone.
-        doubt = surprise[max(1, span.start) : span.stop].max(initial=entropy[span.start])
+        doubt = surprise[int(span.start == 0) :].max(initial=entropy[0]) if kind is SpanKind.ANSWER else entropy.max()
     return Signals(
+        kind,
         span_surprise=math.log(_FLOOR + in_span),
         claim_surprise=math.log(_FLOOR + in_claim),
         doubt=min(float(doubt), _HIGHEST_DOUBT),
@@ -50,6 +53,4 @@ def signals_of(trace: Trace, location: Location, support: float | None) -> Signa
         least_spilled=pooled(trace.spilled, span, "min"),
         marginal=pooled(trace.marginal, span, "max"),
         vague=vague,
-        unsupported=unsupported,
-        explains=location.explains,
     )

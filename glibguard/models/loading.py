@@ -1,9 +1,13 @@
 """Loading pretrained models."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
 from glibguard.errors import GlibGuardError, InputError
+
+T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -31,3 +35,44 @@ def loading(kind: str, name: str) -> Iterator[None]:
         raise InputError(
             f"Cannot load the {kind} {name!r}: {cause} Give a Hugging Face model id that you can reach, or a folder."
         ) from error
+
+
+class SmallModel(Generic[T]):
+    """A model that loads on first use, inside a `with` block that one thread at a time may enter.
+
+    The lock covers use as well as loading, since a fast tokenizer changes its own settings on each call.
+    """
+
+    def __init__(self, kind: str, name: str, load: Callable[[str], T]) -> None:
+        self._kind, self._name, self._load = kind, name, load
+        self._lock = threading.Lock()
+        self._loaded: T | None = None
+
+    @contextmanager
+    def held(self) -> Iterator[T]:
+        """The loaded model."""
+        with self._lock:
+            if self._loaded is None:
+                with loading(self._kind, self._name):
+                    self._loaded = self._load(self._name)
+            yield self._loaded
+
+
+def load_encoder(auto_class: str, name: str, device: str | None = None, dtype: Any = "float32") -> tuple[Any, Any]:
+    """A transformers model of this `Auto` class, ready for inference, and its tokenizer."""
+    import transformers
+
+    from glibguard.models.onednn import inference_view
+
+    model = getattr(transformers, auto_class).from_pretrained(name, dtype=dtype).to(device or best_device())
+    return inference_view(model), transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether this device multiplies bfloat16 in hardware."""
+    import torch
+
+    if device.startswith("cuda"):
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -14,12 +14,12 @@ from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
-from glibguard.judges.answer import nli_of
 from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
+from glibguard.text.statements import split_statements
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -44,8 +44,10 @@ def warm_up(guard: GuardedGenerator) -> None:
         raise draft
     guard.checker.needs_check(request.turn)
     # A judge that settles easy pairs by their words would leave its model unloaded.
-    judge = nli_of(guard.checker.judge) or guard.checker.judge
+    judge = getattr(guard.checker.judge, "nli", guard.checker.judge)
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
+    grounded = GuardRequest.for_answer("Who wrote it?", "George Eliot did.", context="It is by George Eliot.")
+    guard.checker.verifier.verify(grounded, split_statements(grounded.turn.question, "George Eliot did."))
 
 
 def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:

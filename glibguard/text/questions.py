@@ -25,7 +25,8 @@ _CUES = {
     Wants.DATE: r"when|(?:what|which) (?:year|date|century|decade|month)|wann|welchem jahr|cuando|que ano"
     r"|哪一?年|什么时候",
     Wants.NAME: r"who|whom|whose|where|wer|wen|wem|wo|quien(?:es)?|donde|谁|哪里",
-    Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about|warum"
+    Wants.PHRASE: r"why|how (?:do|does|did|can|could|should|to|is|are|was|were)|explain|describe|tell me about"
+    r"|summari[sz]e|compare|warum"
     r"|por que|为什么|what (?:causes|happens|happened|should i (?:do|try))|what(?:'s| is) the difference",
 }
 _CUE = re.compile(
@@ -45,6 +46,11 @@ _LOWER_CASE_START = re.compile(r"(?<=\w{4}[.!?])\s+(?=[a-z])")
 _OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
 _BIOGRAPHY = re.compile(r"[Ww]ho (?:is|was)(?: [A-Z][\w.-]*){1,4}\??")
 _ALTERNATIVES = re.compile(r"(?:(?:\w+, ){1,4}|(?:\w+ ){0,2})\w+,? (?:or|oder) (?:\w+ ?){1,3}")
+_EXAMPLES = re.compile(
+    r"\b(?:list|name|give(?: me)?|what are|tell me) "
+    r"(?:any|some|several|a few|a couple|two|three|four|five|six|ten|\d+)\b"
+    r"|\bexamples? of\b|(?:^|[.!?] |you |please )(?:suggest|recommend|list)\b"
+)
 _COUNTED = re.compile(r"\b(?:how many|wie viele|cuant[oa]s) (\w+)")
 
 
@@ -64,6 +70,13 @@ class Ask:
     offered: frozenset[str]
     #: Keys of what it wants counted, as in "How many legs".
     counted: frozenset[str]
+    #: It asks for some of many right answers, as "List three" and "Name any" do.
+    examples: bool = False
+
+    @property
+    def free(self) -> bool:
+        """Whether sound replies can differ from their first word on, as explanations and examples do."""
+        return self.examples or self.wants == (Wants.PHRASE,)
 
 
 @lru_cache(maxsize=256)
@@ -85,7 +98,9 @@ def read_question(question: str) -> Ask:
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)
     polar = bool(_POLAR[language(text) or "en"].match(fold(text))) and not wants and not offered
     counted = content_keys(" ".join(_COUNTED.findall(fold(text))), tongue)
-    return Ask(text, wants, polar, calculation and not polar, given, offered, counted)
+    return Ask(
+        text, wants, polar, calculation and not polar, given, offered, counted, bool(_EXAMPLES.search(fold(text)))
+    )
 
 
 def _wanted(sentence: str) -> list[Wants]:

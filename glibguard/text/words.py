@@ -138,7 +138,7 @@ def split_sentences(text: str) -> list[tuple[int, int]]:
         before = re.search(r"\w*\Z", text[max(0, found.start() - 8) : found.start()])
         word = before[0] if before else ""
         initial = len(word) == 1 and word.isalpha()
-        if found[0] != "." or not (initial or (word.lower() in ABBREVIATIONS and word != "no")):
+        if found[0] != "." or not (initial or (word.lower() in ABBREVIATIONS and word != "no" and not word.isupper())):
             ends.append(found.end())
     sentences = []
     for start, end in zip([0, *ends], [*ends, len(text)], strict=True):

@@ -70,7 +70,7 @@ class EmbeddingTriage:
             readings.append(reading)
         if all(reading.style > _SURE for reading in readings):
             return True
-        if turn.context is not None:
+        if turn.context is not None and not turn.inherited:
             return not all(reading.chat + reading.style > _SURE for reading in readings)
         # Beside a task, a statement is material for the task. Without one, it may be a quiz clue or a claim to verify.
         has_task = any(reading.create + reading.edit > _SURE for reading in readings)

@@ -1,9 +1,9 @@
 """What the classifier sees of a sentence: a multilingual embedding, and hashed n-grams for its exact wording."""
 
 import re
-import threading
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glibguard.errors import JudgeError
-from glibguard.models.loading import loading
+from glibguard.models.loading import SmallModel, load_encoder
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BUCKETS = 2**15
@@ -34,20 +34,16 @@ class Encoder:
     """Embeds sentences on the CPU. It loads on first use and may be shared between threads."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._loaded: tuple[Any, Any] | None = None
+        self._model = SmallModel("triage model", MODEL, partial(load_encoder, "AutoModel", device="cpu"))
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One row for each text."""
-        # The lock covers use as well as loading, since a fast tokenizer changes its own settings on each call.
-        with self._lock:
-            if self._loaded is None:
-                self._loaded = _load()
+        with self._model.held() as loaded:
             try:
                 # Texts of like length share a batch, so that little is spent on padding.
                 ordered = sorted(set(texts), key=len)
                 batches = [ordered[start : start + _BATCH] for start in range(0, len(ordered), _BATCH)]
-                rows = {t: row for b in batches for t, row in zip(b, _embed(*self._loaded, b), strict=True)}
+                rows = {t: row for b in batches for t, row in zip(b, _embed(*loaded, b), strict=True)}
                 return np.array([rows[text] for text in texts])
             except Exception as error:
                 raise JudgeError(
@@ -55,18 +51,7 @@ class Encoder:
                 ) from error
 
 
-def _load() -> tuple[Any, Any]:
-    with loading("triage model", MODEL):
-        import torch
-        from transformers import AutoModel, AutoTokenizer
-
-        from glibguard.models.onednn import inference_view
-
-        model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
-        return AutoTokenizer.from_pretrained(MODEL), inference_view(model)
-
-
-def _embed(tokenizer: Any, model: Any, texts: Sequence[str]) -> NDArray[np.float32]:
+def _embed(model: Any, tokenizer: Any, texts: Sequence[str]) -> NDArray[np.float32]:
     import torch
 
     batch = tokenizer(list(texts), padding=True, truncation=True, max_length=256, return_tensors="pt")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from llama_index.core.prompts import BasePromptTemplate
 
-from glibguard.text.refusals import only_refuses
+from glibguard.text.discourse import refusal_in
 from glibguard.verdict import Action, Verdict
 
 _EXISTING = "existing_answer"
@@ -28,7 +28,7 @@ class Refinement:
         existing = {**prompt.kwargs, **arguments}.get(_EXISTING)
         if not isinstance(existing, str):
             return None
-        return cls("" if existing.strip() == abstention_message.strip() or only_refuses(existing) else existing)
+        return cls("" if existing.strip() in (abstention_message.strip(), refusal_in(existing)) else existing)
 
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The template's arguments. Refine prompts say to repeat the existing answer, so an abstention is left out."""

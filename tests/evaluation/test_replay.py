@@ -17,8 +17,8 @@ from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.summary import REFERENCE, thresholds
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
-from glibguard.method.checker import Checker
 from glibguard.method.risk import RiskModel
+from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard
 
 HOSTILE = "<script>alert(1)</script>"
@@ -70,7 +70,7 @@ def test_scores_of_a_question_whose_samples_repeat_the_draft(run, report):
 def test_the_guards_scores_are_its_own_verdicts(run, report):
     record, question = run.records[1], report.sets[0].questions[1]
     for name, settings in (("guard, single pass", {"max_samples": 0}), ("guard, all samples", {"min_samples": 3})):
-        checker = Checker(policy=GhostGuard(**{"max_samples": 3, **settings}, check_every_turn=True))
+        checker = build_checker(policy=GhostGuard(**{"max_samples": 3, **settings}, check_every_turn=True))
         verdict = checker.replay(run.settings.request(record.example), record.draft, record.samples)
         assert question.scores[name].value == pytest.approx(verdict.risk, abs=1e-5)
         assert question.scores[name].samples == verdict.usage.samples
@@ -128,6 +128,6 @@ def test_a_run_with_nothing_to_score_says_why(run):
 
 
 def test_a_calibration_for_another_model_is_refused(run):
-    identity = {**dict.fromkeys(DEPENDS_ON), **run.identity, **Checker().identity, "model": "another"}
+    identity = {**dict.fromkeys(DEPENDS_ON), **run.identity, **build_checker().identity, "model": "another"}
     with pytest.raises(CalibrationError, match="model was 'another'"):
-        evaluate(run, checker=Checker(calibration=Calibration(RiskModel(), identity, 50)))
+        evaluate(run, checker=build_checker(calibration=Calibration(RiskModel(), identity, 50)))

@@ -121,7 +121,7 @@ class _Call:
     def _job(self, record: CallRecord, row: int, origin: int) -> Job:
         backend, prompt = self._backend, self._prompts[origin]
         decoding = replace(self._decoding, max_new_tokens=max(1, record.config.max_length - record.width))
-        request = Request(self._messages[origin], self._turns[origin], decoding)
+        request = Request(self._messages[origin], self._turns[origin], decoding, trims=False)
         rules = partial(self._sample_rules, record, row, origin)
         room, thinks = backend.room_after(len(prompt)), backend.codec.opens_thinking(prompt)
         return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)

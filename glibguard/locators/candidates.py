@@ -24,7 +24,7 @@ _LABEL = re.compile(r"[-*• ]*\*\*[^*\n]{1,60}(?:\*\*:|:\*\*)\s*|(?:[\w-]+ ){0,
 
 
 @dataclass(frozen=True)
-class Mention:
+class Candidate:
     """A name, number, date or phrase that the question did not supply."""
 
     start: int
@@ -44,9 +44,9 @@ class Mention:
         return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
 
 
-def find_mentions(
+def find_candidates(
     reply: str, sentence: tuple[int, int], words: Sequence[Word], given: frozenset[str], ask: Ask
-) -> Iterator[Mention]:
+) -> Iterator[Candidate]:
     """A sentence's new names, numbers and dates, and then all of its new words as one phrase."""
     new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
     fresh, plain = set(new), [word.start for word in new if word.kind is Kind.PLAIN]
@@ -65,14 +65,14 @@ def find_mentions(
                 restates = content[0] not in fresh and reply.startswith((" is ", " was "), end)
                 prominent &= not (restates or reply.endswith("(", 0, start) or _NATIONALITY.match(reply, start))
             counts = kind is Wants.NUMBER and not ask.counted.isdisjoint(_next_keys(reply, end))
-            yield Mention(start, end, kind, sentence, prominent, opens, counts)
+            yield Candidate(start, end, kind, sentence, prominent, opens, counts)
     starts = [word.start for word in words]
     for quote in _QUOTED.finditer(reply, *sentence):
         inside = words[bisect(starts, quote.start()) : bisect(starts, quote.end() - 1)]
         if fresh.intersection(inside) and _COPULA.search(reply, max(0, quote.start() - 12), quote.start()):
-            yield Mention(inside[0].start, inside[-1].end, Wants.PHRASE, sentence, quoted=True)
+            yield Candidate(inside[0].start, inside[-1].end, Wants.PHRASE, sentence, quoted=True)
     if new:
-        yield Mention(min(edges), max(edges), Wants.PHRASE, sentence)
+        yield Candidate(min(edges), max(edges), Wants.PHRASE, sentence)
 
 
 def _next_keys(reply: str, at: int) -> frozenset[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from glibguard.evidence.expressions import Term, evaluate
+from glibguard.text.expressions import Term, evaluate
 from glibguard.text.languages import language
 from glibguard.text.quantities import Hedge, Quantity
 from glibguard.text.quantities.finder import scan

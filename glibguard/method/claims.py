@@ -1,0 +1,66 @@
+"""From a draft to its claims, each with the spans on which its energies are pooled."""
+
+from bisect import bisect
+from collections.abc import Sequence
+
+from glibguard.conversation import Turn
+from glibguard.locators.base import Location
+from glibguard.locators.facts import find_facts
+from glibguard.method.case import Case, OpenClaim, OpenSpan
+from glibguard.method.risk import SpanKind
+from glibguard.method.signals import signals_of
+from glibguard.text.arithmetic import calculations
+from glibguard.text.questions import read_question
+from glibguard.text.statements import Statement
+from glibguard.text.words import content_keys
+
+
+def open_claims(case: Case, *, needs_answer: bool) -> list[OpenClaim]:
+    """The draft's claims, rated from its one pass.
+
+    Where the question leaves the reply free, as "Explain" or "List" do, no span is its answer, unless `needs_answer`.
+    """
+    turn, reading = case.request.turn, case.reading
+    free = read_question(turn.question).free and not (needs_answer or turn.choices)
+    answers = () if free and not reading.answers_last else reading.answers
+    starts = [statement.start for statement in reading.statements]
+    held: dict[int, list[Location]] = {}
+    for answer in answers:
+        held.setdefault(max(0, bisect(starts, answer.end - 1) - 1), []).append(answer)
+
+    claims = []
+    for number, statement in enumerate(reading.statements):
+        spans = _spans(case, turn, statement, held.get(number, ()))
+        working = calculations(statement.text)
+        claims.append(OpenClaim(statement, spans, shows_working=bool(working)))
+        claims[-1].miscalculated = not all(calculation.right for calculation in working)
+    _link_repeats(case, [span for claim in claims for span in claim.spans])
+    return claims
+
+
+def _spans(case: Case, turn: Turn, statement: Statement, answers: Sequence[Location]) -> list[OpenSpan]:
+    """The statement's answers, the other facts that it adds, and failing those its words."""
+    facts = [] if statement.path and answers else find_facts(turn, case.draft.text, statement)
+    pointed = [answer for answer in answers if not answer.prose]
+    kinds = [(answer, SpanKind.ANSWER) for answer in answers]
+    for fact in facts:
+        if not any(
+            fact.start < other.end and other.start < fact.end for other in (answers if fact.phrase else pointed)
+        ):
+            kinds.append((fact, SpanKind.PROSE if fact.phrase else SpanKind.FACT))
+    spans = []
+    for location, kind in sorted(kinds, key=lambda pair: pair[0].start):
+        spans.append(OpenSpan(location, signals_of(case.draft.trace, location, kind), kind is SpanKind.ANSWER))
+        spans[-1].rate(case.model)
+    return spans
+
+
+def _link_repeats(case: Case, spans: Sequence[OpenSpan]) -> None:
+    """Tie each name or number to the first span that has all of its words, as "Eliot" is tied to "George Eliot"."""
+    first: dict[str, tuple[OpenSpan, frozenset[str]]] = {}
+    for span in spans:
+        if not span.location.phrase and (keys := content_keys(case.text_of(span))):
+            earlier, its_keys = first.get(min(keys), (None, keys))
+            span.repeats = earlier if keys <= its_keys and not span.answers else None
+            for key in keys:
+                first.setdefault(key, (span, keys))

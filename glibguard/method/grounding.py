@@ -1,0 +1,57 @@
+"""Rating claims by the turn's evidence."""
+
+import math
+from dataclasses import replace
+
+from glibguard.engine.driver import Program
+from glibguard.engine.sampling import Poll
+from glibguard.method.case import Case, OpenClaim
+from glibguard.method.posterior import log_odds
+from glibguard.method.protocols import Policy, Verifies
+from glibguard.text.statements import Role
+from glibguard.verdict import Basis
+
+_QUESTION = "Statement: {}\nIs every detail of this statement supported by the text above? Answer Yes or No."
+#: Between these risks the classifier has left a claim open.
+_OPEN = (0.05, 0.9)
+_SUREST = 7.0
+
+
+def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
+    """Give each claim its finding. A tool's arguments come from the user and not the passages, so they get none."""
+    claims = [claim for claim in case.claims if claim.statement.role is not Role.ARGUMENT]
+    for claim, finding in zip(claims, verifier.verify(case.request, [c.statement for c in claims]), strict=True):
+        if finding is None:
+            continue
+        claim.rate(case.model, finding)
+        for span in claim.spans:
+            span.repeats = None
+            if span.answers:
+                placed = verifier.relevance(case.request.turn, case.text_of(span))
+                support = (placed * (1 - finding.contradicted) + finding.entailed) / 2
+                span.signals = replace(span.signals, unsupported=1 - support)
+                span.rate(case.model)
+        _limit_doubt(case, claim, policy)
+
+
+def _limit_doubt(case: Case, claim: OpenClaim, policy: Policy) -> None:
+    """The passages may entail a claim that is no answer to the question, and only the generator's doubt shows that.
+
+    It can flag such a claim, and never withhold it. Of text written elsewhere, it mostly doubts the wording.
+    """
+    if claim.answers and case.request.answer is None and case.draft.trace.logprob is not None:
+        entailed = claim.basis is Basis.SUPPORTED and policy.abstain_above is not None
+        claim.doubt_limit = min(1.0, policy.abstain_above or 0.0) if entailed else 1.0
+
+
+def ask_generator(case: Case, policy: Policy) -> Program[None]:
+    """Put the claims that the classifier left open to the generator, which has the passages in its cache."""
+    claims = [claim for claim in case.claims if claim.finding and _OPEN[0] < claim.evidence_risk < _OPEN[1]]
+    if not claims:
+        return
+    replies = yield Poll(tuple(_QUESTION.format(claim.statement.text) for claim in claims))
+    for claim, reply in zip(claims, replies, strict=False):
+        assert claim.finding is not None and reply.trace.logprob is not None
+        doubt = {"generator_bias": 1.0, "generator_doubt": -log_odds(math.exp(reply.trace.logprob[0]), _SUREST)}
+        claim.rate(case.model, replace(claim.finding, signals={**claim.finding.signals, **doubt}))
+        _limit_doubt(case, claim, policy)
