@@ -1,5 +1,6 @@
 """What a client may send. Guard options are built from named fields alone, so no other field can reach the guard."""
 
+import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
@@ -11,6 +12,9 @@ from glibguard.server.refusals import RefusalError
 T = TypeVar("T")
 # Describing every fault of a long list would hold up the event loop.
 _List = Annotated[list[T], Field(fail_fast=True)]
+
+# pydantic puts the form that it tried, such as `list[str]`, in the path to a fault.
+_FORM = re.compile(r"\[|^_|^(str|int)$")
 
 _MAX_STOPS = 16
 _MAX_CHOICES = 256
@@ -44,7 +48,7 @@ class _Body(_Part):
         except ValidationError as error:
             # Of the ways to read a field that takes several forms, the one that got furthest is what was meant.
             fault = max(error.errors(include_input=False, include_url=False), key=lambda fault: len(fault["loc"]))
-            path = [str(step) for step in fault["loc"] if "[" not in str(step) and step != "str"]
+            path = [str(step) for step in fault["loc"] if not _FORM.search(str(step))]
             where = ".".join(path)
             raise _bad(where or None, f"{where or 'The body'}: {fault['msg']}.") from None
         for name, value in (body.model_extra or {}).items():
@@ -95,10 +99,18 @@ class _StreamOptions(_Part):
     include_usage: bool | None = None
 
 
+class _Passage(_Part):
+    id: str | int | None = None
+    text: str
+
+
+_Context = str | _Passage | _List[str | _Passage] | None
+
+
 class _Grounds(_Part):
     model_config = ConfigDict(extra="forbid")
 
-    context: str | _List[str] | None = None
+    context: _Context = None
     choices: _List[str] | None = Field(default=None, max_length=_MAX_CHOICES)
 
 
@@ -158,7 +170,7 @@ class CheckBody(_Body):
 
     question: str | _List[_Message]
     answer: str
-    context: str | _List[str] | None = None
+    context: _Context = None
     choices: _List[str] | None = Field(default=None, max_length=_MAX_CHOICES)
 
     @property
@@ -169,4 +181,4 @@ class CheckBody(_Body):
     def options(self, max_tokens: int) -> dict[str, Any]:
         """The options of `GuardedGenerator.check`. The token limit bounds the samples."""
         budget = min(DEFAULT_MAX_NEW_TOKENS, max_tokens)
-        return {"context": self.context, "choices": self.choices, "max_new_tokens": budget}
+        return {**self.model_dump(include={"context", "choices"}), "max_new_tokens": budget}
