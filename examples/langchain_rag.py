@@ -1,22 +1,20 @@
-"""A LangChain RAG chain whose answers are checked against the retrieved passages."""
+"""A LangChain RAG chain whose answers are checked against the retrieved documents, and cite them."""
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage
-from langchain_core.prompts import ChatPromptTemplate
-from langchain_core.runnables import RunnablePassthrough
+from langchain_core.runnables import RunnableLambda
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_glibguard import ChatGlibGuard
 from sentence_transformers import SentenceTransformer
 
 from glibguard import GuardedGenerator
 
-NOTES = [
-    "The Harbour Library opened in 1931.",
-    "The reading room closes at six on weekdays.",
-    "Members may borrow twelve books at a time.",
-]
+NOTES = {
+    "history": "The Harbour Library opened in 1931.",
+    "hours": "The reading room closes at six on weekdays.",
+    "loans": "Members may borrow twelve books at a time.",
+}
 QUESTIONS = ["In which year did the Harbour Library open?", "Who designed the Harbour Library?"]
-PROMPT = "Answer the question based only on the following context:\n{context}\n\nQuestion: {question}"
 
 
 class LocalEmbeddings(Embeddings):
@@ -31,17 +29,17 @@ class LocalEmbeddings(Embeddings):
 
 
 def main(guard: GuardedGenerator) -> list[AIMessage]:
-    retriever = InMemoryVectorStore.from_texts(NOTES, LocalEmbeddings()).as_retriever(search_kwargs={"k": 2})
-    passages = retriever | (lambda found: "\n\n".join(document.page_content for document in found))
-    chain = (
-        {"context": passages, "question": RunnablePassthrough()}
-        | ChatPromptTemplate.from_template(PROMPT)
-        | ChatGlibGuard(guard=guard, max_tokens=24, model_kwargs={"seed": 0})
-    )
+    store = InMemoryVectorStore.from_texts(list(NOTES.values()), LocalEmbeddings(), ids=list(NOTES))
+    retriever = store.as_retriever(search_kwargs={"k": 2})
+    model = ChatGlibGuard(guard=guard, max_tokens=24, model_kwargs={"seed": 0})
+    chain = RunnableLambda(lambda question: model.invoke(question, context=retriever.invoke(question)))
     replies = chain.batch(QUESTIONS)
     for question, reply in zip(QUESTIONS, replies, strict=True):
         verdict = reply.response_metadata["glibguard"]
         print(f"{question}\n  {reply.text}\n  [{verdict['action']}] {verdict['reason']}")
+        for claim in verdict["claims"]:
+            for cited in claim["evidence"]:
+                print(f"  {claim['basis']} by {cited['passage']}: {cited['text']}")
     return replies
 
 

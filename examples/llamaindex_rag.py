@@ -38,6 +38,10 @@ def main(guard: GuardedGenerator) -> list[Verdict]:
             response = ask(question)
         verdict = verdicts.behind(response)
         print(f"{question}\n  {response}\n  [{verdict.action}] {verdict.reason}")
+        # `claims` has the withheld ones too, and `segments` only those that were served.
+        for claim in (segment.claim for segment in verdict.segments if segment.claim):
+            for cited in claim.evidence:
+                print(f"  {claim.basis} by node {cited.passage}: {cited.text}")
         final.append(verdict)
     return final
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,13 +13,13 @@ from starlette.routing import Route
 from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
+from glibguard.evidence.verifier import Verifier
 from glibguard.guard import GuardedGenerator
 from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
-from glibguard.text.statements import split_statements
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -34,7 +34,7 @@ _PAGE_HEADERS = {
 
 
 def warm_up(guard: GuardedGenerator) -> None:
-    """Run the model, the triage and the judge once, so that a client neither waits for one to load nor finds it broken.
+    """Run each of the guard's models once, so that a client neither waits for one to load nor finds it broken.
 
     There is no verdict, and so nothing for `on_verdict` to record.
     """
@@ -46,8 +46,8 @@ def warm_up(guard: GuardedGenerator) -> None:
     # A judge that settles easy pairs by their words would leave its model unloaded.
     judge = getattr(guard.checker.judge, "nli", guard.checker.judge)
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
-    grounded = GuardRequest.for_answer("Who wrote it?", "George Eliot did.", context="It is by George Eliot.")
-    guard.checker.verifier.verify(grounded, split_statements(grounded.turn.question, "George Eliot did."))
+    # A wrong answer, since only that is put to the model that tells a contradiction.
+    cast(Verifier, guard.checker.verifier).check("Who wrote it?", "Jane Austen wrote it.", "George Eliot wrote it.")
 
 
 def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:

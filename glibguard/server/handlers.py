@@ -62,8 +62,8 @@ class Handlers:
                 async for event in events:
                     if isinstance(event, VerdictEvent):
                         verdict = event.verdict
-                    # Only tokens that the guard released early go out now.
-                    elif event.trace is not None and event.text:
+                    # Shadow mode serves the draft, which text from a check need not be.
+                    elif event.text and (event.trace is not None or not self.settings.shadow):
                         sent += event.text
                         await send(completion.chunk({"content": event.text}))
         for chunk in completion.last_chunks(verdict, sent):

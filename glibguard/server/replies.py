@@ -26,6 +26,7 @@ def shown(verdict: Verdict, settings: ServerSettings, *, client_cuts: bool = Fal
     if client_cuts and verdict.withholds and not reveal:
         # These change when a cut lands inside the draft, which would confirm a guess at its text or its length.
         data |= _UNMEASURED | (_UNEXPLAINED if verdict.action is Action.ABSTAIN else {})
+        data["claims"] = [claim | {"risk": None} for claim in data["claims"]]
     if not settings.details:
         data.pop("trace", None)
         for holder in (data, *data.get("spans", ())):

@@ -18,7 +18,7 @@ from pydantic import ConfigDict, Field
 from glibguard.conversation import Message
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
-from langchain_glibguard.prompts import as_message, asking_for_call, offer
+from langchain_glibguard.prompts import as_message, asking_for_call, offer, retrieved
 from langchain_glibguard.replies import Reply, require_call
 
 # The stream releases no text early, so a late filter gives an abstention and not an interrupted stream.
@@ -158,7 +158,11 @@ class ChatGlibGuard(BaseChatModel):
         tools, must_call = offer(options.pop("tools", None) or (), options.pop("tool_choice", None))
         prompt = [as_message(message) for message in messages]
         reply = Reply(
-            model_name=name, has_tools=bool(tools), reveal=self.reveal, raise_on_abstain=self.raise_on_abstain
+            model_name=name,
+            has_tools=bool(tools),
+            reveal=self.reveal,
+            raise_on_abstain=self.raise_on_abstain,
+            documents=retrieved(messages) if options.get("context") is None else (),
         )
         if tools:
             # Any text may turn out to be a call.

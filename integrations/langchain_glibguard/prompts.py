@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from glibguard.conversation import Message
@@ -29,6 +30,12 @@ def as_message(message: BaseMessage) -> Message:
     if isinstance(message, HumanMessage | SystemMessage):
         return {"role": "user" if isinstance(message, HumanMessage) else "system", "content": text}
     return {"role": message.role if isinstance(message, ChatMessage) else message.type, "content": text}
+
+
+def retrieved(messages: Sequence[BaseMessage]) -> list[Document]:
+    """The documents with ids that tools gave as their artifacts, as a retriever's tool does."""
+    artifacts = [m.artifact for m in messages if isinstance(m, ToolMessage) and isinstance(m.artifact, list)]
+    return [each for artifact in artifacts for each in artifact if isinstance(each, Document) and each.id]
 
 
 def offer(tools: Sequence[Tool], choice: object) -> tuple[list[Tool], bool]:

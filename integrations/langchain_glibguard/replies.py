@@ -1,11 +1,12 @@
 """From the guard's events to LangChain's chunks."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+from langchain_core.documents import Document
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import ToolCallChunk, tool_call_chunk
@@ -13,6 +14,7 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import GlibGuardError
+from glibguard.evidence.citations import citing
 from glibguard.verdict import Action, Verdict
 
 _CALL_MARKERS = ("<tool_call>", "[TOOL_CALLS]")
@@ -37,17 +39,22 @@ class Reply:
     has_tools: bool
     reveal: bool
     raise_on_abstain: bool
+    #: What the conversation's tools retrieved.
+    documents: Sequence[Document] = ()
     _held: str = ""
+    _begun: bool = False
 
     def chunks(self, event: Event) -> Iterator[ChatGenerationChunk]:
-        """What an event releases. Text that comes with the verdict waits for it, because LangChain turns to a fallback
-        only before the first chunk."""
+        """What an event releases."""
         if isinstance(event, VerdictEvent):
-            yield ChatGenerationChunk(message=self._last(event.verdict))
-        elif event.trace is None:
-            self._held += event.text
+            yield ChatGenerationChunk(message=self._last(citing(event.verdict, self.documents)))
         elif event.text:
-            yield ChatGenerationChunk(message=AIMessageChunk(content=event.text))
+            # A first text may be the abstention message, and LangChain turns to a fallback only before any chunk.
+            waits = self.has_tools or (self.raise_on_abstain and not self._begun and event.trace is None)
+            self._held, self._begun = self._held + event.text, True
+            if not waits:
+                text, self._held = self._held, ""
+                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
 
     def _last(self, verdict: Verdict) -> AIMessageChunk:
         """Only this chunk has metadata: LangChain merges chunks by joining their strings and adding their numbers."""

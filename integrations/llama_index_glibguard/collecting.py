@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from glibguard.evidence.citations import citing
 from glibguard.verdict import Verdict
 
 
@@ -13,11 +14,13 @@ class Verdicts(list[Verdict]):
     def behind(self, response: object) -> Verdict | None:
         """The verdict on a response's text, which need not be the last one. `None` if no one call wrote that text.
 
-        A refine step may repeat an answer beside passages that do not bear on it, so the lowest risk stands.
+        A refine step may repeat an answer beside passages that do not bear on it, so the lowest risk stands. Its claims
+        cite the response's source nodes by their ids.
         """
         text = str(response).strip()
         same = [verdict for verdict in self if verdict.text.strip() == text]
-        return min(same, key=lambda verdict: (verdict.risk is None, verdict.risk or 0.0), default=None)
+        best = min(same, key=lambda verdict: (verdict.risk is None, verdict.risk or 0.0), default=None)
+        return best and citing(best, getattr(response, "source_nodes", None))
 
 
 #: The open collections of this thread or task. LlamaIndex hands the context on to the threads and tasks that it starts.

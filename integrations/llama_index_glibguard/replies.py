@@ -9,7 +9,7 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageR
 from glibguard.conversation import Message
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import InputError
-from glibguard.verdict import Action, Verdict
+from glibguard.verdict import Verdict
 from llama_index_glibguard.collecting import Verdicts, collections
 from llama_index_glibguard.steps import follow_up
 
@@ -35,7 +35,7 @@ class Reply:
 
     def whole(self, verdict: Verdict) -> ChatResponse:
         """The response of a call that is not streamed."""
-        original = follow_up(self.prompt[-1]["content"]) if verdict.action is Action.ABSTAIN else None
+        original = follow_up(self.prompt[-1]["content"]) if verdict.withholds else None
         return self._last(verdict, original or verdict.text, None)
 
     def stream(self, events: Generator[Event, None, None]) -> Generator[ChatResponse, None, None]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from llama_index.core.prompts import BasePromptTemplate
 
 from glibguard.text.discourse import refusal_in
-from glibguard.verdict import Action, Verdict
+from glibguard.verdict import GAP, Verdict
 
 _EXISTING = "existing_answer"
 _FOLLOW_UP = re.compile(r"^[ \t]*<?follow[ -]up (?:input|message|question)[:>]", re.IGNORECASE | re.MULTILINE)
@@ -31,12 +31,18 @@ class Refinement:
         return cls("" if existing.strip() in (abstention_message.strip(), refusal_in(existing)) else existing)
 
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The template's arguments. Refine prompts say to repeat the existing answer, so an abstention is left out."""
-        return {**given, _EXISTING: self.existing}
+        """The template's arguments. Refine prompts say to repeat the existing answer, so an abstention is left out,
+        and so are the marks for gaps, which the model would copy or fill in."""
+        return {**given, _EXISTING: " ".join(self._served)}
 
     def result(self, text: str, verdict: Verdict) -> str:
-        """The answer after this step. A withheld refinement leaves the one that the guard had already passed."""
-        return self.existing if self.existing and verdict.action is Action.ABSTAIN else text
+        """The answer after this step. Withholding never takes away what the guard had passed in an earlier step."""
+        return self.existing if verdict.withholds and not all(part in text for part in self._served) else text
+
+    @property
+    def _served(self) -> list[str]:
+        """The stretches of the existing answer between its gaps."""
+        return [part.strip() for part in self.existing.split(GAP) if part.strip()]
 
 
 def follow_up(prompt: str) -> str | None:

@@ -268,7 +268,7 @@ def test_the_page_runs(run_page):
 def test_real_rag_example(example, guard):
     known, unknown = example("langchain_rag.py")(guard)
     assert "1931" in known.content
-    assert known.response_metadata["glibguard"]["spans"][0]["support"] > 0.5
+    assert known.response_metadata["glibguard"]["claims"][0]["evidence"][0]["passage"] == "history"
     assert unknown.response_metadata["glibguard"]["action"] != "answer"
 
 

@@ -14,7 +14,7 @@ import openai
 import pytest
 from scripted import FixedTriage, scripted_guard, written
 
-from glibguard import InputError
+from glibguard import InputError, Verifier
 from glibguard.errors import BackendError, BackendTimeoutError
 from glibguard.server import create_app
 
@@ -138,8 +138,12 @@ def test_warming_up_runs_every_part_and_records_no_verdict():
         def support(self, question, pairs):
             used.append("judge")
 
-    create_app(scripted_guard(SURE, judge=Part(), triage=Part(), on_verdict=used.append))
-    assert used == ["triage", "judge"]
+        def probabilities(self, pairs):
+            used.append("verifier")
+            return [(0.0, 1.0)] * len(pairs)
+
+    create_app(scripted_guard(SURE, judge=Part(), triage=Part(), verifier=Verifier(Part()), on_verdict=used.append))
+    assert list(dict.fromkeys(used)) == ["triage", "judge", "verifier"]
     with pytest.raises(BackendError, match="Down"):
         create_app(scripted_guard(BackendError("Down.")))
 

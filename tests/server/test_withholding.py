@@ -57,7 +57,9 @@ def test_a_failure_is_never_an_answer_and_quotes_nothing(serve, caplog, make, st
     served = serve(make())
     for stream in (False, True):
         response = served.post(stream=stream)
-        assert (response.status_code, response.json().keys()) == (status, {"error"})
+        # `on_verdict` runs after a stream's text has gone, so its failure is the last event.
+        assert response.status_code == (200 if stream and logged == "KeyError" else status)
+        assert json.loads(response.text.rpartition("data: ")[2]).keys() == {"error"}
         assert CANARY not in response.text + caplog.text
     assert logged in caplog.text
 
