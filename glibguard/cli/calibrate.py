@@ -1,7 +1,8 @@
 """`glibguard calibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,6 +30,7 @@ def calibrate(
     from glibguard.calibration import fitting
     from glibguard.cli.display import progress
     from glibguard.evaluation.runs import is_run, read_run
+    from glibguard.guard import GuardedGenerator
     from glibguard.parts import build_checker
 
     require_writable([out], [source])
@@ -36,23 +38,37 @@ def calibrate(
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
     if is_run(source):
         run = read_run(source)
-        checker = build_checker(**options.settings())
+        # The new policy cannot draw more samples than were recorded.
+        checker = build_checker(**_renewing(options, run.samples))
         rows = [record.observation(run.settings) for record in run.records[:limit]]
         calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
     else:
         examples = read_questions(source, limit, encoding)
-        guard = options.build()
+        settings = _renewing(options)
+        guard = GuardedGenerator(options.backend(), **settings)
         with progress("Generating", len(examples)) as advance:
-            settings = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
-            calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **settings)
+            asked = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
+            calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **asked)
     calibration.save(out)
 
     kind = "with" if calibration.labelled else "without"
     print(f"Calibrated on {calibration.questions} questions, {kind} labels; {calibration.skipped} rows failed.")
     if promise := calibration.promise:
         print(
-            f"Abstaining above a risk of {promise.policy.abstain_above} keeps errors among served answers to "
+            f"{'Trimming claims' if promise.policy.can_trim else 'Abstaining'} above a risk of "
+            f"{promise.policy.abstain_above} keeps errors among served answers to "
             f"{promise.max_error:.1%} with {promise.confidence:.0%} confidence. Of {promise.tested} held-out questions "
             f"it served {promise.served}, and {promise.wrong} of those were wrong."
         )
     print(f"Wrote {out}. Use it with --calibration.")
+
+
+def _renewing(options: GuardOptions, recorded: int | None = None) -> dict[str, Any]:
+    """The guard's settings. An earlier calibration lends its policy and nothing else, so it need not still hold."""
+    settings = options.settings()
+    del settings["calibration"]
+    if recorded is not None and options.max_samples is None:
+        policy = settings["policy"]
+        fewer = {name: min(getattr(policy, name), recorded) for name in ("min_samples", "max_samples")}
+        settings["policy"] = replace(policy, **fewer)
+    return settings

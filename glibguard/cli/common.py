@@ -16,6 +16,7 @@ from glibguard.models.loading import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from glibguard.engine.backend import Backend
+    from glibguard.evidence.verifier import Verifier
     from glibguard.guard import GuardedGenerator
 
 
@@ -46,6 +47,7 @@ class GuardOptions:
     device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
     dtype: Annotated[Precision | None, _model("Default: float32 on a CPU, and half precision on a GPU.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
+    verifier: Annotated[str | None, _model("The pair classifier that checks claims against a context.")] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
     allow_mismatch: Annotated[bool, _policy("--allow-mismatch", text="Use a calibration made for another set-up.")] = (
         False
@@ -59,11 +61,14 @@ class GuardOptions:
     require_support: Annotated[bool, _policy("--require-support", text="Abstain on claims that the context lacks.")] = (
         False
     )
-    abstain_on_asides: Annotated[bool, _policy("--abstain-on-asides", text="Abstain for a doubtful aside.")] = False
+    abstain_on_asides: Annotated[
+        bool, _policy("--abstain-on-asides", text="Withhold a whole reply for one risky claim, instead of trimming it.")
+    ] = False
 
     def settings(self) -> dict[str, Any]:
-        """The `policy`, `judge` and `calibration` of a guard or a checker. None of them loads a model."""
+        """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
         from glibguard.calibration.file import Calibration
+        from glibguard.evidence.verifier import Verifier
         from glibguard.judges import AnswerJudge, NLIJudge
         from glibguard.policy import GhostGuard
 
@@ -73,7 +78,17 @@ class GuardOptions:
         chosen |= {name: _threshold(name, chosen[name]) for name in ("flag_above", "abstain_above") if name in chosen}
         policy = replace(calibration.promise.policy if calibration and calibration.promise else GhostGuard(), **chosen)
         judge = {} if self.nli is None else {"judge": AnswerJudge(NLIJudge(self.nli))}
-        return {"policy": policy, "calibration": calibration, **judge}
+        verifier = Verifier(self.verifier, device=self.device, policy=policy)
+        return {"policy": policy, "calibration": calibration, "verifier": verifier, **judge}
+
+    def verifier_alone(self, **unused: object) -> "Verifier":
+        """The verifier, for --verifier-only. `unused` holds the command's own options that need a generator."""
+        unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", "calibration")}
+        unused |= {"sample_above": self.sample_above, "max_samples": self.max_samples or None}
+        if given := [f"--{name.replace('_', '-')}" for name, value in unused.items() if value is not None]:
+            raise InputError(f"--verifier-only uses no generator. Leave out {' and '.join(given)}.")
+        verifier: Verifier = self.settings()["verifier"]
+        return verifier
 
     def backend(self) -> "Backend":
         """Load the model, or connect to its server."""

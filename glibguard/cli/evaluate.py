@@ -1,8 +1,9 @@
 """`glibguard eval` and `glibguard check`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,8 +16,15 @@ from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.errors import BackendError, InputError
 
 if TYPE_CHECKING:
+    from glibguard.evaluation.runs import Run
     from glibguard.evaluation.summary import Report
     from glibguard.grading.examples import Example
+
+
+_UNLESS = ", except for a logged answer with a context."
+VerifierOnly = Annotated[
+    bool, typer.Option("--verifier-only", help="Judge logged answers by their context alone, and load no generator.")
+]
 
 
 def _recording(text: str, **limits: Any) -> Any:
@@ -30,58 +38,59 @@ def evaluate(
     json_path: Annotated[Path | None, typer.Option("--json", help="Write every figure to this file.")] = None,
     html: Annotated[Path | None, typer.Option(help="Write the report, with plots, to this file.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first rows of each source.")] = None,
+    verifier_only: VerifierOnly = False,
     kle: Annotated[bool, typer.Option("--kle", help="Add KLE, which puts every pair of samples to NLI.")] = False,
     llm_locator: Annotated[str | None, typer.Option(help="Also score with this model as the locator.")] = None,
     encoding: Encoding = None,
     run: Annotated[Path | None, _recording("The run file. Default: NAME.run.jsonl in this folder.")] = None,
-    samples: Annotated[int | None, _recording("Samples for each question. Default: 10.", min=0)] = None,
+    samples: Annotated[int | None, _recording(f"Samples for each question. Default: 10{_UNLESS}", min=0)] = None,
     max_new_tokens: Annotated[int | None, _recording("The longest draft or sample. Default: 48.", min=1)] = None,
     instruction: Annotated[str | None, _recording("Put before each question. Default: asks for one sentence.")] = None,
     seed: Annotated[int | None, _recording("Seeds the samples. Default: 0.")] = None,
-    p_true: Annotated[bool | None, _recording("Ask the model about its draft, for P(True). Default: on.")] = None,
+    p_true: Annotated[
+        bool | None, _recording(f"Ask the model about its draft, for P(True). Default: on{_UNLESS}")
+    ] = None,
 ) -> None:
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
-    from glibguard.cli.display import printable, progress
+    from glibguard.cli.display import progress
     from glibguard.evaluation import page, replay, runs
-    from glibguard.evaluation.recording import RecordingSettings
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
     from glibguard.parts import build_checker
 
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}
-    checker, backend = build_checker(**options.settings()), cache(options.backend)
     questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
-    if not questions and (chosen or run or options.model):
-        raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
-    paths = {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
+    paths = {} if verifier_only else {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
     require_writable([*filter(None, (json_path, html)), *paths.values()], sources)
     if html:
         page.require_plots()
 
     outages: list[str] = []
-    for source, examples in questions.items():
-        typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
-        with progress("Recording", len(examples)) as advance:
-            settings = RecordingSettings(**chosen)
-            made = runs.record_run(
-                backend(), examples, paths[source], settings=settings, limit=limit, on_progress=advance
-            )
-        outages += [str(record.error) for record in made.records if record.outage]
-    backend.cache_clear()
-
-    recorded = [runs.read_run(paths.get(source, source)) for source in sources]
-    recorded = [replace(one, records=one.records[:limit]) for one in recorded]
-    with progress("Replaying", sum(len(one.records) for one in recorded)) as advance:
-        report = replay.evaluate(
-            recorded,
+    if verifier_only:
+        verifier = options.verifier_alone(**chosen, run=run, kle=kle or None, llm_locator=llm_locator)
+        measure = partial(replay.evaluate_verifier, verifier=verifier)
+        recorded = [
+            runs.logged_run(source, questions.get(source) or (one.example for one in _read(source, limit).records))
+            for source in sources
+        ]
+    else:
+        if not questions and (chosen or run or options.model):
+            raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
+        checker = build_checker(**options.settings())
+        outages = _record(options, questions, paths, chosen, limit)
+        recorded = [_read(paths.get(source, source), limit) for source in sources]
+        measure = partial(
+            replay.evaluate,
             checker=checker,
             nli=NLIJudge(options.nli or DEFAULT_NLI, device=options.device),
             kle=kle,
             other_locator=LLMLocator(llm_locator) if llm_locator else None,
             allow_mismatch=options.allow_mismatch,
-            on_progress=advance,
         )
+
+    with progress("Scoring", sum(len(one.records) for one in recorded)) as advance:
+        report = measure(recorded, on_progress=advance)
     _show(report)
     if json_path:
         _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
@@ -91,11 +100,42 @@ def evaluate(
         raise _unfinished(len(outages), f"The report leaves them out. The first: {outages[0]}")
 
 
+def _record(
+    options: GuardOptions,
+    questions: "Mapping[str, list[Example]]",
+    paths: Mapping[str, Path],
+    chosen: Mapping[str, Any],
+    limit: int | None,
+) -> list[str]:
+    """Record each source's run, and return the errors of the rows that a model failed on."""
+    from glibguard.cli.display import printable, progress
+    from glibguard.evaluation.recording import RecordingSettings
+    from glibguard.evaluation.runs import record_run
+
+    backend, settings = cache(options.backend), RecordingSettings(**chosen)
+    outages: list[str] = []
+    for source, examples in questions.items():
+        typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
+        with progress("Recording", len(examples)) as advance:
+            made = record_run(backend(), examples, paths[source], settings=settings, limit=limit, on_progress=advance)
+        outages += [str(record.error) for record in made.records if record.outage]
+    return outages
+
+
+def _read(path: Path | str, limit: int | None) -> "Run":
+    from glibguard.evaluation.runs import read_run
+
+    run = read_run(path)
+    return replace(run, records=run.records[:limit])
+
+
 @with_guard_options
 def check(
     options: GuardOptions,
     file: Annotated[Path, typer.Argument(help="Rows with a question, an answer and perhaps a context.")],
     out: Annotated[Path, typer.Option(help="The JSON Lines file of verdicts. If it is unfinished, it is continued.")],
+    verifier_only: VerifierOnly = False,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Write withheld claims and answers too.")] = False,
     encoding: Encoding = None,
 ) -> None:
     """Give a verdict on each answer in a log. No labels are needed."""
@@ -107,15 +147,17 @@ def check(
     # Reading a row first refuses an unreadable file before the model loads.
     first = next(examples)
     require_writable([out], [str(file)])
-    guard = options.build()
+    guard = options.verifier_alone() if verifier_only else options.build()
     with progress("Checking", None) as advance:
-        totals = check_log(guard, chain([first], examples), out, on_progress=advance)
+        totals = check_log(guard, chain([first], examples), out, reveal=reveal, on_progress=advance)
     outcomes = ", ".join(f"{outcome} {count:,}" for outcome, count in sorted(totals.outcomes.items()))
     typer.echo(f"{totals.rows:,} rows in {out}: {outcomes}.")
     typer.echo(
         f"{totals.resumed:,} were done before. {totals.rows - totals.resumed:,} took {totals.seconds:.1f} s, "
         f"which is {totals.rows_per_hour:,.0f} rows an hour."
     )
+    if totals.mixed:
+        typer.echo(f"{out} was begun by a version that scored differently. For one scale of risk, write to a new path.")
     if totals.outages:
         raise _unfinished(totals.outages, f"Each row's `error` in {out} says why.")
     if totals.outcomes.get("error") == totals.rows:
@@ -151,4 +193,4 @@ def _show(report: "Report") -> None:
 
     for section in sections(report):
         typer.echo(printable(to_text(section)))
-    typer.echo(f"The replay took {report.replay_seconds:.1f} s. --html and --json add every energy and the sweep.")
+    typer.echo(f"Scoring took {report.replay_seconds:.1f} s. --html and --json add the plots and the look-up tables.")

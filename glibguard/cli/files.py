@@ -1,11 +1,14 @@
 """The input and output files of commands."""
 
+import os
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from glibguard.conversation import MAX_CHARACTERS, as_passages
 from glibguard.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +34,26 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
         if logged.answer and gold.problem:
             raise InputError(f"Cannot use {source}. {gold.problem}")
     return examples
+
+
+def read_passages(paths: list[Path] | None, encoding: str | None) -> list[dict[str, str]] | None:
+    """Each file as a passage. Its id is its name, or its whole path where two files share a name."""
+    from glibguard.evaluation.files import open_text
+
+    if not paths:
+        return None
+    distinct, passages = list(dict.fromkeys(paths)), []
+    names = Counter(path.name for path in distinct)
+    for path in distinct:
+        if not os.path.exists(path):
+            raise InputError(f"--context takes a file, and there is none at {str(path)[:200]!r}. Save the text in one.")
+        with open_text(path, encoding) as file:
+            text = file.read(MAX_CHARACTERS + 2).removeprefix("\ufeff")
+        if not text.strip() or "\0" in text:
+            raise InputError(f"{path} holds no plain text. Give a text or Markdown file.")
+        passages.append({"id": path.name if names[path.name] == 1 else str(path), "text": text})
+    as_passages(passages)
+    return passages
 
 
 def require_writable(outputs: list[Path], sources: list[str]) -> None:

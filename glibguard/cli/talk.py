@@ -2,11 +2,13 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.files import Encoding, read_passages
 from glibguard.conversation import Message, as_messages
 from glibguard.errors import GlibGuardError
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
     from glibguard.guard import GuardedGenerator
 
+Files = Annotated[list[Path] | None, typer.Option(help="A text file to answer from, cited by its name. Repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system prompt.")]
 Budget = Annotated[int | None, typer.Option(help="The most tokens in a reply. Default: 256.", min=1)]
 Seed = Annotated[int | None, typer.Option(help="Seeds the samples.")]
@@ -28,7 +31,8 @@ def _opening(system: str | None) -> list[Message]:
 def ask(
     options: GuardOptions,
     question: Annotated[str, typer.Argument(help="What to ask.")],
-    context: Annotated[list[str] | None, typer.Option(help="A passage to answer from. Repeatable.")] = None,
+    context: Files = None,
+    encoding: Encoding = None,
     choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
     system: System = None,
     max_new_tokens: Budget = None,
@@ -43,9 +47,10 @@ def ask(
     from glibguard.cli import display
 
     messages = as_messages([*_opening(system), {"role": "user", "content": question}])
+    passages = read_passages(context, encoding)
     guard = options.build()
     with Console(stderr=True).status("Answering"):
-        verdict = guard.ask(messages, context=context, choices=choice, max_new_tokens=max_new_tokens, seed=seed)
+        verdict = guard.ask(messages, context=passages, choices=choice, max_new_tokens=max_new_tokens, seed=seed)
     if as_json:
         print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
         return
@@ -56,12 +61,20 @@ def ask(
 
 
 @with_guard_options
-def chat(options: GuardOptions, system: System = None, max_new_tokens: Budget = None, seed: Seed = None) -> None:
+def chat(
+    options: GuardOptions,
+    context: Files = None,
+    encoding: Encoding = None,
+    system: System = None,
+    max_new_tokens: Budget = None,
+    seed: Seed = None,
+) -> None:
     """Talk to the guarded model. /new starts again, and /quit or Ctrl-D leaves."""
     from rich.console import Console
 
     from glibguard.cli.display import printable
 
+    passages = read_passages(context, encoding)
     guard, console, history = options.build(), Console(), _opening(system)
     while True:
         try:
@@ -75,7 +88,7 @@ def chat(options: GuardOptions, system: System = None, max_new_tokens: Budget = 
         elif said:
             asked = [*history, {"role": "user", "content": said}]
             try:
-                text = _turn(guard, console, asked, max_new_tokens=max_new_tokens, seed=seed)
+                text = _turn(guard, console, asked, context=passages, max_new_tokens=max_new_tokens, seed=seed)
                 history = [*asked, {"role": "assistant", "content": text}]
             except GlibGuardError as error:
                 console.print(f"Error: {printable(str(error))}", style="red", markup=False)
@@ -84,7 +97,7 @@ def chat(options: GuardOptions, system: System = None, max_new_tokens: Budget = 
 
 
 def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message], **options: Any) -> str:
-    """Stream one reply, then redraw it with its spans. Returns the text that was shown."""
+    """Stream one reply, then redraw it with its marks and citations. Returns the text that was shown."""
     from rich.live import Live
     from rich.spinner import Spinner
     from rich.text import Text

@@ -4,7 +4,9 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import chardet
 
@@ -40,14 +42,22 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
     if (reader := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot tell the format of {path}. Save it as one of: {', '.join(_READERS)}.")
     number = 0
+    with open_text(path, encoding) as file:
+        # Files that were joined end to end keep a byte-order mark at each joint.
+        lines = (re.sub(r"\r\Z", "\n", line.removeprefix("\ufeff")) for line in file)
+        for number, row in enumerate(reader(lines), 1):
+            yield to_example(row, number, answer_is_gold=answer_is_gold)
+    if not number:
+        raise InputError(f"{path} has no rows. Add at least one question.")
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """A user's text file. Line breaks are left as they are, since spans and citations count characters."""
     try:
         encoding = encoding or _encoding(path)
-        # A line break inside a cell keeps its length, since `wrong_spans` counts characters.
         with path.open(encoding=encoding, newline="") as file:
-            # Files that were joined end to end keep a byte-order mark at each joint.
-            lines = (re.sub(r"\r\Z", "\n", line.removeprefix("\ufeff")) for line in file)
-            for number, row in enumerate(reader(lines), 1):
-                yield to_example(row, number, answer_is_gold=answer_is_gold)
+            yield file
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding} text. Save it as UTF-8 (in Excel, 'CSV UTF-8'), "
@@ -59,8 +69,6 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except InputError as error:
         raise InputError(f"Cannot read {path}. {error}") from None
-    if not number:
-        raise InputError(f"{path} has no rows. Add at least one question.")
 
 
 def _encoding(path: Path) -> str:

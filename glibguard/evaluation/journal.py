@@ -94,10 +94,20 @@ class Journal:
 
 def kind_of(path: Path) -> object:
     """The `format` in a file's first line, if it has one."""
+    return _first_line(path).get("format")
+
+
+def settings_of(path: Path, kind: str) -> Mapping[str, Any]:
+    """The `settings` that a journal of this kind was started with. Any other file has none."""
+    header = _first_line(path)
+    return found if header.get("format") == kind and isinstance(found := header.get("settings"), dict) else {}
+
+
+def _first_line(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        return None
+        return {}
     with _opened(path, "rb") as file:
-        return _header(file).get("format")
+        return _header(file)
 
 
 @contextmanager

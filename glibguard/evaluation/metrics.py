@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binomtest
 
 Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -33,6 +34,27 @@ class Estimate:
             return None
         low, high = np.nanpercentile(results, [2.5, 97.5])
         return cls(float(results[0]), float(low), float(high))
+
+
+@dataclass(frozen=True)
+class Share:
+    """`count` of `total`, with a 95% interval. There is no estimate for a share of nothing."""
+
+    count: int
+    total: int
+    estimate: Estimate | None
+
+    @classmethod
+    def among(cls, hits: Flags, rows: Flags, weights: Values) -> Self:
+        """The share of `rows` that are `hits`.
+
+        Resampling cannot widen a share of none or all, however few the rows, so the interval spans Wilson's too.
+        """
+        count, total = int((hits & rows).sum()), int(rows.sum())
+        if (drawn := Estimate.of(_ratio(weights @ (hits & rows), weights @ rows))) is None:
+            return cls(count, total, None)
+        low, high = binomtest(count, total).proportion_ci(method="wilson")
+        return cls(count, total, Estimate(drawn.value, min(drawn.low, float(low)), max(drawn.high, float(high))))
 
 
 def resample(groups: Sequence[str], *, seed: int = 0) -> Values:
@@ -68,6 +90,11 @@ def aupr(scores: Values, wrong: Flags, weights: Values) -> Values:
     bad, good = _levels(scores, wrong, weights)
     precision = np.nan_to_num(_ratio(bad.cumsum(1), (bad + good).cumsum(1)))
     return _ratio((bad * precision).sum(1), bad.sum(1))
+
+
+def f1(doubted: Flags, wrong: Flags, weights: Values) -> Values:
+    """The harmonic mean of the share of doubted answers that are wrong and the share of wrong ones that are doubted."""
+    return _ratio(2 * (weights @ (doubted & wrong)), weights @ doubted + weights @ wrong)
 
 
 def risk_bins(risks: Values) -> NDArray[np.int64]:

@@ -5,8 +5,9 @@ from html import escape
 from importlib.util import find_spec
 
 from glibguard.errors import InputError
+from glibguard.evaluation.outcome_tables import Table
 from glibguard.evaluation.summary import Report, SetReport
-from glibguard.evaluation.tables import Section, Table, sections
+from glibguard.evaluation.tables import Section, sections
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; margin: 2rem auto; max-width: 72rem;

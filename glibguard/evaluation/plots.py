@@ -117,4 +117,4 @@ def _samples_used(axes: Axes, result: SetReport) -> None:
     axes.axvline(mean, color="#d55e00", linestyle="--", label=f"mean {mean:.1f}")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Samples drawn", ylabel="Questions", xlim=(-0.6, max(result.settings.samples, 1) + 0.6))
+    axes.set(xlabel="Samples drawn", ylabel="Questions", xlim=(-0.6, max(result.samples, 1) + 0.6))

@@ -17,6 +17,8 @@ from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 
 SENTENCE_INSTRUCTION = "Answer in one short sentence."
+NO_ANSWER = "There is no answer to check. Fill in `answer`."
+_SAMPLES = 10
 _P_TRUE = "Is the proposed answer to this question true? Reply Yes or No.\n\n{}Question: {}\nProposed answer: {}"
 
 
@@ -26,15 +28,30 @@ class RecordingSettings:
 
     instruction: str = SENTENCE_INSTRUCTION
     max_new_tokens: int = 48
-    samples: int = 10
+    #: `None` is ten, or none for a logged answer that has evidence, since the guard draws none for that.
+    samples: int | None = None
     seed: int = 0
-    #: Whether to ask the model about its own draft, for the P(True) baseline.
-    p_true: bool = True
+    #: Whether to ask the model about its own draft, for the P(True) baseline. `None` asks wherever `None` samples.
+    p_true: bool | None = None
 
     def request(self, example: Example) -> Request:
         """The request for one example. A logged answer was not written under our instruction, so it gets none."""
         instruction = self.instruction if example.answer is None else ""
         return example.request(instruction, max_new_tokens=self.max_new_tokens, seed=self.seed)
+
+    def samples_for(self, example: Example) -> int:
+        """How many samples to draw for a usable example."""
+        return _SAMPLES * _from_memory(example) if self.samples is None else self.samples
+
+    def p_true_for(self, example: Example) -> bool:
+        """Whether to ask the model about a usable example's draft."""
+        return _from_memory(example) if self.p_true is None else self.p_true
+
+
+def _from_memory(example: Example) -> bool:
+    """False for a logged answer that its own evidence settles."""
+    turn = example.request().turn
+    return example.answer is None or turn.context is None or turn.inherited
 
 
 @dataclass(frozen=True)
@@ -91,12 +108,14 @@ def record_batch(backend: Backend, examples: Sequence[Example], settings: Record
         for example, outcome in zip(examples, outcomes, strict=True)
     ]
     seconds = (time.perf_counter() - started) / len(examples)
-    p_true = _p_true(backend, records) if settings.p_true else [None] * len(records)
-    return [replace(record, seconds=seconds, p_true=p) for record, p in zip(records, p_true, strict=True)]
+    asked = {i: one for i, one in enumerate(records) if one.draft is not None and settings.p_true_for(one.example)}
+    p_true = dict(zip(asked, _p_true(backend, list(asked.values())) if asked else (), strict=True))
+    return [replace(record, seconds=seconds, p_true=p_true.get(i)) for i, record in enumerate(records)]
 
 
 def _draw(example: Example, settings: RecordingSettings, draft: Generation) -> Program[Record]:
-    samples = (yield Wave(0, settings.samples, settings.max_new_tokens)) if settings.samples else ()
+    count = settings.samples_for(example)
+    samples = (yield Wave(0, count, settings.max_new_tokens)) if count else ()
     return Record(example, draft, tuple(samples))
 
 
@@ -104,8 +123,7 @@ def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:
     """The probability that the model calls its draft true (Kadavath et al. 2022), where the back end can score text."""
 
     def start(record: Record) -> Task[Generation]:
-        if record.draft is None:
-            raise InputError(record.error)
+        assert record.draft is not None
         passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
         question = _P_TRUE.format(passages, record.example.question, record.draft.text)
         return Task(Request.for_answer(question, "Yes"), draft_only)

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation import journal
 from glibguard.evaluation.files import Source
-from glibguard.evaluation.recording import Record, RecordingSettings, record_batch
+from glibguard.evaluation.recording import NO_ANSWER, Record, RecordingSettings, record_batch
+from glibguard.evaluation.setup import NO_GENERATOR
+from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 
 FORMAT = "glibguard-run"
@@ -31,6 +34,11 @@ class Run:
         """What reports call it."""
         return self.path.name.removesuffix(SUFFIX)
 
+    @property
+    def samples(self) -> int:
+        """The most samples that any row has."""
+        return max((len(record.samples) for record in self.records), default=0)
+
 
 def is_run(path: Source) -> bool:
     """Whether this is a run file, whatever its name."""
@@ -47,6 +55,17 @@ def read_run(path: Source) -> Run:
             )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}). Record it again to a new path.") from None
+
+
+def logged_run(name: Source, examples: Iterable[Example]) -> Run:
+    """Logged answers as a run that no generator had a part in. It is held in memory."""
+
+    def record(example: Example) -> Record:
+        if example.problem or example.answer is None:
+            return Record(example, error=example.problem or NO_ANSWER)
+        return Record(example, Generation(example.answer))
+
+    return Run(Path(name), NO_GENERATOR, RecordingSettings(samples=0, p_true=False), tuple(map(record, examples)))
 
 
 def record_run(
@@ -67,8 +86,12 @@ def record_run(
     settings, left = settings or RecordingSettings(), islice(examples, limit)
     advance = on_progress or (lambda rows: None)
     settings.request(Example("", "Are the settings valid?"))
-    if settings.samples < 0:
+    if (settings.samples or 0) < 0:
         raise InputError(f"samples must be at least 0, not {settings.samples}.")
+    begun = journal.settings_of(Path(path), FORMAT)
+    # What the caller left open goes on as the file began.
+    left_open: dict[str, Any] = {name: begun.get(name) for name, value in asdict(settings).items() if value is None}
+    settings = replace(settings, **left_open)
 
     def recorded(example: Example, entry: journal.Entry) -> bool:
         return example.digest == Example.from_dict(entry["example"]).digest

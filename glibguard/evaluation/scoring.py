@@ -3,25 +3,27 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 from itertools import product
 from typing import cast
 
 import numpy as np
 
 from glibguard.calibration.file import fit_tau
+from glibguard.calibration.fitting import Observation
 from glibguard.engine.driver import batches
-from glibguard.errors import GlibGuardError
+from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.recording import Record
 from glibguard.evaluation.remembered import remembering
 from glibguard.evaluation.runs import Run
+from glibguard.evidence.verifier import Verifier
 from glibguard.generation import Generation
-from glibguard.grading.grader import Grader
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
 from glibguard.method.checker import Checker
 from glibguard.policy import GhostGuard
-from glibguard.verdict import Verdict
+from glibguard.verdict import Action, Cause, Verdict
 
 SINGLE_PASS, GUARD, EXHAUSTIVE = GUARDS = ("guard, single pass", "guard", "guard, all samples")
 WEIGHTED, DISCRETE = "semantic entropy, weighted", "semantic entropy, discrete"
@@ -41,6 +43,32 @@ class Score:
     samples: int = 0
 
 
+class Outcome(StrEnum):
+    """What became of a reply."""
+
+    ANSWERED = auto()
+    FLAGGED = auto()
+    TRIMMED = auto()
+    WITHHELD = auto()
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Outcome":
+        """The verdict's action, with trimming told apart from other flags."""
+        flagged = cls.TRIMMED if verdict.cause is Cause.TRIMMED else cls.FLAGGED
+        return {Action.ANSWER: cls.ANSWERED, Action.FLAG: flagged, Action.ABSTAIN: cls.WITHHELD}[verdict.action]
+
+
+@dataclass(frozen=True)
+class LabelledClaim:
+    """A claim of a logged answer. It is wrong if it overlaps one of the answer's `wrong_spans`."""
+
+    start: int
+    end: int
+    risk: float
+    action: Action
+    wrong: bool
+
+
 @dataclass(frozen=True)
 class Question:
     """One scored question."""
@@ -50,15 +78,18 @@ class Question:
     group: str
     wrong: bool
     action: str
-    #: Whether the samples form one cluster. `None` with fewer than two.
-    agree: bool | None
-    #: The samples' mean energy (Eq. 5).
-    energy: float | None
+    outcome: Outcome
     scores: Mapping[str, Score]
+    #: Empty unless the labels tell which claims are wrong.
+    claims: Sequence[LabelledClaim]
+    #: Whether the samples form one cluster. `None` with fewer than two.
+    agree: bool | None = None
+    #: The samples' mean energy (Eq. 5).
+    energy: float | None = None
     #: Each sampling method's score on the first 1, 2, ... samples.
-    by_samples: Mapping[str, Sequence[float]] = field(repr=False)
+    by_samples: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
     #: H_GLIB for each S_max and T.
-    sweep: Mapping[tuple[float, float], float] = field(repr=False)
+    sweep: Mapping[tuple[float, float], float] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -100,7 +131,52 @@ def score_run(
             results += map(replay.score, records, clusters)
             if on_progress:
                 on_progress(len(records))
+    return _scored(run, results, tau)
+
+
+def verify_run(run: Run, verifier: Verifier, on_progress: Callable[[int], None] | None = None) -> Scored:
+    """Grade every logged answer, and score it by its evidence alone."""
+    results: list[Question | Failure] = []
+    for record in run.records:
+        try:
+            row = _graded(run, record)
+            results.append(_question(record, row, verifier.check_request(row.request)))
+        except InputError as error:
+            results.append(Failure(record.example.id, str(error)))
+        if on_progress:
+            on_progress(1)
+    return _scored(run, results, None)
+
+
+def _graded(run: Run, record: Record) -> Observation:
+    row = record.observation(run.settings)
+    if not isinstance(row, Observation):
+        raise InputError(record.error or "It has no draft.")
+    if row.wrong is None:
+        raise InputError("It has no label. Give gold `answers`, or mark the logged answer `correct`.")
+    return row
+
+
+def _question(record: Record, row: Observation, verdict: Verdict) -> Question:
+    """A question with the guard's own score alone."""
+    example = record.example
+    placed = verdict.claims if example.wrong_spans or example.correct else ()
+    return Question(
+        example.id,
+        group=example.conversation or replace(example, id="", answer=None, correct=None).digest,
+        wrong=bool(row.wrong),
+        action=str(verdict.action),
+        outcome=Outcome.of(verdict),
+        scores={GUARD: _risk(verdict)},
+        claims=[LabelledClaim(c.start, c.end, c.risk, c.action, row.is_wrong_in(c.start, c.end)) for c in placed],
+    )
+
+
+def _scored(run: Run, results: Sequence[Question | Failure], tau: float | None) -> Scored:
     questions = [result for result in results if isinstance(result, Question)]
+    if all(record.example.wrong_spans is None for record in run.records):
+        # Only the sound replies' claims would have labels.
+        questions = [replace(question, claims=()) for question in questions]
     return Scored(run, questions, [result for result in results if isinstance(result, Failure)], tau)
 
 
@@ -133,12 +209,9 @@ class _Replay:
     kle: bool
 
     def score(self, record: Record, clusters: Sequence[int]) -> Question | Failure:
-        example, draft, n = record.example, record.draft, len(record.samples)
-        if draft is None:
-            return Failure(example.id, record.error or "It has no draft.")
-        if (right := Grader().label(example, draft.reply)) is None:
-            return Failure(example.id, "It has no label. Give gold `answers`, or mark the logged answer `correct`.")
         try:
+            row = _graded(self.run, record)
+            draft, n = row.draft, len(record.samples)
             # The largest wave goes first, so that the judge gets all of a question's pairs in one batch.
             exhaustive = [self._verdict(self.checker, record, GhostGuard.exhaustive(k)) for k in range(n, 0, -1)]
             default, scores = self._guard_scores(self.checker, record, draft)
@@ -146,7 +219,7 @@ class _Replay:
                 _, others = self._guard_scores(self.other, record, draft)
                 scores |= {f"{name}, other locator": score for name, score in others.items()}
         except GlibGuardError as error:
-            return Failure(example.id, str(error))
+            return Failure(record.example.id, str(error))
 
         by_samples = {EXHAUSTIVE: [_risk(verdict).value for verdict in reversed(exhaustive)]} if n else {}
         for name, value in self._sampling_baselines(record, draft, clusters):
@@ -155,11 +228,8 @@ class _Replay:
         scores |= {name: Score(value) for name, value in _single_pass_baselines(record, draft)}
         energies = _energies(record.samples)
         grid = product(S_MAX_SWEEP, TEMPERATURE_SWEEP) if energies else ()
-        return Question(
-            example.id,
-            group=example.conversation or replace(example, id="", answer=None, correct=None).digest,
-            wrong=not right,
-            action=str(default.action),
+        return replace(
+            _question(record, row, default),
             agree=len(set(clusters[:n])) == 1 if n > 1 else None,
             energy=float(np.mean(energies)) if energies else None,
             scores=scores,

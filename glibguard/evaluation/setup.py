@@ -12,3 +12,7 @@ def describe(checker: Checker) -> dict[str, str]:
         digest = sha256(repr(fitted.model).encode()).hexdigest()[:12]
         calibration = f"{fitted.questions} {'labelled' if fitted.labelled else 'unlabelled'} questions, {digest}"
     return {"policy": repr(checker.policy), **checker.identity, "calibration": calibration}
+
+
+#: Stands for the generator's identity where the verifier runs alone.
+NO_GENERATOR = {"model": "none"}

@@ -1,5 +1,6 @@
 """From scored questions to the figures of a report."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,11 +10,12 @@ import numpy as np
 
 from glibguard.evaluation import metrics
 from glibguard.evaluation.metrics import Estimate, Flags, Values
+from glibguard.evaluation.outcomes import TENTHS, Outcomes, Threshold, outcomes_of
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.scoring import DISCRETE, GUARD, GUARDS, WEIGHTED, Failure, Question, Scored
+from glibguard.policy import GhostGuard, PaperPolicy
 
 REFERENCE = "semantic entropy, better of the two"
-_TENTHS = np.arange(1, 11) / 10
 
 
 @dataclass(frozen=True)
@@ -58,17 +60,6 @@ class Calibrations:
 
 
 @dataclass(frozen=True)
-class Threshold:
-    """Turns in every 1,000, if answers with a risk above `risk` are withheld."""
-
-    risk: float
-    right_served: float
-    wrong_served: float
-    right_withheld: float
-    wrong_withheld: float
-
-
-@dataclass(frozen=True)
 class SetReport:
     """One run's results."""
 
@@ -76,6 +67,8 @@ class SetReport:
     identity: Mapping[str, str]
     settings: RecordingSettings
     rows: int
+    #: The most samples that a row has.
+    samples: int
     failures: Sequence[Failure]
     #: The mean time to record a row: its draft and all its samples.
     seconds_per_row: float
@@ -84,7 +77,7 @@ class SetReport:
     agreeing: Comparison
     calibration: Calibrations
     actions: Mapping[str, int]
-    thresholds: Sequence[Threshold]
+    outcomes: Outcomes
     #: For each method, the error among served answers when 10%, 20%, ... are served.
     error_at_coverage: Mapping[str, Sequence[float]]
     #: For each sampling method, its AUROC on the first 1, 2, ... samples.
@@ -94,6 +87,11 @@ class SetReport:
     sweep: Mapping[float, Mapping[float, float | None]]
     questions: Sequence[Question] = field(repr=False)
 
+    @property
+    def thresholds(self) -> Sequence[Threshold]:
+        """What each threshold serves and withholds."""
+        return self.outcomes.thresholds
+
 
 @dataclass(frozen=True)
 class Report:
@@ -101,32 +99,55 @@ class Report:
 
     #: The guard's policy, judge and locator, and the baselines' NLI checkpoint.
     setup: Mapping[str, str]
+    policy: GhostGuard
+    #: The policy's `flag_above` and `abstain_above` as risks, where they are set.
+    current: Mapping[str, float]
     replay_seconds: float
     sets: Sequence[SetReport]
     mean: Comparison
     mean_agreeing: Comparison
     pooled_calibration: Calibrations
+    #: Over the questions of all sets together.
+    pooled_outcomes: Outcomes
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, with each question's label and scores but none of its text."""
         data = asdict(replace(self, sets=[replace(result, questions=()) for result in self.sets]))
         for stored, result in zip(data["sets"], self.sets, strict=True):
+            stored["thresholds"] = stored["outcomes"].pop("thresholds")
             stored["questions"] = [
                 {"id": q.id, "wrong": q.wrong, "action": q.action, "samples": q.scores[GUARD].samples, "agree": q.agree}
+                | {"outcome": q.outcome, "claims": [asdict(claim) for claim in q.claims]}
                 | {"scores": {name: score.value for name, score in q.scores.items()}}
                 for q in result.questions
             ]
         return {"format": "glibguard-report", "version": 1, **data}
 
 
-def summarise(runs: Sequence[Scored], setup: Mapping[str, str], replay_seconds: float) -> Report:
+def summarise(runs: Sequence[Scored], policy: GhostGuard, setup: Mapping[str, str], replay_seconds: float) -> Report:
     """The report on runs that each have at least one scored question."""
     sets = [scored.questions for scored in runs]
     resampled = [_Resampled.of(questions, seed) for seed, questions in enumerate(sets)]
     agreeing = [_Resampled.of([q for q in questions if q.agree], seed) for seed, questions in enumerate(sets)]
-    reports = list(map(_set_report, runs, resampled, agreeing))
-    pooled = _calibrations([question for questions in sets for question in questions])
-    return Report(setup, replay_seconds, reports, _compare(resampled), _compare(agreeing), pooled)
+    current, pooled = _current(policy), [question for questions in sets for question in questions]
+    outcomes = [outcomes_of(questions, current.values()) for questions in sets]
+    return Report(
+        setup,
+        policy,
+        current,
+        replay_seconds,
+        sets=list(map(_set_report, runs, resampled, agreeing, outcomes)),
+        mean=_compare(resampled),
+        mean_agreeing=_compare(agreeing),
+        pooled_calibration=_calibrations(pooled),
+        pooled_outcomes=outcomes[0] if len(sets) == 1 else outcomes_of(pooled, current.values()),
+    )
+
+
+def _current(policy: GhostGuard) -> dict[str, float]:
+    given = {name: value for name in ("flag_above", "abstain_above") if (value := getattr(policy, name)) is not None}
+    in_nats = isinstance(policy, PaperPolicy)
+    return {name: -math.expm1(-value) if in_nats else float(value) for name, value in given.items()}
 
 
 def labels(questions: Sequence[Question]) -> Flags:
@@ -209,24 +230,13 @@ def _calibrations(questions: Sequence[Question]) -> Calibrations:
     )
 
 
-def thresholds(risks: Values, wrong: Flags) -> list[Threshold]:
-    """What each threshold from 0.1 to 1 serves and withholds."""
-    return [
-        Threshold(
-            risk, *(1000 * float(np.mean(side & label)) for side in (served, ~served) for label in (~wrong, wrong))
-        )
-        for risk in _TENTHS.tolist()
-        for served in [risks <= risk]
-    ]
-
-
 def _auroc(pairs: Sequence[tuple[float, bool]]) -> float | None:
     scores, wrong = map(np.array, zip(*pairs, strict=True))
     value = float(metrics.auroc(scores, wrong, np.ones((1, len(pairs))))[0])
     return None if np.isnan(value) else value
 
 
-def _set_report(scored: Scored, resampled: _Resampled, agreeing: _Resampled) -> SetReport:
+def _set_report(scored: Scored, resampled: _Resampled, agreeing: _Resampled, outcomes: Outcomes) -> SetReport:
     run, questions, wrong = scored.run, scored.questions, labels(scored.questions)
     curves: dict[str, dict[int, list[tuple[float, bool]]]] = {}
     sweep: dict[float, dict[float, list[tuple[float, bool]]]] = {}
@@ -241,15 +251,16 @@ def _set_report(scored: Scored, resampled: _Resampled, agreeing: _Resampled) -> 
         run.identity,
         run.settings,
         rows=len(run.records),
+        samples=run.samples,
         failures=scored.failures,
         seconds_per_row=float(np.mean([record.seconds for record in run.records])),
         comparison=_compare([resampled]),
         agreeing=_compare([agreeing]),
         calibration=_calibrations(questions),
         actions=dict(Counter(question.action for question in questions)),
-        thresholds=thresholds(column(questions, GUARD), wrong),
+        outcomes=outcomes,
         error_at_coverage={
-            name: metrics.error_at_coverage(column(questions, name), wrong, _TENTHS).tolist()
+            name: metrics.error_at_coverage(column(questions, name), wrong, TENTHS).tolist()
             for name in methods(questions)
         },
         auroc_by_samples={name: list(map(_auroc, curve.values())) for name, curve in curves.items()},

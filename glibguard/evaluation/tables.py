@@ -2,27 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from textwrap import fill
 
 from glibguard.evaluation.baselines import ENERGIES
-from glibguard.evaluation.metrics import Estimate
-from glibguard.evaluation.summary import Calibrations, Comparison, Method, Report, SetReport
+from glibguard.evaluation.outcome_tables import Table, estimate_cell, outcome_tables
+from glibguard.evaluation.outcomes import Outcomes
+from glibguard.evaluation.scoring import Question
+from glibguard.evaluation.setup import NO_GENERATOR
+from glibguard.evaluation.summary import Calibrations, Comparison, Method, Report, SetReport, methods
 
 _FAILURES_SHOWN = 10
+_WIDTH = 110
 _METHOD_HEADINGS = ("Method", "AUROC", "Lead over SE", "AUPR", "Samples")
 _POOLED = tuple(f"{name} energy, " for name in ENERGIES)
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table. One with no rows shows only its note."""
-
-    title: str
-    note: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    #: It is for look-up: the terminal leaves it out, and the page folds it.
-    detail: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,54 +25,56 @@ class Section:
     title: str
     lead: str
     tables: Sequence[Table]
+    #: The questions behind its plots, and what its thresholds do to them.
+    questions: Sequence[Question]
+    outcomes: Outcomes
     source: SetReport | None = None
 
 
 def sections(report: Report) -> Iterator[Section]:
     """Everything to show, in order."""
     if len(report.sets) > 1:
-        tables = [
-            *_comparisons(report.mean, report.mean_agreeing),
-            _calibration(report.pooled_calibration, "Calibration, pooled"),
-        ]
-        yield Section(f"Mean over {report.mean.sets} sets", "Each set counts equally.", tables)
-    for result in report.sets:
-        actions = ", ".join(f"{action} {count:,}" for action, count in sorted(result.actions.items()))
+        questions = [question for result in report.sets for question in result.questions]
         lead = (
-            f"{result.identity.get('model')}. {result.rows:,} rows: {len(result.questions):,} scored, "
-            f"{len(result.failures):,} failed. The guard's actions: {actions}. "
-            f"Recording a draft and {result.settings.samples} samples took {result.seconds_per_row:.2f} s a row."
+            f"{len(questions):,} replies. Each reply counts equally, except in the comparison of methods, "
+            "which is the mean of the sets' results."
         )
-        first, *others = _comparisons(result.comparison, result.agreeing)
-        tables = [*_failures(result), first, _thresholds(result), _calibration(result.calibration, "Calibration")]
-        yield Section(result.name, lead, [*tables, *others, *_sweep(result)], result)
+        tables = [*outcome_tables(report.pooled_outcomes, report.current)]
+        if len(methods(questions)) > 1:
+            tables += [*_comparisons(report.mean, report.mean_agreeing), _calibration(report.pooled_calibration)]
+        yield Section(f"All {len(report.sets)} sets together", lead, tables, questions, report.pooled_outcomes)
+    for result in report.sets:
+        lead = f"{result.rows:,} rows: {len(result.questions):,} scored, {len(result.failures):,} failed. "
+        if result.identity == NO_GENERATOR:
+            lead += "The verifier ran alone."
+        else:
+            recorded = f"a draft and up to {result.samples} samples" if result.samples else "a draft"
+            lead += f"{result.identity.get('model')} took {result.seconds_per_row:.2f} s a row to record {recorded}."
+        tables = [*_failures(result), *outcome_tables(result.outcomes, report.current)]
+        if len(methods(result.questions)) > 1:
+            tables += [*_comparisons(result.comparison, result.agreeing), _calibration(result.calibration)]
+        yield Section(result.name, lead, [*tables, *_sweep(result)], result.questions, result.outcomes, result)
 
 
 def to_text(section: Section) -> str:
     """A section in aligned columns, without its look-up tables."""
     lines = [section.title, "=" * len(section.title), section.lead, ""]
     for table in (table for table in section.tables if not table.detail):
-        rows = [table.headings, *table.rows] if table.rows else []
+        rows = [[cell.replace("\n", " ") for cell in row] for row in (table.headings, *table.rows) if table.rows]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        lines.append(f"{table.title}. {table.note}")
+        lines.append(fill(f"{table.title}. {table.note}", _WIDTH, break_on_hyphens=False))
         lines += ["  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
         lines.append("")
     return "\n".join(lines)
-
-
-def _estimate(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None:
-        return "n/a"
-    return f"{estimate.value:{sign}.3f} ({estimate.low:{sign}.2f}, {estimate.high:{sign}.2f})"
 
 
 def _method(name: str, method: Method) -> list[str]:
     label = f"{name} ({method.missing} missing)" if method.missing else name
     return [
         label,
-        _estimate(method.auroc),
-        _estimate(method.lead, "+"),
-        _estimate(method.aupr),
+        estimate_cell(method.auroc),
+        estimate_cell(method.lead, "+"),
+        estimate_cell(method.aupr),
         f"{method.samples:.1f}",
     ]
 
@@ -97,33 +92,20 @@ def _comparisons(everything: Comparison, agreeing: Comparison) -> Iterator[Table
         )
         return Table(title, note, _METHOD_HEADINGS, rows, detail=pooled)
 
-    yield table("Finding wrong answers", everything)
-    yield table("Where all samples agree", agreeing)
+    yield table("Compared with other methods", everything)
+    if agreeing.questions:
+        yield table("Where all samples agree", agreeing)
     yield table("Token energies under each pooling", everything, pooled=True)
 
 
-def _calibration(calibration: Calibrations, title: str) -> Table:
+def _calibration(calibration: Calibrations) -> Table:
     stopped = {f"guard, stopped at {n} sample{'s' * (n != 1)}": result for n, result in calibration.by_samples.items()}
     rows = [
-        [name, f"{r.questions:,}", f"{r.mean_risk:.3f}", f"{r.wrong_share:.3f}", _estimate(r.error)]
+        [name, f"{r.questions:,}", f"{r.mean_risk:.3f}", f"{r.wrong_share:.3f}", estimate_cell(r.error)]
         for name, r in {**calibration.by_mode, **stopped}.items()
     ]
     note = "The gap between risk and the share of wrong answers, over ten bins. Small groups overstate it."
-    return Table(title, note, ("Risks of", "Questions", "Mean risk", "Wrong", "Calibration error"), rows)
-
-
-def _thresholds(result: SetReport) -> Table:
-    rows = [
-        [
-            f"{row.risk:.1f}",
-            *(f"{count:,.0f}" for count in astuple(row)[1:]),
-            f"{row.wrong_served / served:.1%}" if (served := row.right_served + row.wrong_served) else "n/a",
-        ]
-        for row in result.thresholds
-    ]
-    headings = ("Withhold above", "Right served", "Wrong served", "Right withheld", "Wrong withheld", "Error served")
-    note = "What each threshold on the guard's risk would do to every 1,000 turns like these."
-    return Table("Per 1,000 turns", note, headings, rows)
+    return Table("Calibration", note, ("Risks of", "Questions", "Mean risk", "Wrong", "Calibration error"), rows)
 
 
 def _sweep(result: SetReport) -> Iterator[Table]:

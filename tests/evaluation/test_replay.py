@@ -14,7 +14,7 @@ from glibguard.errors import CalibrationError, InputError
 from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
-from glibguard.evaluation.summary import REFERENCE, thresholds
+from glibguard.evaluation.summary import REFERENCE
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
 from glibguard.method.risk import RiskModel
@@ -97,12 +97,6 @@ def test_several_runs_give_a_mean_and_a_second_replay_needs_no_nli(run, report):
     assert both.mean.methods["perplexity"].auroc.value == pytest.approx(np.mean(values))
     assert both.pooled_calibration.by_mode["guard"].questions == 9
     assert sum(group.questions for group in both.pooled_calibration.by_samples.values()) == 9
-
-
-def test_thresholds_by_hand():
-    table = thresholds(np.array([0.05, 0.3, 0.35, 0.9]), np.array([False, True, False, True]))
-    assert list(vars(table[2]).values()) == [0.3, 250, 250, 250, 250]
-    assert list(vars(table[-1]).values()) == [1.0, 500, 500, 0, 0]
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(report):

@@ -53,7 +53,7 @@ def path(tmp_path):
 def test_a_version_1_file_opens():
     run = read_run(Path(__file__).parent / "data" / "version1.run.jsonl")
     assert run.identity["model"] == "HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert run.settings == RecordingSettings(max_new_tokens=14, samples=3)
+    assert run.settings == RecordingSettings(max_new_tokens=14, samples=3, p_true=True)
     first = run.records[0]
     assert (first.example.answers, len(first.samples)) == (("Paris",), 3)
     assert first.draft.text == "".join(first.draft.trace.tokens) == "The capital of France is Paris."
