@@ -21,10 +21,11 @@ from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
 
+_SCRIPTS = ("api", "chat", "conversation", "documents", "dom", "markdown", "reply", "vendor/markdown-it")
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/chat.css": ("chat.css", "text/css"),
-    "/chat.js": ("chat.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",

@@ -1,0 +1,58 @@
+// The server's API. Every failure is a Failure, with a message for the visitor.
+
+class Failure extends Error {
+  constructor(message, { code, status } = {}) {
+    super(message);
+    Object.assign(this, { code, status });
+  }
+}
+
+const LOST = "The connection to the server was lost before the reply was complete.";
+
+async function call(path, key, options = {}) {
+  const headers = new Headers({ "Content-Type": "application/json" });
+  try {
+    if (key) headers.set("Authorization", `Bearer ${key}`);
+  } catch {
+    // No server has a key that a header cannot hold. Without it, the request is refused like any wrong key.
+  }
+  const response = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Failure("The server cannot be reached. Check that it is running and that you are online.");
+  });
+  if (response.ok) return response;
+  const { status } = response;
+  if (status === 401) throw new Failure("This server needs its API key. Enter it below.", { status });
+  // A proxy's error page is not JSON.
+  const body = await response.json().catch(() => null);
+  throw new Failure(body?.error?.message ?? `The server answered ${status}.`, { code: body?.error?.code, status });
+}
+
+export async function modelName(key) {
+  return (await (await call("v1/models", key)).json()).data[0].id;
+}
+
+// Passes each piece of the reply to `onText`, and returns its verdict and its finish reason.
+export async function complete({ messages, documents, key, signal }, onText) {
+  const grounds = documents.length ? { glibguard: { context: documents } } : {};
+  const body = JSON.stringify({ messages, stream: true, ...grounds });
+  let ending;
+  for await (const chunk of chunks(await call("v1/chat/completions", key, { method: "POST", body, signal }))) {
+    if (chunk.error) throw new Failure(chunk.error.message, { code: chunk.error.code });
+    const [choice] = chunk.choices;
+    if (choice?.delta.content) onText(choice.delta.content);
+    if (choice?.finish_reason) ending = { verdict: chunk.glibguard, finish: choice.finish_reason };
+  }
+  if (!ending) throw new Failure(LOST);
+  return ending;
+}
+
+async function* chunks(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => ({ done: true }));
+  let unread = "";
+  for (let part = await read(); !part.done; part = await read()) {
+    const lines = (unread + part.value).split("\n");
+    unread = lines.pop();
+    for (const line of lines) if (line.startsWith("data: {")) yield JSON.parse(line.slice("data: ".length));
+  }
+}

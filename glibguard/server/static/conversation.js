@@ -1,0 +1,85 @@
+// What the page knows, kept in the tab's session storage so that it outlasts a reload and no more.
+//
+// A turn has its `question`, the `text` that was served, and a `state`: "writing", "done", "stopped", "failed" or
+// "refused". One that is done has an `outcome`, and one that failed or was refused has a `problem`.
+
+const STORE = `glibguard:${location.pathname}`;
+const GAP = "[withheld]";
+// Many chat templates insist that the roles take turns.
+const NO_REPLY = "[no reply]";
+
+export const session = { turns: [], documents: [], key: "", ...stored() };
+
+function stored() {
+  try {
+    const found = JSON.parse(sessionStorage.getItem(STORE));
+    const last = found?.turns.at(-1);
+    if (last?.state === "writing") {
+      Object.assign(last, { state: "failed", problem: "The page was reloaded before the reply was complete." });
+    }
+    return found;
+  } catch {
+    return null;
+  }
+}
+
+// Whether the browser kept it. The whole verdict is left out, since under --reveal it holds what was withheld.
+export function save() {
+  try {
+    sessionStorage.removeItem(STORE);
+    const turns = session.turns.map(({ verdict, ...turn }) => turn);
+    sessionStorage.setItem(STORE, JSON.stringify({ ...session, turns }));
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// The conversation as it stands on screen. A message that the server refused would have every later one refused too.
+export function messages() {
+  return session.turns
+    .filter(({ state }) => state !== "refused")
+    .flatMap(({ question, text, state }) => [
+      { role: "user", content: question },
+      ...(state === "writing" ? [] : [{ role: "assistant", content: text || NO_REPLY }]),
+    ]);
+}
+
+export function finish(turn, { verdict, finish }) {
+  const { action, cause, reason, risk, shadow } = verdict;
+  const text = shadow ? verdict.draft : verdict.text;
+  const revealed = verdict.draft !== undefined && verdict.draft !== text;
+  const places = revealed ? { claims: servedClaims(verdict), spans: [] } : placesIn(text, verdict);
+  const outcome = { action, cause, reason, risk, shadow, cut: finish === "length", ...places };
+  Object.assign(turn, { state: "done", text, outcome, verdict });
+}
+
+export function fail(turn, { message, code, status }) {
+  // The server has taken back the text that it streamed.
+  if (code === "stream_interrupted") turn.text = "";
+  Object.assign(turn, { state: [400, 413].includes(status) ? "refused" : "failed", problem: message });
+}
+
+// The claims and the doubtful spans. The server's offsets count code points, and JavaScript's count UTF-16 units.
+export function placesIn(text, { claims, spans = [] }) {
+  const units = [0];
+  for (const letter of text) units.push(units.at(-1) + letter.length);
+  const place = ({ start, end }) => ({ start: units[start], end: units[end] });
+  return {
+    claims: claims.map((claim) => ({ ...claim, ...place(claim) })),
+    spans: spans.filter((span) => span.doubtful).map(place),
+  };
+}
+
+// Under --reveal the server places the claims in the draft, so those that it served are looked up in the text.
+function servedClaims({ action, text, claims }) {
+  const find = (wanted) => {
+    let end = 0;
+    return wanted.flatMap((claim) => {
+      const start = text.indexOf(claim.text, end);
+      return start < 0 ? [] : { ...claim, start, end: (end = start + claim.text.length) };
+    });
+  };
+  const gaps = Array(text.split(GAP).length - 1).fill({ text: GAP, action: "abstain", basis: null, evidence: [] });
+  return action === "abstain" ? [] : [...find(claims.filter((claim) => claim.action !== "abstain")), ...find(gaps)];
+}

@@ -1,0 +1,108 @@
+// How a turn's reply looks: its text with each claim marked, its sources, and what became of it.
+
+import { placesIn } from "./conversation.js";
+import { button, element } from "./dom.js";
+import { Markdown } from "./markdown.js";
+
+// `offers` has the handlers `retry` and `resume`, and is for the last turn alone.
+export function drawReply(reply, turn, offers) {
+  const { state, text, outcome, verdict } = turn;
+  const [tone, label] = badge(turn);
+  const said = outcome?.reason ?? turn.problem ?? "";
+  const status = element("p", "status", element("b", "badge", label));
+  if (typeof outcome?.risk === "number") status.append(element("span", "risk", `risk ${outcome.risk.toFixed(2)}`));
+  status.append(element("span", "reason", said));
+  if (text && !outcome && state !== "writing") status.append(element("span", "", "This text has no verdict."));
+  if (state === "refused") status.append(element("span", "", "This message is left out of the conversation."));
+
+  const parts = [...marked(text, outcome ?? { claims: [], spans: [] }), status];
+  if (outcome?.cut) parts.push(element("p", "cut", "The reply reached the token limit, and is incomplete."));
+  if (offers && outcome?.cut) parts.push(button("Continue", offers.resume));
+  if (offers && state !== "done" && state !== "writing") parts.push(button("Retry", offers.retry));
+  if (verdict) parts.push(...details(verdict, text));
+  reply.className = `reply ${tone}`;
+  reply.ariaBusy = state === "writing";
+  reply.replaceChildren(...parts);
+}
+
+function badge({ state, text, outcome }) {
+  if (state === "writing") return ["", text ? "Writing…" : "Thinking…"];
+  if (state === "stopped") return ["", "Stopped"];
+  if (state !== "done") return ["error", text ? "Interrupted" : "Error"];
+  const { action, cause, risk, shadow, cut, claims } = outcome;
+  if (action === "abstain") return [action, shadow ? "✕ Would abstain" : "✕ Abstained"];
+  if (cause === "trimmed") return [action, shadow ? "⚑ Would withhold a part" : "⚑ Partly withheld"];
+  if (cut) return ["flag", "⚑ Cut short"];
+  if (action === "flag") return [action, "⚑ Flagged"];
+  if (risk === null) return ["", "Not checked"];
+  if (claims.every(({ basis }) => basis === "memory")) return ["memory", "Answered from memory"];
+  return [action, claims.every(({ basis }) => basis === "supported") ? "✓ Supported" : "✓ Answered"];
+}
+
+// The text, and the numbered sources that its claims cite.
+function marked(text, { claims, spans }) {
+  const markdown = new Markdown(text);
+  const sources = element("ol", "sources");
+  const numbers = new Map();
+  const cite = (source) => {
+    if (!numbers.has(source.textContent)) {
+      sources.append(source);
+      numbers.set(source.textContent, numbers.size + 1);
+    }
+    return `[${numbers.get(source.textContent)}]`;
+  };
+  for (const claim of claims) {
+    const last = markdown.wrap(claim.start, claim.end, markOf(claim)).at(-1);
+    const cited = sourcesOf(claim).map(cite).join("");
+    if (cited && last) (last.closest("a") ?? last).after(element("sup", claim.basis, cited));
+  }
+  for (const { start, end } of spans) markdown.wrap(start, end, element("span", "doubtful"));
+  return [...(text ? [markdown.root] : []), ...(numbers.size ? [sources] : [])];
+}
+
+function markOf({ action, basis, risk }) {
+  if (basis === null) return Object.assign(element("span", "gap"), { title: "Left out: it could not be trusted" });
+  const title = `${basis === "memory" ? "from memory" : basis}, risk ${risk.toFixed(2)}`;
+  return Object.assign(element(action === "answer" ? "span" : "mark", `claim ${action}`), { title });
+}
+
+function sourcesOf({ basis, evidence }) {
+  if (basis === "unsupported") return [element("li", basis, "Not found in the documents.")];
+  return evidence.map(({ passage, text }) => {
+    // A passage that the server found in a message has a number for a name.
+    const name = element("cite", "", typeof passage === "string" ? passage : "Your message");
+    return element("li", basis, basis === "contradicted" ? "Contradicted by " : "", name, ": ", element("q", "", text));
+  });
+}
+
+// What the server adds under --details and --reveal.
+function details(verdict, served) {
+  const { draft = served } = verdict;
+  const parts = [...energies(verdict.trace), ...alternatives(verdict)];
+  if (draft !== served) parts.unshift(element("h2", "", "Withheld draft"), ...marked(draft, placesIn(draft, verdict)));
+  return parts.length ? [element("details", "", element("summary", "", "Details"), ...parts)] : [];
+}
+
+function energies(trace) {
+  const values = trace?.spilled ?? trace?.logprob?.map((value) => (value === null ? null : -value));
+  if (!values) return [];
+  const highest = Math.max(1, ...values);
+  const tokens = trace.tokens.flatMap((token, i) => {
+    if (!token) return [];
+    const item = element("li", "", token.trim() || "␣", element("small", "", values[i]?.toFixed(1) ?? "–"));
+    item.style.setProperty("--heat", Math.max(0, values[i]) / highest);
+    return [item];
+  });
+  const title = `${trace.spilled ? "Spilled energy" : "Surprise"} of each token (higher is riskier)`;
+  return [element("h2", "", title), element("ol", "tokens", ...tokens)];
+}
+
+function alternatives({ posterior, usage }) {
+  if (!posterior?.clusters) return [];
+  const rows = posterior.clusters.map(({ text, count, served }) => {
+    const bar = Object.assign(document.createElement("meter"), { max: usage.samples, value: count });
+    const cells = [served ? element("b", "", `${text} (this reply)`) : text, bar, count.toFixed(1)];
+    return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+  });
+  return [element("h2", "", `Answers in ${usage.samples} samples`), element("table", "samples", ...rows)];
+}

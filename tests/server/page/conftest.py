@@ -1,0 +1,128 @@
+"""The chat page in headless Chromium, at a laptop's size and a phone's, on a real server with a scripted model."""
+
+import os
+import shutil
+import threading
+from dataclasses import dataclass, replace
+
+import pytest
+from playwright.sync_api import Page, expect, sync_playwright
+from scripted import Literal, ScriptedBackend, written
+
+from glibguard import GhostGuard, GuardedGenerator, Verifier
+from glibguard.judges import LexicalJudge
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+SIZES = {
+    "laptop": {"viewport": {"width": 1280, "height": 720}},
+    "phone": {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True},
+}
+expect.set_options(timeout=20_000)
+
+
+class Model(ScriptedBackend):
+    """It waits after writing a "…" until it is told to go on, or the request is cancelled."""
+
+    def __init__(self, drafts, samples):
+        drafts = {asked: written(draft) if isinstance(draft, str) else draft for asked, draft in drafts.items()}
+        super().__init__(lambda request: drafts[request.turn.message], samples)
+        self.drafts, self.go_on = drafts, threading.Semaphore(0)
+
+    def open(self, requests):
+        return super().open([self._paced(request) for request in requests])
+
+    def _paced(self, request):
+        def on_token(position, token):
+            request.on_token(position, token)
+            while "…" in token.text and not request.cancelled.is_set() and not self.go_on.acquire(timeout=0.01):
+                pass
+
+        return replace(request, on_token=on_token) if request.on_token else request
+
+    @property
+    def heard(self):
+        """The messages of the last request."""
+        return [message["content"] for message in self.batches[-1][0].messages]
+
+
+class NeverWeekly(Literal):
+    """Every passage contradicts a claim with "weekly" in it."""
+
+    def probabilities(self, pairs):
+        literal = zip(pairs, super().probabilities(pairs), strict=True)
+        return [(0, 0, 1) if "weekly" in claim else (*scores, 0) for (_, claim), scores in literal]
+
+
+class AllButStories:
+    """A triage under which a story streams token by token."""
+
+    def needs_check(self, turn):
+        return "story" not in turn.message
+
+
+@dataclass
+class Chat:
+    page: Page
+    model: Model
+    served: object
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def start(self, text):
+        """Type where the focus is, and press Enter."""
+        count = self.page.locator(".reply").count()
+        self.page.keyboard.insert_text(text)
+        self.page.keyboard.press("Enter")
+        return self.page.locator(".reply").nth(count)
+
+    def say(self, text):
+        reply = self.start(text)
+        expect(reply).to_have_attribute("aria-busy", "false")
+        return reply
+
+    def paste(self, name, text):
+        self.button("Add a document").click()
+        self.page.get_by_label("Name").fill(name)
+        self.page.get_by_label("Text", exact=True).fill(text)
+        self.button("Save").click()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("There is no chromium on PATH.")
+    with sync_playwright() as playwright:
+        # Chromium's sandbox cannot start as root. Without it, Playwright passes --no-sandbox.
+        yield playwright.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0)
+
+
+@pytest.fixture(params=SIZES)
+def size(request):
+    return SIZES[request.param]
+
+
+@pytest.fixture
+def visit(browser, serve, size):
+    """Opens the page. At the end it must have raised no error, stayed on its server and kept to the screen's width."""
+    errors, fetched = [], []
+
+    def visit(drafts, samples=("Mark Twain.",), *, policy=None, through=lambda url: url, **settings):
+        model = Model(drafts, samples)
+        parts = {"judge": LexicalJudge(), "triage": AllButStories(), "verifier": Verifier(NeverWeekly())}
+        served = serve(GuardedGenerator(model, policy=policy or GhostGuard(), **parts), **settings)
+        page.goto(through(served.url))
+        if "api_key" not in settings:
+            expect(page.locator("#model")).to_have_text("scripted")
+        return Chat(page, model, served)
+
+    with browser.new_context(**size) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: "Security Policy" in message.text and errors.append(message.text))
+        page.on("request", lambda request: fetched.append(request.url))
+        yield visit
+        widths = page.evaluate("[...document.querySelectorAll('html, main')].map(box => box.scrollWidth)")
+        assert widths == [size["viewport"]["width"]] * 2
+        assert [url for url in fetched if not url.startswith(page.url)] == []
+        assert errors == []
