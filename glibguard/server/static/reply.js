@@ -62,7 +62,7 @@ function marked(text, { claims, spans }) {
 
 function markOf({ action, basis, risk }) {
   if (basis === null) return Object.assign(element("span", "gap"), { title: "Left out: it could not be trusted" });
-  const title = `${basis === "memory" ? "from memory" : basis}, risk ${risk.toFixed(2)}`;
+  const title = (basis === "memory" ? "from memory" : basis) + (risk === null ? "" : `, risk ${risk.toFixed(2)}`);
   return Object.assign(element(action === "answer" ? "span" : "mark", `claim ${action}`), { title });
 }
 

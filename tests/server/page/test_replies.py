@@ -19,7 +19,7 @@ on_a_phone = pytest.mark.parametrize("size", ["phone"], indirect=True)
 def attach(chat, **files):
     chat.button("Add a document").click()
     with chat.page.expect_file_chooser() as choosing:
-        chat.button("Attach files").click()
+        chat.button("Attach…").click()
     choosing.value.set_files([{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()])
 
 
