@@ -19,7 +19,7 @@ def main(guard: GuardedGenerator) -> None:
             verdict = guard.ask(f"Answer in one short sentence. {question}", max_new_tokens=48)
         console.print(display.reply(verdict), display.summary(verdict), sep="\n")
         if verdict.spans:
-            console.print(f"Answer span: {verdict.spans[0].text!r}", markup=False, highlight=False)
+            console.print(f"Riskiest span: {verdict.spans[0].text!r}", markup=False, highlight=False)
         # An operator may look at a withheld draft, as we do here. An end user should only get `verdict.text`.
         console.print(display.energies(verdict, reveal=True), "")
 

@@ -14,7 +14,7 @@ def run(name, capsys, *arguments):
 
 def test_demo(guard, capsys):
     known, unknown = run("demo.py", capsys, guard).split("Who won")
-    assert re.search(r"ANSWER +risk 0\.\d\d.*Answer span: 'Paris'.*spilled.*' Paris' .* answer span", known, re.DOTALL)
+    assert re.search(r"(?s)ANSWER +risk 0\.\d\d.*Riskiest span: 'Paris'.*spilled.*' Paris' .* riskiest span", known)
     assert "ABSTAIN" in unknown
 
 

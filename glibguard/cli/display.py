@@ -10,9 +10,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from glibguard.verdict import Action, Evidence, Verdict
+from glibguard.verdict import Action, Basis, Evidence, Verdict
 
 _COLOURS = {Action.ANSWER: "green", Action.FLAG: "yellow", Action.ABSTAIN: "red"}
+_DOUBTS = {Basis.UNSUPPORTED: "unsupported", Basis.CONTRADICTED: "contradicted"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -22,30 +23,37 @@ def printable(text: str) -> str:
 
 
 def reply(verdict: Verdict) -> Text:
-    """The text to show, with doubtful claims highlighted, and after it the sentences that its claims rest on."""
+    """The text to show, with its gaps and doubtful claims marked, and under it the sentences that its claims cite."""
     shown, cited = Text(), dict[Evidence, int]()
     for segment in verdict.segments:
         claim = segment.claim
-        doubtful = claim is not None and claim.action is not Action.ANSWER
-        shown.append(printable(segment.text), "reverse" if segment.withheld else "black on yellow" if doubtful else "")
-        for evidence in claim.evidence if claim else ():
-            shown.append(f" ({cited.setdefault(evidence, len(cited) + 1)})", "dim")
+        doubt = _DOUBTS.get(claim.basis, "doubtful") if claim and claim.action is not Action.ANSWER else None
+        shown.append(printable(segment.text), "reverse" if segment.withheld else "black on yellow" if doubt else "")
+        numbers = [str(cited.setdefault(evidence, len(cited) + 1)) for evidence in (claim.evidence if claim else ())]
+        # Words, since a pipe or a screen reader gets no colours.
+        if note := ": ".join(filter(None, (doubt, ", ".join(numbers)))):
+            shown.append(f" ({note})", "dim")
     for evidence, number in cited.items():
-        quoted = " ".join(f"passage {evidence.passage}: {evidence.text}".split())
-        shown.append(f"\n({number}) {printable(quoted)}", "dim")
+        source = evidence.passage if isinstance(evidence.passage, str) else f"passage {evidence.passage}"
+        quoted = " ".join(f"{source}: {evidence.text}".split())
+        shown.append(f"\n  ({number}) {printable(quoted)}", "dim")
     return shown
 
 
 def summary(verdict: Verdict) -> Text:
     """The action, the risk and the reason, on one line."""
-    risk = "" if verdict.risk is None else f"  risk {verdict.risk:.2f}, {verdict.public_usage.samples} samples"
+    risk = "" if verdict.risk is None else f"  risk {verdict.risk:.2f}"
+    if samples := verdict.public_usage.samples:
+        risk += f", {samples} samples"
     action = (verdict.action.upper(), f"bold {_COLOURS[verdict.action]}")
     return Text.assemble(action, risk, (f"  {verdict.reason}", "dim"))
 
 
-def energies(verdict: Verdict, *, reveal: bool = False) -> Table:
-    """A row for each token, with the riskiest span marked. A withheld draft's tokens are masked unless `reveal`."""
-    trace, hidden = verdict.trace, verdict.withholds and not reveal
+def energies(verdict: Verdict, *, reveal: bool = False) -> Table | Text:
+    """A row for each token, with the riskiest span marked. A verdict that withholds needs `reveal`."""
+    if verdict.withholds and not reveal:
+        return Text("The energies are left out with what was withheld. --reveal shows both.", "dim")
+    trace = verdict.trace
     answer = trace.covering(verdict.spans[0].start, verdict.spans[0].end) if verdict.spans else slice(0, 0)
     table = Table("token", box=None)
     for name in trace.signals:
@@ -54,8 +62,7 @@ def energies(verdict: Verdict, *, reveal: bool = False) -> Table:
     for i, token in enumerate(trace.tokens):
         inside = answer.start <= i < answer.stop
         numbers = ("-" if math.isnan(value := getattr(trace, name)[i]) else f"{value:.2f}" for name in trace.signals)
-        label = Text("(withheld)" if hidden else repr(token))
-        table.add_row(label, *numbers, "riskiest span" * inside, style="bold" * inside)
+        table.add_row(Text(repr(token)), *numbers, "riskiest span" * inside, style="bold" * inside)
     return table
 
 

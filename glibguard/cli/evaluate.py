@@ -91,11 +91,14 @@ def evaluate(
 
     with progress("Scoring", sum(len(one.records) for one in recorded)) as advance:
         report = measure(recorded, on_progress=advance)
-    _show(report)
-    if json_path:
-        _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
-    if html:
-        _write(html, page.to_html(report))
+    try:
+        if json_path:
+            _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
+        if html:
+            _write(html, page.to_html(report))
+    finally:
+        # A closed pipe must not cost the files, nor a full disk the tables.
+        _show(report)
     if outages:
         raise _unfinished(len(outages), f"The report leaves them out. The first: {outages[0]}")
 

@@ -39,7 +39,7 @@ def ask(
     seed: Seed = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show each token's energies.")] = False,
-    reveal: Annotated[bool, typer.Option("--reveal", help="Include a withheld draft in --json and --trace.")] = False,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Include what is withheld in --json and --trace.")] = False,
 ) -> None:
     """Ask one question."""
     from rich.console import Console

@@ -18,8 +18,7 @@ from glibguard.grading.examples import Example
 
 Source = str | os.PathLike[str]
 
-#: Only one code page, since a file with few accents fits them all.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_CANDIDATES = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
 _LARGEST_RECOGNISED = 20_000_000
 
 
@@ -75,8 +74,18 @@ def _encoding(path: Path) -> str:
     """Only the whole of a file shows its encoding, and a pipe or a large log cannot be read ahead."""
     if not path.is_file() or path.stat().st_size > _LARGEST_RECOGNISED:
         return "utf-8"
-    found = chardet.detect(path.read_bytes(), include_encodings=_ENCODINGS, max_bytes=_LARGEST_RECOGNISED)
-    return found["encoding"] or "utf-8"
+    # chardet weighs only the start of what it is given, and a line of ASCII tells it nothing.
+    telling = b"\n".join(line for line in path.read_bytes().splitlines() if not line.isascii())
+    found = chardet.detect(telling, encoding_era=_CANDIDATES, max_bytes=_LARGEST_RECOGNISED)["encoding"] or "utf-8"
+    if found.lower().startswith("utf"):
+        return found
+    # Among code pages it can only guess, so its guess may confirm Excel's usual one and never replace it.
+    if telling.decode(found, "replace") != telling.decode("cp1252", "replace"):
+        raise InputError(
+            f"It is not UTF-8 or UTF-16, and looks more like {found} than cp1252. Save it as UTF-8 (in Excel, "
+            f"'CSV UTF-8'), or name its encoding, as in --encoding {found}."
+        )
+    return "cp1252"
 
 
 def _json_rows(lines: Iterator[str]) -> Iterator[FileRow]:

@@ -26,6 +26,8 @@ class Table:
     detail: bool = False
     #: The indices of the rows that hold the current settings.
     marked: Collection[int] = ()
+    #: Its rows are thresholds, which the page plots beside it.
+    plotted: bool = False
 
 
 def outcome_tables(outcomes: Outcomes, current: Mapping[str, float]) -> Iterator[Table]:
@@ -42,10 +44,10 @@ def outcome_tables(outcomes: Outcomes, current: Mapping[str, float]) -> Iterator
     found = {"replies": outcomes.replies, "claims": outcomes.claims}
     yield Table(
         "Finding what is wrong",
-        "AUROC is that of the risk. F1 takes any action but `answer` to mean wrong."
+        'AUROC is that of the risk. F1 takes any action but "answer" to mean wrong.'
         + " A claim is wrong if it overlaps a wrong span; wrong replies with no spans are left out."
         * bool(outcomes.claims),
-        ("Among", "Wrong", "Conversations", "AUROC", "F1", "Calibration error"),
+        ("Among", "AUROC", "F1", "Calibration error", "Wrong", "Conversations"),
         [_detection(name, detection) for name, detection in found.items() if detection],
     )
     yield Table(
@@ -80,7 +82,7 @@ def _share(share: Share) -> str:
 
 def _detection(name: str, found: Detection) -> list[str]:
     estimates = map(estimate_cell, (found.auroc, found.f1, found.calibration_error))
-    return [name, f"{found.wrong:,} of {found.count:,}", f"{found.conversations:,}", *estimates]
+    return [name, *estimates, f"{found.wrong:,} of {found.count:,}", f"{found.conversations:,}"]
 
 
 def _thresholds(thresholds: Sequence[Threshold], current: Mapping[str, float]) -> Table:
@@ -95,6 +97,7 @@ def _thresholds(thresholds: Sequence[Threshold], current: Mapping[str, float]) -
             for row, names in zip(thresholds, marks, strict=True)
         ],
         marked=[index for index, names in enumerate(marks) if names],
+        plotted=True,
     )
 
 
@@ -109,7 +112,7 @@ def _targets(thresholds: Sequence[Threshold]) -> Table:
     return Table(
         "For a target",
         "The threshold that serves most while the whole interval of its error is within the target. It was picked on "
-        "these same replies; `glibguard calibrate --max-error` tests one on held-out replies.",
+        "these same replies; glibguard calibrate --max-error tests one on held-out replies.",
         ("Wrong among served, at most", "Option", "Replies served"),
         list(map(row, _TARGETS)),
     )

@@ -141,7 +141,7 @@ def verify_run(run: Run, verifier: Verifier, on_progress: Callable[[int], None] 
         try:
             row = _graded(run, record)
             results.append(_question(record, row, verifier.check_request(row.request)))
-        except InputError as error:
+        except GlibGuardError as error:
             results.append(Failure(record.example.id, str(error)))
         if on_progress:
             on_progress(1)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from textwrap import fill
 
 from glibguard.evaluation.baselines import ENERGIES
@@ -14,6 +14,17 @@ from glibguard.evaluation.summary import Calibrations, Comparison, Method, Repor
 
 _FAILURES_SHOWN = 10
 _WIDTH = 110
+_OPTIONS = {
+    **{
+        name: f"--{name.replace('_', '-')}"
+        for name in (
+            *("sample_above", "flag_above", "abstain_above", "max_samples", "abstention_message", "check_every_turn"),
+            *("require_support", "abstain_on_asides", "verifier", "calibration"),
+        )
+    },
+    "baselines' NLI": "--nli",
+    "other locator": "--llm-locator",
+}
 _METHOD_HEADINGS = ("Method", "AUROC", "Lead over SE", "AUPR", "Samples")
 _POOLED = tuple(f"{name} energy, " for name in ENERGIES)
 
@@ -54,6 +65,21 @@ def sections(report: Report) -> Iterator[Section]:
         if len(methods(result.questions)) > 1:
             tables += [*_comparisons(result.comparison, result.agreeing), _calibration(result.calibration)]
         yield Section(result.name, lead, [*tables, *_sweep(result)], result.questions, result.outcomes, result)
+
+
+def settings(report: Report) -> Table:
+    """What was measured, with the option that changes each part."""
+    given = {**asdict(report.policy), **report.setup}
+    rows = [
+        [name.replace("_", " "), _setting(value), _OPTIONS.get(name, "")]
+        for name, value in given.items()
+        if name != "policy"
+    ]
+    return Table("Settings", f"Scoring took {report.replay_seconds:.1f} s.", ("Setting", "Value", "Option"), rows)
+
+
+def _setting(value: object) -> str:
+    return "none" if value is None else "on" if value is True else "off" if value is False else str(value)
 
 
 def to_text(section: Section) -> str:

@@ -83,6 +83,17 @@ def test_a_trimmed_claim_is_in_no_output_and_the_rest_is_cited(shell, line):
     assert CANARY not in str([request.messages for (request,) in shell.backend.batches])
 
 
+def test_marks_and_citations_need_no_colour(shell):
+    shown = shell("ask --context docs/ferry.md --abstain-above none", ASKED).splitlines()
+    assert shown[:2] == [f"{SOUND} (1) {WRONG} (unsupported)", f"  (1) ferry.md: {SOUND}"]
+
+
+def test_a_trace_does_not_measure_a_gap(shell):
+    line = "ask --trace --context docs/ferry.md"
+    assert "spilled" not in shell(line, ASKED)
+    assert CANARY in shell(f"{line} --reveal", ASKED)
+
+
 def test_files_of_one_name_are_cited_by_their_paths(shell):
     Path("ferry.md").write_text(WRONG, encoding="utf-16")
     claims = json.loads(shell("ask --json --context docs/ferry.md --context ferry.md", ASKED))["claims"]

@@ -71,6 +71,25 @@ def test_one_letter_is_enough_to_show_the_encoding(read, question, encoding):
     assert read("q.txt", "Why?\n" * 3 + question, encoding)[-1].question == question
 
 
+@pytest.mark.parametrize("plain_lines", [0, 5000])
+@pytest.mark.parametrize(
+    ("question", "encoding"),
+    [
+        ("Кто написал Войну и мир?", "cp1251"),
+        ("Who was Толстой?", "cp1251"),
+        ("Where is Łódź?", "cp1250"),
+        ("Ποια είναι η πρωτεύουσα;", "cp1253"),
+        ("Türkiye'nin başkenti değil mi?", "cp1254"),
+        ("日本の首都は?", "shift_jis"),
+        ("Who wrote Les Misérables?", "mac_roman"),
+    ],
+)
+def test_another_code_page_is_refused_until_it_is_named(read, tmp_path, question, encoding, plain_lines):
+    with pytest.raises(InputError, match="name its encoding, as in --encoding"):
+        read("q.txt", "Why?\n" * plain_lines + question, encoding)
+    assert list(read_examples(tmp_path / "q.txt", encoding=encoding))[-1].question == question
+
+
 def test_a_named_encoding_is_used_or_refused(read, tmp_path):
     path = tmp_path / "q.txt"
     path.write_text("Where is Łódź?", encoding="cp1250")

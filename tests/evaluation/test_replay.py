@@ -103,7 +103,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(report):
     result = report.sets[0]
     hostile = replace(report, sets=[replace(result, name=HOSTILE, failures=[replace(result.failures[0], id=HOSTILE)])])
     page = to_html(hostile)
-    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 6
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 7
     assert "<script" not in page
     assert page.count("&lt;script&gt;") == 2
     assert "Dickens" not in page
