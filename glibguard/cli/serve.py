@@ -29,12 +29,13 @@ def serve(
         list[str] | None, typer.Option(help="With no key, a name to answer to besides localhost. Repeat it for more.")
     ] = None,
     max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = ServerSettings.max_body_bytes,
-    max_tokens: Annotated[int, _limit("A request for more gets a 400.")] = ServerSettings.max_tokens,
+    max_tokens: Annotated[int, _limit("The longest draft, whatever a client asks for.")] = ServerSettings.max_tokens,
     max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
     deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = ServerSettings.deadline,
     details: Annotated[bool, _shows("--details", "Per-token energies, and the clusters of sampled answers.")] = False,
     reveal: Annotated[bool, _shows("--reveal", "A withheld draft, in the verdict.")] = False,
     shadow: Annotated[bool, _shows("--shadow", "Every draft. What would be withheld is only counted.")] = False,
+    flag_notice: Annotated[str | None, _shows("--flag-notice", "Text to add at the end of a flagged reply.")] = None,
 ) -> None:
     """Serve an OpenAI-compatible API and a chat page."""
     require_extra()
@@ -50,6 +51,7 @@ def serve(
         details=details,
         reveal=reveal,
         shadow=shadow,
+        flag_notice=flag_notice,
     )
     with reserve(host, port, may_expose=allow_no_key or settings.api_key is not None) as reserved:
         if host and host != reserved.getsockname()[0] and ":" not in host:

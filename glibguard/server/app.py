@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.resources import files
 from typing import Any, cast
 
@@ -16,6 +17,9 @@ from glibguard.errors import GlibGuardError
 from glibguard.evidence.verifier import Verifier
 from glibguard.guard import GuardedGenerator
 from glibguard.server.admission import Admission, Endpoint
+from glibguard.server.apis.chat import Chat
+from glibguard.server.apis.completions import Completions
+from glibguard.server.apis.responses import Responses
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
@@ -60,10 +64,13 @@ def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
 
     # FastAPI's own documentation pages load scripts from a CDN.
     app = FastAPI(title="glibguard", openapi_url=None)
-    app.router.routes += [
-        Route("/v1/chat/completions", Endpoint("chat", handlers.chat, admission), methods=["POST"]),
-        Route("/v1/check", Endpoint("check", handlers.check, admission), methods=["POST"]),
-    ]
+    for path, endpoint in {
+        "/v1/chat/completions": Endpoint("chat", partial(handlers.ask, Chat), admission),
+        "/v1/completions": Endpoint("completions", partial(handlers.ask, Completions), admission),
+        "/v1/responses": Endpoint("responses", partial(handlers.ask, Responses), admission),
+        "/v1/check": Endpoint("check", handlers.check, admission),
+    }.items():
+        app.router.routes.append(Route(path, endpoint, methods=["POST"]))
     for path, (name, media_type) in _PAGE.items():
         app.add_route(path, _static(name, media_type))
 
@@ -91,7 +98,7 @@ def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:
-        message = f"{error.detail}. POST to /v1/chat/completions or /v1/check, or GET /v1/models."
+        message = f"{error.detail}. POST to /v1/chat/completions, /v1/responses or /v1/check, or GET /v1/models."
         response = RefusalError(error.status_code, "unknown_route", message).response()
         response.headers.update(error.headers or {})
         return response

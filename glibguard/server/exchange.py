@@ -23,6 +23,8 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.request = Request(scope, receive)
         self.streaming = False
+        #: For the reply. A stream that has begun is past them.
+        self.headers: dict[str, str] = {}
         self._send = send
 
     async def body(self, limit: int) -> bytes:
@@ -55,11 +57,12 @@ class Exchange:
 
     async def reply(self, response: Response) -> None:
         """Send a whole reply."""
+        response.headers.update(self.headers)
         await response(self.request.scope, self.request.receive, self._send)
 
     async def event(self, data: dict[str, Any]) -> None:
-        """Send an event of a stream."""
-        await self._write(json.dumps(data, allow_nan=False), more=True)
+        """Send an event of a stream, named by its `type` if it has one."""
+        await self._write(json.dumps(data, allow_nan=False), more=True, name=data.get("type"))
 
     async def end(self) -> None:
         """End a stream that went well."""
@@ -72,8 +75,10 @@ class Exchange:
         else:
             await self.reply(refusal.response())
 
-    async def _write(self, data: str, *, more: bool) -> None:
+    async def _write(self, data: str, *, more: bool, name: str | None = None) -> None:
         if not self.streaming:
             self.streaming = True
-            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
-        await self._send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})
+            headers = [*_STREAM, *((key.encode(), value.encode()) for key, value in self.headers.items())]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        text = (f"event: {name}\n" if name else "") + f"data: {data}\n\n"
+        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})

@@ -1,5 +1,6 @@
-"""The two routes that call the guard."""
+"""The routes that call the guard."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,11 @@ from fastapi.responses import JSONResponse
 
 from glibguard.engine.streaming import VerdictEvent
 from glibguard.guard import GuardedGenerator
-from glibguard.server.bodies import ChatBody, CheckBody
+from glibguard.server.apis.base import Api
+from glibguard.server.apis.check import CheckBody
 from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
-from glibguard.server.replies import Completion, shown
+from glibguard.server.replies import Json, Reply, headers_for, shown
 from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
@@ -25,48 +27,52 @@ class Handlers:
     settings: ServerSettings
     metrics: Metrics
 
-    async def chat(self, raw: bytes, exchange: Exchange) -> Verdict:
-        """`POST /v1/chat/completions`."""
-        body = ChatBody.parse(raw)
-        completion, options = Completion(body, self.model, self.settings), body.options(self.settings.max_tokens)
-        if body.stream:
-            verdict = await self._stream(completion, options, exchange)
+    async def ask(self, kind: type[Api], raw: bytes, exchange: Exchange) -> Verdict:
+        """A guarded reply, in one of OpenAI's APIs."""
+        api = kind(raw, self.model)
+        body, options = api.body, api.body.options(self.settings.max_tokens)
+        # Text is held while it may turn out to be a call or a refusal.
+        if body.stream and not (body.offer.tools or body.structured):
+            verdict, sent = await self._pass_on(api, options, exchange)
         else:
-            verdict = await self.guard.aask(body.prompt, **options)
-            await exchange.reply(JSONResponse(completion.whole(verdict)))
+            verdict, sent = await self.guard.aask(body.prompt, **options), ""
+        reply = Reply.of(verdict, body, self.settings)
+        exchange.headers |= headers_for(reply.verdict)
+        if body.stream:
+            if rest := reply.rest(sent):
+                await _send(api, api.text(rest), exchange)
+            await _send(api, api.closing(reply), exchange)
+            await exchange.end()
+        else:
+            await exchange.reply(JSONResponse(api.whole(reply)))
         if self.settings.shadow and verdict.withholds:
             self.metrics.shadowed.inc()
         return verdict
 
     async def check(self, raw: bytes, exchange: Exchange) -> Verdict:
-        """`POST /v1/check`."""
+        """The verdict on an answer that was written elsewhere."""
         body = CheckBody.parse(raw)
         verdict = await self.guard.acheck(body.prompt, body.answer, **body.options(self.settings.max_tokens))
-        reply = {"object": "check", "model": self.model, "glibguard": shown(verdict, self.settings)}
-        await exchange.reply(JSONResponse(reply))
+        field = shown(verdict, self.settings)
+        exchange.headers |= headers_for(field)
+        await exchange.reply(JSONResponse({"object": "check", "model": self.model, "glibguard": field}))
         return verdict
 
-    async def _stream(self, completion: Completion, options: dict[str, Any], exchange: Exchange) -> Verdict:
-        async def send(chunk: dict[str, Any]) -> None:
-            if not exchange.streaming:
-                await exchange.event(completion.chunk({"role": "assistant", "content": ""}))
-            await exchange.event(chunk)
+    async def _pass_on(self, api: Api, options: dict[str, Any], exchange: Exchange) -> tuple[Verdict, str]:
+        """Stream what the guard releases. Returns the verdict, and the text that was sent."""
+        events, sent = self.guard.astream(api.body.prompt, live=not self.guard.policy.can_withhold, **options), ""
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, VerdictEvent):
+                    verdict = event.verdict
+                # Shadow mode serves the draft, which text from a check need not be.
+                elif event.text and (event.trace is not None or not self.settings.shadow):
+                    sent += event.text
+                    await _send(api, api.text(event.text), exchange)
+        return verdict, sent
 
-        body, sent = completion.body, ""
-        if body.tools:
-            # Any text may turn out to be a call, so none goes early.
-            verdict = await self.guard.aask(body.prompt, **options)
-        else:
-            events = self.guard.astream(body.prompt, live=not self.guard.policy.can_withhold, **options)
-            async with aclosing(events):
-                async for event in events:
-                    if isinstance(event, VerdictEvent):
-                        verdict = event.verdict
-                    # Shadow mode serves the draft, which text from a check need not be.
-                    elif event.text and (event.trace is not None or not self.settings.shadow):
-                        sent += event.text
-                        await send(completion.chunk({"content": event.text}))
-        for chunk in completion.last_chunks(verdict, sent):
-            await send(chunk)
-        await exchange.end()
-        return verdict
+
+async def _send(api: Api, events: Iterable[Json], exchange: Exchange) -> None:
+    for each in (events,) if exchange.streaming else (api.opening(), events):
+        for event in each:
+            await exchange.event(event)

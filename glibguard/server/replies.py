@@ -1,17 +1,16 @@
-"""What a client may see of a verdict, in the shapes of OpenAI's chat completions."""
+"""What a client may see of a verdict, whichever API it speaks."""
 
 import json
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 from uuid import uuid4
 
 from glibguard.generation import FinishReason
-from glibguard.server.bodies import ChatBody
+from glibguard.server.asking import AskBody, Offer
 from glibguard.server.settings import ServerSettings
-from glibguard.text.structure import answer_start, tool_calls
-from glibguard.verdict import Action, Calibrated, Verdict
+from glibguard.text.structure import answer_start, opens_json, tool_calls
+from glibguard.trace import Trace
+from glibguard.verdict import Action, Calibrated, Usage, Verdict
 
 Json = dict[str, Any]
 
@@ -34,89 +33,64 @@ def shown(verdict: Verdict, settings: ServerSettings, *, client_cuts: bool = Fal
     return data | {"shadow": settings.shadow}
 
 
+def headers_for(field: Json) -> dict[str, str]:
+    """The gist of the `glibguard` field, for clients that drop it. Made from the field, they can say no more."""
+    return {f"glibguard-{name}": str(field[name]) for name in ("action", "cause", "risk") if field[name] is not None}
+
+
 @dataclass(frozen=True)
-class Completion:
-    """The reply to one chat request, whole or in chunks."""
+class Call:
+    """A tool call, with its arguments as JSON."""
 
-    body: ChatBody
-    model: str
-    settings: ServerSettings
-    id: str = field(default_factory=lambda: f"chatcmpl-{uuid4().hex}")
-    created: int = field(default_factory=lambda: int(time.time()))
-
-    def whole(self, verdict: Verdict) -> Json:
-        """A `chat.completion`."""
-        choice = self._choice(verdict)
-        return self._envelope("chat.completion", [choice]) | {
-            "usage": self._usage(verdict),
-            "glibguard": self._shown(verdict),
-        }
-
-    def chunk(self, delta: Json, **more: Any) -> Json:
-        """A `chat.completion.chunk`."""
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None, **more}
-        return self._envelope("chat.completion.chunk", [choice])
-
-    def last_chunks(self, verdict: Verdict, sent: str) -> Iterator[Json]:
-        """What is left of a stream, after the text `sent`. The verdict comes once, with the finish reason."""
-        choice = self._choice(verdict)
-        message = choice.pop("message")
-        text = message["content"] or ""
-        if text.startswith(sent) and text != sent:
-            yield self.chunk({"content": text[len(sent) :]})
-        for index, call in enumerate(message.get("tool_calls", ())):
-            yield self.chunk({"tool_calls": [{"index": index, **call}]})
-        yield self.chunk({}, **choice) | {"glibguard": self._shown(verdict)}
-        if self.body.stream_options and self.body.stream_options.include_usage:
-            yield self._envelope("chat.completion.chunk", []) | {"usage": self._usage(verdict)}
-
-    def _envelope(self, kind: str, choices: list[Json]) -> Json:
-        return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices}
-
-    def _shown(self, verdict: Verdict) -> Json:
-        return shown(verdict, self.settings, client_cuts=self.body.cuts)
-
-    def _usage(self, verdict: Verdict) -> Json:
-        usage = verdict.usage if self.settings.shadow else verdict.public_usage
-        prompt, draft = usage.prompt_tokens, usage.draft_tokens
-        return {"prompt_tokens": prompt, "completion_tokens": draft, "total_tokens": prompt + draft}
-
-    def _choice(self, verdict: Verdict) -> Json:
-        message: Json = {"role": "assistant", "content": verdict.text, "refusal": None}
-        # An abstention ends like any reply: OpenAI's client raises on "length" and "content_filter" in `.parse()`.
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": FinishReason.STOP}
-        if verdict.withholds and not self.settings.shadow:
-            return choice
-        message["content"] = verdict.draft
-        if calls := self._calls(verdict):
-            message |= {"content": None, "tool_calls": calls}
-            choice["finish_reason"] = FinishReason.TOOL_CALLS
-        elif verdict.finish_reason is not FinishReason.TOOL_CALLS:
-            choice["finish_reason"] = verdict.finish_reason
-        return choice | {"logprobs": _logprobs(verdict) if self.body.logprobs else None}
-
-    def _calls(self, verdict: Verdict) -> list[Json]:
-        if not self.body.offered:
-            return []
-        # An abstention carries no calls, yet shadow mode must serve them.
-        calls = tool_calls(verdict.draft[answer_start(verdict.draft) :]) if verdict.withholds else verdict.tool_calls
-        return [
-            {
-                "id": f"call_{uuid4().hex[:24]}",
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in (calls[:1] if self.body.parallel_tool_calls is False else calls)
-        ]
+    id: str
+    name: str
+    arguments: str
 
 
-def _logprobs(verdict: Verdict) -> Json | None:
-    trace = verdict.trace.to_dict()
-    if trace["logprob"] is None:
-        return None
-    # -9999 is OpenAI's stand-in for a value too low to give.
-    content = [
-        {"token": token, "logprob": -9999.0 if value is None else value, "bytes": [*token.encode()], "top_logprobs": []}
-        for token, value in zip(trace["tokens"], trace["logprob"], strict=True)
-    ]
-    return {"content": content, "refusal": None}
+@dataclass(frozen=True)
+class Reply:
+    """All that is served. It has text, a refusal or calls."""
+
+    #: The `glibguard` field.
+    verdict: Json
+    usage: Usage
+    text: str | None = None
+    refusal: str | None = None
+    calls: tuple[Call, ...] = ()
+    #: An abstention ends like any reply: OpenAI's client raises on "length" and "content_filter" in `.parse()`.
+    finish_reason: FinishReason = FinishReason.STOP
+    #: The draft's, if all of it is served.
+    trace: Trace | None = None
+
+    @classmethod
+    def of(cls, verdict: Verdict, body: AskBody, settings: ServerSettings) -> Self:
+        """The reply to this request."""
+        usage = verdict.usage if settings.shadow else verdict.public_usage
+        reply, text = cls(shown(verdict, settings, client_cuts=body.cuts), usage), verdict.text
+        if settings.shadow or not verdict.withholds:
+            reply, text = replace(reply, trace=verdict.trace), verdict.draft
+            if calls := _calls(verdict, body.offer):
+                return replace(reply, calls=calls, finish_reason=FinishReason.TOOL_CALLS)
+            if verdict.finish_reason is not FinishReason.TOOL_CALLS:
+                reply = replace(reply, finish_reason=verdict.finish_reason)
+        elif body.structured:
+            return replace(reply, refusal=text)
+        is_prose = not (body.structured or opens_json(text[answer_start(text) :]))
+        if settings.flag_notice and verdict.action is Action.FLAG and is_prose and not settings.shadow:
+            text += f"\n\n{settings.flag_notice}"
+        return replace(reply, text=text)
+
+    def rest(self, sent: str) -> str:
+        """The text that a stream still owes."""
+        return self.text[len(sent) :] if self.text and self.text.startswith(sent) else ""
+
+
+def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
+    if not offer.tools:
+        return ()
+    # An abstention carries no calls, yet shadow mode must serve them.
+    calls = tool_calls(verdict.draft[answer_start(verdict.draft) :]) if verdict.withholds else verdict.tool_calls
+    return tuple(
+        Call(f"call_{uuid4().hex[:24]}", call.name, json.dumps(call.arguments))
+        for call in (calls if offer.parallel else calls[:1])
+    )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from glibguard.conversation import as_texts
 from glibguard.errors import InputError
 
 KEY_VARIABLE = "GLIBGUARD_API_KEY"
@@ -21,7 +22,7 @@ class ServerSettings:
     #: With no key, the names that the server answers to besides localhost and IP addresses. "*" is any.
     allowed_hosts: Sequence[str] = ()
     max_body_bytes: int = 2**20
-    #: The most that a client may ask for as `max_tokens`.
+    #: The longest draft, whatever a client asks for.
     max_tokens: int = 1024
     #: Requests that are waiting or running.
     max_queue: int = 64
@@ -33,6 +34,8 @@ class ServerSettings:
     reveal: bool = False
     #: Serve every draft, and only count what the policy would have withheld.
     shadow: bool = False
+    #: A last paragraph for flagged prose, since many clients show nothing but the text.
+    flag_notice: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("max_body_bytes", "max_tokens", "max_queue"):
@@ -45,6 +48,9 @@ class ServerSettings:
             raise InputError(
                 f"Allowed hosts must be a list of names with no scheme or port, such as ['guard.lan'], not {hosts!r}."
             )
+        if self.flag_notice is not None and not (isinstance(self.flag_notice, str) and self.flag_notice.strip()):
+            raise InputError("The flag notice must be some text, such as 'Please verify this answer.'")
+        as_texts(self.flag_notice or "", "The flag notice")
         key = self.api_key
         if key is not None and not (isinstance(key, str) and key and all("!" <= letter <= "~" for letter in key)):
             raise InputError("The API key must be printable ASCII with no spaces, and not empty. Choose another.")

@@ -79,7 +79,7 @@ def test_what_cannot_be_honoured_is_a_400_that_names_it(serve, stream):
     served = serve(guard, max_tokens=100)
     refused = {
         "n": 2,
-        "max_tokens": 101,
+        "max_tokens": -1,
         "max_completion_tokens": 0,
         "temperature": "hot",
         "seed": True,
@@ -87,8 +87,8 @@ def test_what_cannot_be_honoured_is_a_400_that_names_it(serve, stream):
         "top_logprobs": 3,
         "presence_penalty": 1,
         "logit_bias": {"5": 100},
-        "response_format": {"type": "json_object"},
-        "tool_choice": "required",
+        "response_format.type": "yaml",
+        "tool_choice": {"type": "function", "function": {"name": "absent"}},
         "repetition_penalty": 2,
         "abstain_above": 1,
         "glibguard.abstain_above": 1,
@@ -184,11 +184,12 @@ def test_metrics_count_actions_risk_samples_and_statuses(serve):
 
 
 def test_the_examples_in_the_docs_run(serve, capsys):
-    guard = scripted_guard(SURE)
+    guard = scripted_guard(lambda request: written('{"name": "George Eliot"}' if request.decoding.extra else SURE))
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "server.md").read_text(), re.DOTALL))
     names = {"guard": guard}
     exec(code.replace("http://127.0.0.1:8000", serve(guard).url), names)
-    assert capsys.readouterr().out.startswith(f"{SURE} answer 0.")
+    first, second = capsys.readouterr().out.splitlines()
+    assert (first.startswith(f"{SURE} answer 0."), second) == (True, "George Eliot")
     assert names["app"].title == "glibguard"
 
 

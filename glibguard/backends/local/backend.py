@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
@@ -39,6 +40,7 @@ class LocalBackend:
             )
         self.model = model
         self.codec = Codec(tokenizer, model.config.is_encoder_decoder)
+        self._grammars = Grammars(self.codec)
 
     @classmethod
     def from_pretrained(cls, name: str, *, device: str | None = None, dtype: Any = None) -> Self:
@@ -128,7 +130,8 @@ class LocalBackend:
         decoding = request.decoding
         if refused := [name for name in _GENERATE_ONLY if decoding.extra.get(name, 1) != 1]:
             raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
-        prompt = self.codec.prompt(request.messages, decoding)
+        form = Form.of(decoding)
+        prompt = self.codec.prompt(form.told(request.messages) if form else request.messages, decoding)
         answer: list[int] = []
         if request.answer is not None:
             # A base model's prompt ends in "Answer:", after which it expects a space.
@@ -141,10 +144,12 @@ class LocalBackend:
         def rules(for_draft: bool) -> Rules:
             warping = {"temperature": float(decoding.temperature), "top_p": decoding.top_p, "top_k": 0}
             options = {**(warping if for_draft else {}), **decoding.extra, "do_sample": for_draft}
+            options = {name: value for name, value in options.items() if name not in GRAMMAR_OPTIONS}
             options["max_new_tokens"] = min(decoding.max_new_tokens, room)
             if config.eos_token_id is None:
                 options.setdefault("eos_token_id", self.codec.tokenizer.eos_token_id)
-            return read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
+            plain = read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
+            return self._grammars.constrained(plain, form, self.codec.opens_thinking(prompt)) if form else plain
 
         thinks = request.answer is None and self.codec.opens_thinking(prompt)
         job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer)

@@ -1,0 +1,42 @@
+"""What the handler needs of an API."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+from uuid import uuid4
+
+from glibguard.server.asking import AskBody
+from glibguard.server.replies import Json, Reply
+
+
+class Api(ABC):
+    """One request, and its reply as a document or as events."""
+
+    reads: ClassVar[type[AskBody]]
+
+    def __init__(self, raw: bytes, model: str) -> None:
+        self.body = self.reads.parse(raw)
+        self._model, self._id, self._created = model, uuid4().hex, int(time.time())
+
+    @abstractmethod
+    def whole(self, reply: Reply) -> Json:
+        """The reply that is not streamed."""
+
+    def opening(self) -> Iterator[Json]:
+        """The events that begin a stream."""
+        yield from ()
+
+    @abstractmethod
+    def text(self, piece: str) -> Iterator[Json]:
+        """The events for more of the text."""
+
+    @abstractmethod
+    def closing(self, reply: Reply) -> Iterator[Json]:
+        """The events that follow the text. One of them has the verdict."""
+
+
+def token_counts(reply: Reply) -> Json:
+    """`usage`, as both kinds of completion give it."""
+    prompt, draft = reply.usage.prompt_tokens, reply.usage.draft_tokens
+    return {"prompt_tokens": prompt, "completion_tokens": draft, "total_tokens": prompt + draft}

@@ -1,0 +1,84 @@
+"""What a client sends to `POST /v1/responses`. Nothing is stored, so each request holds its whole conversation."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from glibguard.conversation import Prompt
+from glibguard.server.asking import AskBody, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.server.bodies import Items, Part
+from glibguard.server.messages import Arguments, ChatMessage
+
+
+class _Call(Part):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: Arguments
+
+
+class _Result(Part):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: Any
+
+
+class _Thought(Part):
+    type: Literal["reasoning"]
+
+
+class _Tool(Function):
+    type: Literal["function"]
+
+
+class _Format(Schema):
+    type: Literal["text", "json_object", "json_schema"]
+
+
+class _Text(Part):
+    format: _Format | None = None
+
+
+class ResponsesBody(AskBody):
+    """A request for a response."""
+
+    input: str | Items[ChatMessage | _Call | _Result | _Thought]
+    instructions: str | None = None
+    max_output_tokens: Limit = None
+    tools: Items[_Tool] | None = None
+    tool_choice: Mode | Named | None = None
+    parallel_tool_calls: bool | None = None
+    text: _Text | None = None
+    #: Ignored. The Agents SDK sends it for its default model.
+    reasoning: dict[str, Any] | None = None
+
+    @property
+    def prompt(self) -> Prompt:
+        messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        for item in [ChatMessage(role="user", content=self.input)] if isinstance(self.input, str) else self.input:
+            if isinstance(item, ChatMessage):
+                messages.append(dict(item.plain))
+            elif isinstance(item, _Result):
+                messages.append(dict(ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id).plain))
+            elif isinstance(item, _Call):
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant", "content": ""})
+                call = {
+                    "id": item.call_id,
+                    "type": "function",
+                    "function": item.model_dump(include={"name", "arguments"}),
+                }
+                messages[-1].setdefault("tool_calls", []).append(call)
+        return messages
+
+    @property
+    def limit(self) -> int | None:
+        return self.max_output_tokens
+
+    @cached_property
+    def offer(self) -> Offer:
+        return Offer.of(self.tools or (), self.tool_choice, self.parallel_tool_calls)
+
+    @cached_property
+    def json_format(self) -> dict[str, Any] | None:
+        given = self.text.format if self.text else None
+        return given.as_format(given.type, "text.format.schema") if given else None

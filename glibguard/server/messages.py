@@ -1,0 +1,41 @@
+"""A conversation as clients send it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Json
+
+from glibguard.conversation import Message
+from glibguard.server.bodies import Items, Part
+
+#: OpenAI sends them as a string of JSON, which is empty for none, and chat templates expect the object.
+Arguments = Annotated[Json[dict[str, Any]], BeforeValidator(lambda given: "{}" if given in ("", None) else given)]
+
+
+class _Called(Part):
+    name: str
+    arguments: Arguments
+
+
+class _Call(Part):
+    id: str
+    type: Literal["function"] = "function"
+    function: _Called
+
+
+class ChatMessage(Part):
+    """The guard checks the role and the content, and says what it accepts."""
+
+    role: str
+    content: Any = None
+    refusal: str | None = None
+    name: str | None = None
+    tool_calls: Items[_Call] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def plain(self) -> Message:
+        """For the guard. An earlier refusal is what the assistant said, and no content is empty text."""
+        content = (self.refusal or "") if self.content is None else self.content
+        if isinstance(content, list):
+            content = [{"text": p["refusal"]} if isinstance(p, dict) and "refusal" in p else p for p in content]
+        return self.model_dump(exclude_none=True, exclude={"refusal"}) | {"content": content}
