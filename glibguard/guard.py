@@ -22,6 +22,7 @@ from glibguard.evidence.verifier import Verifier
 from glibguard.generation import Generation
 from glibguard.judges import Judge
 from glibguard.locators import Locator
+from glibguard.method.monitoring import DraftMonitor, can_preview
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard
@@ -41,7 +42,8 @@ class GuardedGenerator:
     """A model that answers, flags or abstains. It is safe to share between threads, and never changes the model.
 
     The `options` of its methods are `context`, `choices`, `seed`, `max_new_tokens` (256), `temperature` (0), `top_p`,
-    `stop`, `tools`, `chat_template_kwargs`, and any other option of the back end, such as `repetition_penalty`.
+    `stop`, `tools`, `chat_template_kwargs`, `whole_draft`, and any other option of the back end, such as
+    `repetition_penalty`. A draft that is sure to be withheld is stopped there, unless `whole_draft` is true.
     """
 
     def __init__(
@@ -147,14 +149,15 @@ class GuardedGenerator:
         """`check`, in the manner of `aask`."""
         return await self._awaited(Request.for_answer(question, answer, context=context, **options))
 
-    def stream(self, prompt: Prompt, *, live: bool = False, **options: Any) -> Generator[Event, None, None]:
-        """Text events, then one verdict. Nothing is released that the policy might still withhold.
+    def stream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> Generator[Event, None, None]:
+        """Text events, then one verdict. Each claim is released once the policy can no longer withhold it.
 
-        `live` releases every token as it is written, and needs a policy that only flags. Closing the stream stops it.
+        `live=True` releases every token as it is written, and needs a policy that only flags. `live=None` releases
+        nothing before the verdict. Closing the stream stops it.
         """
         return self._events(self._streamable(prompt, live, options), live)
 
-    def astream(self, prompt: Prompt, *, live: bool = False, **options: Any) -> AsyncGenerator[Event, None]:
+    def astream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> AsyncGenerator[Event, None]:
         """`stream`, in the manner of `aask`."""
         return self._aevents(self._streamable(prompt, live, options), live)
 
@@ -198,13 +201,22 @@ class GuardedGenerator:
     def _needed(self, request: Request) -> Callable[[], bool]:
         return cache(partial(self.checker.needs_check, request.turn))
 
-    def _task(self, request: Request, needed: Callable[[], bool] | None = None) -> Task[Verdict]:
+    def _task(
+        self, request: Request, needed: Callable[[], bool] | None = None, on_passed: Callable[[str], None] | None = None
+    ) -> Task[Verdict]:
         needed = needed or self._needed(request)
 
         def foresee(starts_thinking: bool) -> Wave | None:
             return self.policy.likely_wave(request, starts_thinking) if needed() else None
 
-        return Task(replace(request, foresee=foresee), lambda draft: self.checker.check(request, draft, needed()))
+        may_stop = self.policy.can_withhold and not request.whole_draft
+        if not (may_stop or on_passed) or self.policy.compares_whole_replies or not can_preview(request):
+            return Task(replace(request, foresee=foresee), lambda draft: self.checker.check(request, draft, needed()))
+        monitor = DraftMonitor(self.checker, request, needed, self._has_logprobs, on_passed)
+        return Task(replace(request, foresee=foresee, monitor=monitor), monitor.check)
+
+    def _has_logprobs(self) -> bool:
+        return "logprob" in self.backend.identity["signals"]
 
     def _one(self, request: Request) -> Verdict:
         started, task = time.perf_counter(), self._task(request)
@@ -218,7 +230,7 @@ class GuardedGenerator:
                 keep = return_errors and isinstance(outcome, GlibGuardError)
                 yield outcome if keep else self._deliver(outcome, started)
 
-    def _streamable(self, prompt: Prompt, live: bool, options: Mapping[str, Any]) -> Request:
+    def _streamable(self, prompt: Prompt, live: bool | None, options: Mapping[str, Any]) -> Request:
         if live and self.policy.can_withhold:
             raise InputError(
                 "Live text cannot be taken back. Use a policy that only flags: GhostGuard(abstain_above=None)."
@@ -226,7 +238,7 @@ class GuardedGenerator:
         return Request.build(prompt, **options)
 
     def _submit(self, request: Request, put: Callable[[Event | GlibGuardError], object], live: bool | None) -> None:
-        """Start a request in the background. `put` gets its events or its error. Without `live`, no text is early."""
+        """Start a request in the background. `put` gets its events or its error. `live` is as in `stream`."""
         needed = self._needed(request)
         gate = Gate(needed, live=bool(live))
 
@@ -234,14 +246,19 @@ class GuardedGenerator:
             for event in gate.token(position, token):
                 put(event)
 
+        def on_passed(text: str) -> None:
+            for event in gate.passed(text):
+                put(event)
+
         def on_done(outcome: Outcome) -> None:
             for event in gate.end(outcome) if isinstance(outcome, Verdict) else [outcome]:
                 put(event)
 
-        task = self._task(request if live is None else replace(request, on_token=on_token), needed)
+        request = request if live is None else replace(request, on_token=on_token)
+        task = self._task(request, needed, None if live or live is None else on_passed)
         self._batcher.submit(replace(task, on_done=on_done))
 
-    def _events(self, request: Request, live: bool) -> Generator[Event, None, None]:
+    def _events(self, request: Request, live: bool | None) -> Generator[Event, None, None]:
         started = time.perf_counter()
         events: queue.SimpleQueue[Event | GlibGuardError] = queue.SimpleQueue()
         self._submit(request, events.put, live)

@@ -46,6 +46,8 @@ class ScriptedBackend:
     )
     polls: object = None
     branches: object = None
+    #: Whether a monitor is given the tokens of a draft that is not streamed, as a local model gives them.
+    monitored: bool = False
     #: Every batch of requests that was opened, every wave that was drawn, and every `Poll` or `Branches` asked for.
     batches: list = field(default_factory=list)
     waves: list = field(default_factory=list)
@@ -63,7 +65,7 @@ class _Session:
 
     def run(self, on_written):
         for i, request in enumerate(self.requests):
-            sampling = on_written(i, self._draft(request))
+            sampling = on_written(i, self._draft(i, request))
             while sampling:
                 sampling = on_written(i, self._answer(i, sampling))
 
@@ -82,13 +84,18 @@ class _Session:
             for n in range(fork.start, fork.start + fork.count)
         ]
 
-    def _draft(self, request):
+    def _draft(self, i, request):
         draft = self.backend.draft(request) if callable(self.backend.draft) else self.backend.draft
         if isinstance(draft, Exception):
             raise draft
-        for i, token in enumerate(draft.trace.tokens if request.on_token else ()):
-            one = Trace(tokens=(token,), logprob=draft.trace.logprob[i : i + 1])
-            request.on_token(i, replace(draft, text=token, trace=one))
+        trace, monitor = draft.trace, request.monitor
+        for at, token in enumerate(trace.tokens if request.on_token or self.backend.monitored else ()):
+            one = Trace(tokens=(token,), **{name: getattr(trace, name)[at : at + 1] for name in trace.signals})
+            request.report(at, Generation(token, one, starts_thinking=draft.starts_thinking))
+            while monitor and monitor.wanted:
+                monitor.give(self._answer(i, monitor.wanted))
+            if monitor and monitor.stopped:
+                return replace(draft, text="".join(trace.tokens[: at + 1]), trace=trace.head(at + 1))
         return draft
 
     def _sample(self, i, wave, number):
@@ -109,10 +116,14 @@ class FixedTriage:
         return self.checks
 
 
-def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=None, **settings):
+def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=None, monitored=False, **settings):
     """A guard over a script that loads no model. It checks every turn unless given another `triage`."""
     backend = ScriptedBackend(
-        written(draft) if isinstance(draft, str) else draft, samples, polls=polls, branches=branches
+        written(draft) if isinstance(draft, str) else draft,
+        samples,
+        polls=polls,
+        branches=branches,
+        monitored=monitored,
     )
     return GuardedGenerator(backend, **{"judge": LexicalJudge(), "triage": FixedTriage(), **settings})
 

@@ -1,6 +1,7 @@
 """Private randomness for each draft and sample."""
 
 import hashlib
+import random
 import secrets
 from threading import Event
 from weakref import WeakKeyDictionary
@@ -25,3 +26,8 @@ def sample_seed(request: Request, number: int) -> int:
     """
     key = repr((request.decoding.seed or 0, [message["content"] for message in request.messages]))
     return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) + number) % 2**31
+
+
+def fork_seed(request: Request, at: int, number: int) -> int:
+    """`sample_seed`, for a sample that goes on from the draft's first `at` tokens."""
+    return random.Random(f"{sample_seed(request, number)} {at}").getrandbits(31)

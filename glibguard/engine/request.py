@@ -19,6 +19,7 @@ from glibguard.conversation import (
     read_turn,
     without_unmarked,
 )
+from glibguard.engine.monitor import Monitor
 from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 from glibguard.generation import Generation
@@ -81,10 +82,14 @@ class Request:
     answer: str | None = field(default=None, repr=False)
     #: Whether a reply can be served with gaps, which one that goes back as tokens cannot.
     trims: bool = True
+    #: Whether the draft is written to its end even once it is sure to be withheld.
+    whole_draft: bool = False
     #: Once this is set, back ends stop working on the request.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
     #: Called in order with each draft token's position and that token alone, as soon as its trace is final.
     on_token: Callable[[int, Generation], None] | None = field(default=None, compare=False, repr=False)
+    #: Is given the same tokens, by a back end that has them before the draft ends.
+    monitor: Monitor | None = field(default=None, compare=False, repr=False)
     #: Gives the wave that the draft is likely to need, for a back end that can start on it early. It is told whether
     #: the prompt opens a reasoning block.
     foresee: Callable[[bool], Wave | None] | None = field(default=None, compare=False, repr=False)
@@ -96,13 +101,17 @@ class Request:
         *,
         context: Context = None,
         choices: Sequence[str] | None = None,
+        whole_draft: bool | None = None,
         **options: Any,
     ) -> Self:
         """A request from the arguments of `GuardedGenerator.ask`."""
+        if not isinstance(whole_draft, bool | None):
+            raise InputError(f"whole_draft must be True or False, not {whole_draft!r}.")
         messages = as_messages(prompt)
         turn = read_turn(messages, context, as_choices(choices))
         given = () if context is None else turn.context or ()
-        return cls(_written_in(messages, given, turn.choices), turn, Decoding.from_options(options))
+        decoding = Decoding.from_options(options)
+        return cls(_written_in(messages, given, turn.choices), turn, decoding, whole_draft=bool(whole_draft))
 
     @classmethod
     def for_answer(cls, question: Prompt, answer: str, **options: Any) -> Self:
@@ -121,10 +130,17 @@ class Request:
         own = {name: row[name] for name in ("context", "choices") if row.get(name) is not None}
         return cls.for_answer(row["question"], row["answer"], **{**options, **own})
 
+    def report(self, position: int, token: Generation) -> None:
+        """Hand a token of the draft to `on_token` and `monitor`."""
+        if self.on_token:
+            self.on_token(position, token)
+        if self.monitor:
+            self.monitor.add(position, token)
+
     def bare(self) -> Self:
         """This request without the user's unmarked text, to learn what the model says unprompted. Its tokens are
         streamed to nobody."""
-        quiet = replace(self, on_token=None, foresee=None)
+        quiet = replace(self, on_token=None, monitor=None, foresee=None)
         if not self.turn.unmarked:
             return quiet
         messages = without_unmarked(_asking(self.messages, self.turn.message))

@@ -9,7 +9,7 @@ from glibguard.generation import Generation
 from glibguard.text.structure import answer_start
 from glibguard.text.words import first_word
 from glibguard.trace import Trace
-from glibguard.verdict import Verdict
+from glibguard.verdict import Action, Verdict
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
 
 
 class Gate:
-    """Releases a draft's tokens as they are written if the policy cannot withhold them, and otherwise at the end."""
+    """Releases a draft's tokens as they are written if the policy cannot withhold them, and otherwise what passes."""
 
     def __init__(self, needs_check: Callable[[], bool], *, live: bool) -> None:
         self._needs_check, self._live = needs_check, live
         self._released: list[str] = []
         self._held: list[Trace] = []
-        self._text = ""
+        self._text = self._passed = ""
         self._starts_thinking = self._diverged = False
 
     def token(self, position: int, token: Generation) -> Iterator[TextEvent]:
@@ -73,10 +73,18 @@ class Gate:
                 self._released += [event.text for event in events]
                 yield from events
 
+    def passed(self, text: str) -> Iterator[TextEvent]:
+        """What to release, now that the reply is sure to start with `text`."""
+        if text.startswith(self._passed) and (new := text[len(self._passed) :]):
+            self._passed = text
+            yield TextEvent(new)
+
     def end(self, verdict: Verdict) -> Iterator[Event | StreamInterruptedError]:
         """The rest of the text and the verdict, or an error if what was released is not the start of that text."""
-        released = "".join(self._released)
-        if released and verdict.withholds:
+        released = self._passed or "".join(self._released)
+        if self._passed and (verdict.action is Action.ABSTAIN or not verdict.text.startswith(released)):
+            yield StreamInterruptedError.because("The finished reply does not begin as it seemed to.")
+        elif self._released and verdict.withholds:
             # A model's own "I don't know" is an abstention that keeps nothing back.
             whole = released[answer_start(released, self._starts_thinking) :].strip() == verdict.text.strip()
             yield VerdictEvent(verdict) if whole else StreamInterruptedError.because(verdict.reason)

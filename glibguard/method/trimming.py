@@ -20,7 +20,9 @@ def whole(draft: str, claims: Sequence[Claim]) -> tuple[Segment, ...]:
 
 def trimmed(case: Case, claims: Sequence[Claim], decision: Decision) -> tuple[Segment, ...]:
     """The reply with a mark for each gap. Its reasoning goes too, since that may hold what is withheld."""
-    text, start = case.draft.text, len(case.draft.text) - len(case.reading.reply.lstrip())
+    text, reading = case.draft.text, case.reading
+    # With no reasoning it begins as the draft does, so that its start can be streamed before any gap is known.
+    start = reading.start and len(reading.text) - len(reading.reply.lstrip())
     gaps = [(claim.start, claim.end) for claim in claims if claim.action is Action.ABSTAIN]
     gaps += [] if decision.stop is None else [(decision.stop, len(text))]
     gaps += _fences(case, claims)

@@ -31,6 +31,7 @@ class Handlers:
         """A guarded reply, in one of OpenAI's APIs."""
         api = kind(raw, self.model)
         body, options = api.body, api.body.options(self.settings.max_tokens)
+        options["whole_draft"] = self.settings.shadow
         # Text is held while it may turn out to be a call or a refusal.
         if body.stream and not (body.offer.tools or body.structured):
             verdict, sent = await self._pass_on(api, options, exchange)

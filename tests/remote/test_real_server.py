@@ -8,7 +8,7 @@ from scripted import SMOL, FixedTriage
 
 from glibguard import GhostGuard, GuardedGenerator
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
+from glibguard.engine.sampling import Branches, Fork, Wave
 from glibguard.errors import InputError
 from glibguard.generation import FinishReason
 from glibguard.judges import LexicalJudge
@@ -123,3 +123,21 @@ def test_a_limit_past_the_window_is_lowered_and_a_prompt_past_it_is_refused(remo
     assert remote.backend.draft(Request.build(QUESTION, max_new_tokens=5000)).text.endswith("Paris.")
     with pytest.raises(InputError, match="Shorten the prompt"):
         remote.ask("word " * 600)
+
+
+def test_branches_go_on_from_the_drafts_prefix(remote):
+    request = Request.build(QUESTION, max_new_tokens=16)
+    tokens = remote.backend.draft(request).trace.tokens
+    samples = remote.backend.answer(request, tokens, Branches((Fork(tokens.index(" Paris"), 0, 6, 2),)))
+    assert len(samples) == 6 and sum(sample.text.startswith(" Paris") for sample in samples) >= 3
+    assert all(0 < len(sample.trace.logprob) <= 2 for sample in samples)
+
+
+def test_claims_arrive_one_by_one_and_a_lost_draft_is_stopped():
+    question, options = "Tell me about Paris in short sentences.", {"max_new_tokens": 64}
+    lenient = guarded(policy=GhostGuard(sample_above=0.0, flag_above=0.9999, abstain_above=0.9999))
+    *texts, last = lenient.stream(question, **options)
+    whole = lenient.ask(question, whole_draft=True, **options)
+    assert len(texts) > 1 and "".join(event.text for event in texts) == last.verdict.text == whole.text
+    stopped = guarded(policy=GhostGuard(flag_above=None, abstain_above=0.0, max_samples=0)).ask(question, **options)
+    assert stopped.action == "abstain" and 0 < len(stopped.draft) < len(whole.draft)

@@ -124,7 +124,7 @@ class Job:
         starts_thinking: bool,
         prefix: Sequence[int] = (),
     ) -> TokenSequence:
-        rules, written = self.sample_rules.fork(self.shared), Transcript.after(self.codec, prefix)
+        rules, written = self.sample_rules.fork(self.shared).constraints_only(), Transcript.after(self.codec, prefix)
         return TokenSequence(
             self.request, prompt_index, rules, written, budget, rng, False, starts_thinking, enough, prefix
         )

@@ -11,6 +11,7 @@ from transformers import LogitsProcessorList, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.constraints import only_forbidding
 from glibguard.errors import InputError
 
 # These shape a sampled draft alone, and transformers warns if it is given them otherwise.
@@ -32,6 +33,10 @@ class Rules:
         """Rules for one more row. Grammars and the like keep state, so each row gets its own copy of them."""
         processors, criteria = (copied(items, shared) for items in (self.processors, self.criteria))
         return replace(self, processors=LogitsProcessorList(processors), criteria=StoppingCriteriaList(criteria))
+
+    def constraints_only(self) -> Self:
+        """Rules for a sample, which is drawn from the model's own distribution over the tokens that are allowed."""
+        return replace(self, processors=LogitsProcessorList(only_forbidding(self.processors)))
 
 
 def copied(items: Sequence[Any], shared: Sequence[object]) -> list[Any]:

@@ -99,8 +99,8 @@ class TokenSequence:
             self.entropy.append(entropy)
             self.finish_reason = self._write(token)
             going = self.finish_reason is None or (self.is_draft and token not in self.rules.eos)
-        if self.is_draft and self.request.on_token:
-            self._report(self.request.on_token, done=not going)
+        if self.is_draft and (self.request.on_token or self.request.monitor):
+            self._report(done=not going)
         self.ended = not going or self.request.cancelled.is_set()
 
     def within(self, transcript: Transcript, budget: int, enough: Callable[[str], bool] | None) -> Self:
@@ -127,7 +127,7 @@ class TokenSequence:
             return FinishReason.LENGTH
         return None
 
-    def _report(self, on_token: Callable[[int, Generation], None], done: bool) -> None:
+    def _report(self, done: bool) -> None:
         """Hand over the tokens that have a next step and cannot turn out to begin a stop string."""
         tokens, text = self.transcript.tokens, self.transcript.text
         partial = (n for stop in self.rules.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
@@ -136,7 +136,8 @@ class TokenSequence:
             if self._reported_characters + len(tokens[self._reported]) > safe:
                 return
             trace = self.trace(self._reported, self._reported + 1)
-            on_token(self._reported, Generation(trace.tokens[0], trace, starts_thinking=self.starts_thinking))
+            token = Generation(trace.tokens[0], trace, starts_thinking=self.starts_thinking)
+            self.request.report(self._reported, token)
             self._reported_characters += len(tokens[self._reported])
             self._reported += 1
 

@@ -1,10 +1,10 @@
 """A batch of requests on a local model.
 
 Each prompt is read once, for its draft and all its samples. A request's draft or wave is handed over as soon as its
-own sequences end, and on a tree its next samples join the passes of whatever else is being written.
+own sequences end, and on a tree its next samples join the passes of whatever else is being written. So do those that
+its monitor asks for while its draft goes on.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -80,10 +80,12 @@ class _Group:
     def __init__(self, decoder: Decoder, jobs: Mapping[int, Job], on_written: OnWritten) -> None:
         self._decoder, self._jobs, self._on_written = decoder, jobs, on_written
         self._prompt_indices = {i: prompt_index for prompt_index, i in enumerate(jobs)}
-        #: The sequences that each job waits for, and the first samples, which start early, in their drafts' passes.
+        #: The drafts that have not been handed over.
+        self._writing: dict[int, TokenSequence] = {}
+        #: The samples that each job waits for, and the first samples, which start early, in their drafts' passes.
         self._awaited: dict[int, list[TokenSequence]] = {}
         self._early_samples: dict[int, list[TokenSequence]] = {}
-        self._queued: deque[tuple[int, list[TokenSequence]]] = deque()
+        self._queued: dict[int, list[TokenSequence]] = {}
         self._drafts = {i: job.draft for i, job in jobs.items() if job.draft is not None}
 
     def run(self, wanted: Mapping[int, Sampling], free_places: int) -> None:
@@ -93,16 +95,26 @@ class _Group:
         self._score([i for i, job in self._jobs.items() if job.request.answer is not None])
         for i, job in self._jobs.items():
             if job.draft is None and job.request.answer is None:
-                self._awaited[i] = [job.draft_sequence(self._prompt_indices[i])]
+                self._writing[i] = job.draft_sequence(self._prompt_indices[i])
         if isinstance(self._decoder, TreeDecoder):
-            self._start_early(free_places - len(self._awaited))
-        while self._awaited or self._queued:
+            self._start_early(free_places - len(self._writing))
+        while self._writing or self._awaited or self._queued:
             if seqs := self._going():
                 advance(self._decoder, seqs)
             for i in [i for i, seqs in self._awaited.items() if all(seq.ended for seq in seqs)]:
-                ended = self._awaited.pop(i)
-                written = [self._jobs[i].written(seq) for seq in ended]
-                self._hand_over(i, written[0] if any(seq.is_draft for seq in ended) else written)
+                self._hand_over(i, [self._jobs[i].written(seq) for seq in self._awaited.pop(i)])
+            for i in [i for i in self._writing if i not in self._awaited and i not in self._queued]:
+                self._attend(i)
+
+    def _attend(self, i: int) -> None:
+        """Hand over a draft that has ended or is no longer needed, or else start on what its monitor wants."""
+        job, seq = self._jobs[i], self._writing[i]
+        monitor = job.request.monitor
+        if seq.ended or (monitor and monitor.stopped):
+            self._hand_over(i, job.written(self._writing.pop(i)))
+        elif monitor and monitor.wanted and isinstance(self._decoder, TreeDecoder):
+            self._drafts[i] = job.written(seq)
+            self._start(i, monitor.wanted)
 
     def _score(self, given: Sequence[int]) -> None:
         for packed in pack({i: len(self._jobs[i].answer) for i in given}, _FORCED_TOKENS_PER_PASS):
@@ -114,9 +126,9 @@ class _Group:
 
     def _start_early(self, room: int) -> None:
         """Start the waves that the drafts may need, if there are few enough sequences to share the drafts' passes."""
-        if len(self._awaited) > room:
+        if len(self._writing) > room:
             return
-        waves = {i: wave for i in self._awaited if (wave := self._jobs[i].likely_wave())}
+        waves = {i: wave for i in self._writing if (wave := self._jobs[i].likely_wave())}
         if sum(wave.count for wave in waves.values()) <= room:
             self._early_samples = {
                 i: self._jobs[i].wave_sequences(self._prompt_indices[i], wave) for i, wave in waves.items()
@@ -125,21 +137,31 @@ class _Group:
     def _hand_over(self, i: int, written: Written) -> None:
         if isinstance(written, Generation):
             self._drafts[i] = written
-        self._start(i, self._on_written(i, written))
+        self._start(i, self._next(i, written))
+
+    def _next(self, i: int, written: Written) -> Sampling | None:
+        """What is wanted after this. While a draft is being written, it is its monitor that asks."""
+        monitor = self._jobs[i].request.monitor
+        if i not in self._writing or monitor is None or not isinstance(written, Sequence):
+            return self._on_written(i, written)
+        monitor.give(written)
+        return monitor.wanted
 
     def _start(self, i: int, sampling: Sampling | None) -> None:
         """Answer polls at once, and line up the sequences for anything else."""
         while isinstance(sampling, Poll):
-            sampling = self._on_written(i, self._poll(i, sampling))
+            sampling = self._next(i, self._poll(i, sampling))
+        if sampling is None and i in self._writing:
+            return
         job, prompt_index, early = self._jobs[i], self._prompt_indices[i], self._early_samples.pop(i, ())
         if sampling is None:
             self._decoder.release(prompt_index)
         elif isinstance(sampling, Branches):
-            self._queued.append((i, job.branch_sequences(prompt_index, sampling, self._drafts[i])))
+            self._queued[i] = job.branch_sequences(prompt_index, sampling, self._drafts[i])
         elif early:
             self._awaited[i] = job.wave_sequences(prompt_index, sampling, early)
         else:
-            self._queued.append((i, job.wave_sequences(prompt_index, sampling)))
+            self._queued[i] = job.wave_sequences(prompt_index, sampling)
 
     def _poll(self, i: int, poll: Poll) -> list[Generation]:
         job = self._jobs[i]
@@ -155,11 +177,11 @@ class _Group:
 
     def _going(self) -> list[TokenSequence]:
         """The sequences that need a step, with as many of the queued waves as there is room for."""
-        seqs = [
-            seq for seqs in (*self._awaited.values(), *self._early_samples.values()) for seq in seqs if not seq.ended
-        ]
-        while self._queued and (not seqs or len(seqs) + len(self._queued[0][1]) <= _SEQUENCES_PER_PASS):
-            i, queued = self._queued.popleft()
-            self._awaited[i] = queued
+        begun = (self._writing.values(), *self._awaited.values(), *self._early_samples.values())
+        seqs = [seq for seqs in begun for seq in seqs if not seq.ended]
+        for i, queued in list(self._queued.items()):
+            if seqs and len(seqs) + len(queued) > _SEQUENCES_PER_PASS:
+                break
+            self._awaited[i] = self._queued.pop(i)
             seqs += queued
         return seqs

@@ -5,21 +5,21 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypeVar
 
 from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.failures import DeniedError, FilteredError, RefusedError, TooLongError, reading
 from glibguard.backends.remote.forced import score
+from glibguard.backends.remote.prefill import draw_branches
 from glibguard.backends.remote.probe import discover
-from glibguard.backends.remote.relay import Relay
+from glibguard.backends.remote.relay import Relay, counted
 from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Body, Deadline, Transport
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
+from glibguard.engine.sampling import Branches, Sampling, Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
 
@@ -96,14 +96,25 @@ class RemoteBackend:
 
         def write(body: Body) -> list[Generation]:
             # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
-            if request.on_token and not request.decoding.tools:
-                return [self._stream(dialect, body, limit, request.on_token, deadline)]
+            if (request.on_token or (request.monitor and dialect.streams)) and not request.decoding.tools:
+                return [self._stream(dialect, body, request, deadline)]
             return self._complete(dialect, [body], limit, deadline)
 
         try:
             return _within_window(write, body, dialect)[0]
         except FilteredError:
             return _FILTERED
+
+    def answer(self, request: Request, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
+        """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
+        if isinstance(wanted, Wave):
+            return self.sample(request, wanted)
+        if isinstance(wanted, Branches):
+            deadline = self._transport.deadline(request.cancelled)
+            # Whole samples are then drawn in their place.
+            with suppress(RefusedError, TooLongError, FilteredError):
+                return draw_branches(self._transport, self._discovered(deadline), request, tokens, wanted, deadline)
+        return []
 
     def sample(self, request: Request, wave: Wave) -> list[Generation]:
         """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
@@ -151,21 +162,30 @@ class RemoteBackend:
         with reading(self._transport.url):
             return [reply.generation(dialect.scale, limit) for each in completions for reply in read_choices(each)]
 
-    def _stream(
-        self, dialect: Dialect, body: Body, limit: int, on_token: Callable[[int, Generation], None], deadline: Deadline
-    ) -> Generation:
-        relay, positions = Relay(dialect.scale, limit), count()
-        counted = {**body, "stream_options": {"include_usage": True}}
-        with closing(self._transport.stream(CHAT, counted, deadline)) as chunks:
+    def _stream(self, dialect: Dialect, body: Body, request: Request, deadline: Deadline) -> Generation:
+        relay, monitor = Relay(dialect.scale, request.decoding.max_new_tokens), request.monitor
+        texts: list[str] = []
+
+        def report(tokens: Sequence[Generation]) -> None:
+            for token in tokens:
+                texts.append(token.text)
+                request.report(len(texts) - 1, token)
+
+        with closing(self._transport.stream(CHAT, counted(body), deadline)) as chunks:
             for chunk in chunks:
                 with reading(self._transport.url):
                     tokens = relay.add(chunk)
-                for token in tokens:
-                    on_token(next(positions), token)
+                # The server goes on writing meanwhile.
+                with deadline.paused():
+                    report(tokens)
+                    while monitor and monitor.wanted:
+                        monitor.give(self.answer(request, texts, monitor.wanted))
+                if monitor and monitor.stopped:
+                    with reading(self._transport.url):
+                        return relay.unfinished()
         with reading(self._transport.url):
             draft, tokens = relay.finish()
-        for token in tokens:
-            on_token(next(positions), token)
+        report(tokens)
         return draft
 
 
@@ -186,9 +206,10 @@ class RemoteSession:
 
     def run(self, on_written: OnWritten) -> None:
         for i, request in enumerate(self.requests):
-            wave = on_written(i, _outcome(self.backend.draft, request))
-            while wave:
-                wave = on_written(i, _outcome(self.backend.sample, request, wave) if isinstance(wave, Wave) else [])
+            draft = _outcome(self.backend.draft, request)
+            wanted = on_written(i, draft)
+            while wanted and isinstance(draft, Generation):
+                wanted = on_written(i, _outcome(self.backend.answer, request, draft.trace.tokens, wanted))
 
 
 def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:

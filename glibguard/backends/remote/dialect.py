@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from glibguard.backends.remote.scores import Scale
@@ -18,6 +19,11 @@ _OURS = (
     *("model", "messages", "n", "best_of", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
     *("logprobs", "top_logprobs", "prompt_logprobs", "logprob_token_ids", "echo", "use_beam_search"),
 )
+#: Fields that give a reply its form.
+FORMATS = (
+    *("response_format", "structured_outputs", "json_schema", "grammar"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
 #: The caller's fields that samples get too. Servers keep adding samplers, and one that narrowed the samples would make
 #: them agree, so every field that is not listed here is for the draft alone.
 _SHARED = (
@@ -25,12 +31,21 @@ _SHARED = (
     *("chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "documents"),
     *("add_special_tokens", "truncate_prompt_tokens", "tools", "lora", "reasoning_effort", "reasoning", "verbosity"),
     # The form of a reply, and where it ends.
-    *("response_format", "structured_outputs", "json_schema", "grammar", "tool_choice", "parallel_tool_calls"),
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "reasoning_format", "stop", "stop_token_ids"),
+    *(*FORMATS, "tool_choice", "parallel_tool_calls", "reasoning_format", "stop", "stop_token_ids"),
     # Routing, privacy and billing.
     *("user", "safety_identifier", "metadata", "store", "service_tier", "priority", "provider", "keep_alive"),
     *("cache_salt", "cache_prompt", "prompt_cache_key", "prompt_cache_retention"),
 )
+
+
+class Prefill(Enum):
+    """What a server does with a final assistant message that it is asked to continue."""
+
+    #: It refuses, or starts another turn.
+    NONE = auto()
+    CONTINUED = auto()
+    #: It goes on from the message, and its reply begins with a copy of it.
+    ECHOED = auto()
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,9 @@ class Dialect:
     top: int = COMMON_TOP
     #: Whether `n` gives that many choices, each with randomness of its own.
     honours_n: bool = False
+    #: Whether a streamed reply has all that a whole one has.
+    streams: bool = False
+    prefill: Prefill = Prefill.NONE
 
     def body(self, request: Request, limit: int, seed: int, *, is_draft: bool) -> dict[str, Any]:
         """A chat completion request for one draft or sample."""

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, OPTIONAL, Dialect, Served
+from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, OPTIONAL, Dialect, Prefill, Served
 from glibguard.backends.remote.failures import DeniedError, RefusedError, reading
+from glibguard.backends.remote.prefill import continuing
+from glibguard.backends.remote.relay import Relay, counted
 from glibguard.backends.remote.replies import Reply, read_choices
 from glibguard.backends.remote.scores import Scale, detect
 from glibguard.backends.remote.transport import Deadline, Transport
@@ -19,6 +21,7 @@ _EASY = Request.build("Repeat this: one two three four five six seven eight")
 _OPEN_ENDED = Request.build("Write a few random words.")
 _TOKENS = 8
 _CHOICES = 2
+_PREFIX, _NEXT = "one two three", "four"
 
 
 def discover(transport: Transport, model: str | None, top: int, deadline: Deadline) -> Dialect:
@@ -48,7 +51,12 @@ def discover(transport: Transport, model: str | None, top: int, deadline: Deadli
     elif not probe.takes(replace(dialect, top=top)):
         top = COMMON_TOP
     dialect = replace(dialect, scale=scale, top=top)
-    return replace(dialect, honours_n=probe.honours_n(dialect))
+    return replace(
+        dialect,
+        honours_n=probe.honours_n(dialect),
+        streams=probe.streams(dialect, reply),
+        prefill=probe.prefill(dialect, reply),
+    )
 
 
 class _Probe:
@@ -105,6 +113,32 @@ class _Probe:
             with reading(self._transport.url):
                 return len({reply.generation(Scale.NONE, _TOKENS).text for reply in replies}) == _CHOICES
         return False
+
+    def streams(self, dialect: Dialect, whole: Reply) -> bool:
+        """Whether a stream has the numbers that this whole reply has."""
+        with suppress(RefusedError, BackendError):
+            relay, body = Relay(dialect.scale, _TOKENS), counted(dialect.body(_EASY, _TOKENS, 0, is_draft=True))
+            chunks = list(self._transport.stream(CHAT, body, self._deadline))
+            with reading(self._transport.url):
+                for chunk in chunks:
+                    relay.add(chunk)
+                streamed, expected = relay.finish()[0], whole.generation(dialect.scale, _TOKENS)
+            same = (streamed.trace.signals, streamed.prompt_tokens) == (expected.trace.signals, expected.prompt_tokens)
+            return same and bool(streamed.text)
+        return False
+
+    def prefill(self, dialect: Dialect, whole: Reply) -> Prefill:
+        """A model can go on counting in a new turn too, but the end of a turn would have added tokens to its prompt."""
+        with suppress(RefusedError, BackendError):
+            (reply, *_) = self.ask(dialect, **continuing(dialect.body(_EASY, _TOKENS, 0, is_draft=True), _PREFIX))
+            with reading(self._transport.url):
+                after, before = (each.generation(Scale.NONE, _TOKENS) for each in (reply, whole))
+            if 0 < after.prompt_tokens - before.prompt_tokens <= len(_PREFIX.split()) + 1:
+                words, echo = after.text.split(), _PREFIX.split()
+                if words[: len(echo) + 1] == [*echo, _NEXT]:
+                    return Prefill.ECHOED
+                return Prefill.CONTINUED if words[:1] == [_NEXT] else Prefill.NONE
+        return Prefill.NONE
 
 
 def _served(card: Mapping[str, Any], cards: Mapping[str, Mapping[str, Any]]) -> Served:

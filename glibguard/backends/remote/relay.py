@@ -5,8 +5,13 @@ from typing import Any
 
 from glibguard.backends.remote.replies import Reply
 from glibguard.backends.remote.scores import Scale, require, trace_of
-from glibguard.generation import Generation
+from glibguard.generation import FinishReason, Generation
 from glibguard.trace import Trace
+
+
+def counted(body: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A request whose stream ends with its token counts."""
+    return {**body, "stream_options": {"include_usage": True}}
 
 
 class Relay:
@@ -40,6 +45,11 @@ class Relay:
             return draft, [self._token(i, tokens[i]) for i in range(sent, len(tokens))]
         rest = draft.text[self._characters :]
         return draft, [_bare(rest)] if rest else []
+
+    def unfinished(self) -> Generation:
+        """The draft as far as it has come."""
+        self._reply.add({"finish_reason": FinishReason.STOP.value})
+        return self._reply.generation(self._scale, self._limit)
 
     def _ready(self) -> Iterator[Generation]:
         pieces = self._reply.pieces

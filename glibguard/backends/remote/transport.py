@@ -13,7 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.05
 _END = object()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Deadline:
     """When to give up: at `ends` on the monotonic clock, or once `cancelled` is set."""
 
@@ -46,6 +46,13 @@ class Deadline:
         if (left := self.ends - time.monotonic()) <= 0:
             raise timed_out(self.url, self.seconds)
         return min(left, _POLL_SECONDS)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock for work that is not the server's."""
+        started = time.monotonic()
+        yield
+        self.ends += time.monotonic() - started
 
 
 class Transport:

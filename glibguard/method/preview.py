@@ -1,0 +1,131 @@
+"""The method on the settled part of an unfinished draft: what may be shown already, and whether the turn is lost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise, takewhile
+
+from glibguard.engine.driver import Program
+from glibguard.engine.request import Request
+from glibguard.generation import Generation
+from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.method.case import Case, OpenClaim, OpenSpan
+from glibguard.method.checker import Checker
+from glibguard.method.decision import Decision, decide, still_answers
+from glibguard.method.protocols import Policy
+from glibguard.method.reading import Reading
+from glibguard.method.reporting import verdict_of
+from glibguard.method.risk import RiskModel
+from glibguard.method.settling import LETTER, answers_settled, settled_statements
+from glibguard.text.discourse import is_refusal
+from glibguard.text.statements import Statement
+from glibguard.verdict import Action, Calibrated, Cause, Segment, Verdict
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What is certain of a turn, however its draft goes on."""
+
+    #: The start of the verdict's text.
+    text: str = ""
+    #: It will not be an abstention.
+    served: bool = False
+    #: The verdict, if it will be one.
+    abstention: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class _PartReading(Reading):
+    """A reading that has only these statements."""
+
+    settled: list[Statement] = field(default_factory=list)
+
+    @property
+    def statements(self) -> list[Statement]:
+        return self.settled
+
+
+def preview(checker: Checker, request: Request, draft: Generation) -> Program[Preview]:
+    """Examine the settled statements of `draft`, exactly as they will be examined once it is finished.
+
+    It may ask for the same samples twice, so run it through a `SampleMemo`.
+    """
+    policy = checker.policy
+    model, calibrated = checker.calibration.model_for(draft) if checker.calibration else (RiskModel(), Calibrated.NONE)
+    # Nothing says where another locator will find the answer of the finished reply.
+    case = replace(checker, locator=HeuristicLocator()).open(request, draft, model)
+    reading = case.reading
+    statements = settled_statements(reading) if reading.answers and not reading.answers_last else []
+    if all(is_refusal(statement.text) for statement in statements):
+        return Preview()
+    if reading.refuses:
+        refusal = verdict_of(case, policy, calibrated, Decision(Action.ABSTAIN, Cause.DOES_NOT_KNOW))
+        return Preview(abstention=refusal if policy.can_withhold else None)
+
+    case.reading = _PartReading(**{f.name: getattr(reading, f.name) for f in fields(reading)}, settled=statements)
+    if type(checker.locator) is not HeuristicLocator or not answers_settled(reading, statements):
+        checker.score(case)
+        if case.answers:
+            return Preview()
+    yield from checker.examine(case)
+    if not case.claims:
+        return Preview()
+
+    named = yield from _with_rivals_named(checker, case)
+    best, worst = _bounded(case, named, min), _bounded(case, named, max)
+    if decide(_with_sound_claim(best), policy).action is Action.ABSTAIN:
+        return Preview(abstention=verdict_of(case, policy, calibrated, decide(case, policy)))
+    if not _stays_served(worst, policy):
+        return Preview()
+    pairs = zip(_shown(best, policy), _shown(worst, policy), strict=False)
+    same = [segment for segment, _ in takewhile(lambda pair: pair[0].text == pair[1].text, pairs)]
+    while same and same[-1].claim is None:
+        same.pop()
+    return Preview("".join(segment.text for segment in same), served=True)
+
+
+def _stays_served(case: Case, policy: Policy) -> bool:
+    """Whether the reply answers already, and any later claim that fails can be trimmed out of it."""
+    demands_support = policy.require_support and case.request.turn.context is not None
+    return policy.can_trim and not demands_support and still_answers(case, decide(case, policy).actions)
+
+
+def _with_sound_claim(case: Case) -> Case:
+    """The case as it would be if the rest of the draft were beyond doubt."""
+    end, last = len(case.draft.text), case.spans[-1]
+    sound = OpenSpan(last.location, last.signals, answers=False)
+    return replace(case, claims=[*case.claims, OpenClaim(Statement(end, end, ""), [sound])])
+
+
+def _with_rivals_named(checker: Checker, case: Case) -> Program[Case]:
+    """The case as it would be if the draft went on to name its facts' rivals, which then stop counting against them."""
+    posteriors = [span.posterior for span in case.spans if span.posterior and not span.answers]
+    rivals = [cluster.text for posterior in posteriors for cluster in posterior.clusters if not cluster.served]
+    if not any(rivals):
+        return case
+    reading = replace(case.reading, text=", ".join([case.reading.text, *rivals]))
+    named = Case(case.request, case.draft, reading, case.model, case.support)
+    yield from checker.examine(named)
+    return named
+
+
+def _bounded(case: Case, other: Case, bound: Callable[[float, float], float]) -> Case:
+    """A copy in which each span has the lower, or the higher, of its risks in the two cases."""
+    copies: dict[int, OpenSpan] = {}
+    for span, twin in zip(case.spans, other.spans, strict=True):
+        repeats = span.repeats and copies[id(span.repeats)]
+        copies[id(span)] = replace(span, risk=bound(span.risk, twin.risk), repeats=repeats)
+    return replace(case, claims=[replace(c, spans=[copies[id(span)] for span in c.spans]) for c in case.claims])
+
+
+def _shown(case: Case, policy: Policy) -> Sequence[Segment]:
+    """The reply's pieces, up to the first that a later gap could take with it."""
+    verdict = verdict_of(case, policy, Calibrated.NONE, decide(case, policy))
+    text, gaps = verdict.draft, [claim.start for claim in verdict.claims if claim.action is Action.ABSTAIN]
+    if not gaps:
+        # The reasoning is served only if no claim is trimmed.
+        return () if case.reading.start else verdict.segments
+    # From the first gap on, a heading or the like goes if it repeats a name that any claim loses.
+    edges = [(case.reading.start, case.reading.start), *((claim.start, claim.end) for claim in verdict.claims)]
+    between = ((end, start) for (_, end), (start, _) in pairwise(edges) if start >= gaps[0])
+    limit = next((start for start, end in between if LETTER.search(text, start, end)), len(text))
+    return list(takewhile(lambda segment: not segment.claim or segment.claim.end <= limit, verdict.segments))
