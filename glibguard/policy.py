@@ -131,7 +131,7 @@ class GhostGuard:
         """How many samples a draft in doubt gets at first."""
         return self.min_samples or min(self.max_samples, _FIRST_WAVE)
 
-    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True) -> int:
+    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True, reach: float = _SURELY_ABOVE) -> int:
         """How many more samples to draw, after `drawn` of them have led to this risk. 0 means that it is settled.
 
         A step for many rows costs little more than a step for one, so each wave doubles the samples.
@@ -140,7 +140,7 @@ class GhostGuard:
         if drawn < self.min_samples:
             return self.min_samples - drawn
         if drawn == 0:
-            in_doubt = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + _SURELY_ABOVE
+            in_doubt = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + reach
             return self.first_wave if in_doubt or not has_energies else 0
         close = any(abs(log_odds(risk) - log_odds(edge)) < _CLOSE for edge in self.thresholds)
         return min(left, drawn) if close else 0

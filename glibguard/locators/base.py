@@ -27,6 +27,8 @@ class Location:
     value: str | None = None
     #: It is one of several things that the reply could rightly have named.
     chosen: bool = False
+    #: It is a number or a date.
+    figure: bool = False
 
     @property
     def prose(self) -> bool:

@@ -11,6 +11,7 @@ from glibguard.text.questions import Ask, Wants
 from glibguard.text.words import Kind, Word, content_keys, fold
 
 _LEAD_IN_WORDS = 2
+_LABEL_WORDS = 4
 _JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
 # A name that only describes: "an American singer".
 _NATIONALITY = re.compile(
@@ -95,7 +96,9 @@ def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]
         group, before = labels[-1] if labels else (0, None)
         gap = reply[words[i - 1].end : word.start] if i else ""
         dated = gap == ", " and before is Wants.NUMBER and i > 1 and labels[-2][0] == group
-        joined = bool(_JOINS.fullmatch(gap)) or dated
+        # A title may have a colon in it, but "Nile: The Nile is" has a label before a sentence.
+        labels_it = gap == ": " and word.kind is Kind.FUNCTION and len(labels) <= _LABEL_WORDS
+        joined = (bool(_JOINS.fullmatch(gap)) and not labels_it) or dated
         if joined and before and word.key in NAME_LINKS and (word.key != "the" or i > 1):
             kind = before
         if joined and before is Wants.NAME and word.kind is Kind.NUMBER and i > 1 and len(word.key) < 3:

@@ -8,9 +8,10 @@ from glibguard.locators.candidates import find_candidates
 from glibguard.text.discourse import CITATION
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.statements import Role, Statement
-from glibguard.text.words import reply_language, split_words
+from glibguard.text.words import Kind, reply_language, split_words
 
 _SHORT_VALUE = 5
+_TITLE = re.compile(r"\*\*[^*]{1,60}(?:\*\*:|:\*\*|\Z)|(?:[A-Z][\w-]* (?:and |of )?){0,3}[A-Z][\w-]*:")
 # What follows one of these is one of several things that could have been named.
 _ONE_OF_SEVERAL = re.compile(
     r"(?:\b(?:such as|like|includ\w+|for (?:example|instance),?|e\.g\.,?|and|or)|\w,)\W{1,3}\Z"
@@ -20,25 +21,32 @@ _ONE_OF_SEVERAL = re.compile(
 def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
     """The statement's new names, numbers and dates, and then all its new words as one phrase."""
     ask, place = read_question(turn.question), (statement.start, statement.end)
-    if statement.path and len(statement.text.split()) <= _SHORT_VALUE:
-        return [Location(*place)]
     source = CITATION.sub(lambda found: " " * len(found[0]), text[slice(*place)])
     words = split_words(source, reply_language(source, turn.question))
-    candidates = list(find_candidates(source, (0, len(source)), words, ask.given, ask)) if words else []
+    if statement.path and len(words) <= _SHORT_VALUE:
+        return [Location(*place, figure=_has_digits(source))]
     listed = statement.role in (Role.ITEM, Role.STEP)
     facts: list[Location] = []
-    for found in candidates:
-        phrase = found.kind is Wants.PHRASE
-        # A lone capitalised word that opens a sentence is seldom a name, unless it is all that an item says.
-        if found.quoted or source[found.start : found.end] == "one" or (found.opens and len(words) > 2):
+    for found in find_candidates(source, (0, len(source)), words, ask.given, ask) if words else ():
+        # A lone capitalised word that opens a sentence is seldom a name, unless it is what a list was asked to give.
+        opens = found.opens or (found.kind is Wants.NAME and _is_label(source, found.start, found.end, listed))
+        unnamed = opens and (len(words) > 2 or source.startswith("**")) and not (listed and ask.examples)
+        start, end = place[0] + found.start, place[0] + found.end
+        if found.quoted or unnamed or source[found.start : found.end].lower() == "one":
             continue
-        follows = found.kind is Wants.NAME and _ONE_OF_SEVERAL.search(source[max(0, found.start - 16) : found.start])
-        chosen = bool(follows) or (not facts and found.kind is not Wants.NUMBER and (listed or ask.examples))
-        facts.append(Location(place[0] + found.start, place[0] + found.end, place, phrase=phrase, chosen=chosen))
-    if (
-        facts
-        and facts[-1].phrase
-        and any((fact.start, fact.end) == (facts[-1].start, facts[-1].end) for fact in facts[:-1])
-    ):
-        return facts[:-1]
+        follows = _ONE_OF_SEVERAL.search(source[max(0, found.start - 16) : found.start])
+        chosen = found.kind is Wants.NAME and bool(follows or (not facts and (listed or ask.examples)))
+        if all((fact.start, fact.end) != (start, end) for fact in facts):
+            phrase, figure = found.kind is Wants.PHRASE, found.kind is Wants.NUMBER and _has_digits(source[found.start : found.end])
+            facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
     return facts or [Location(*place, place, phrase=True)]
+
+
+def _is_label(source: str, start: int, end: int, listed: bool) -> bool:
+    """Whether capitals are only those of an item's title, or of the first word after a colon."""
+    titled = listed and _TITLE.match(source)
+    return bool(titled and end <= titled.end()) or (source.endswith((": ", ":** "), 0, start) and " " not in source[start:end] and source[end : end + 2].islower())
+
+
+def _has_digits(text: str) -> bool:
+    return any(map(str.isdigit, text))

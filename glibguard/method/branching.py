@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from glibguard.engine.driver import Program
 from glibguard.engine.sampling import Branches, Fork, Wave
@@ -16,6 +17,8 @@ from glibguard.verdict import Action, Cluster
 # Room for a longer name than the draft's, or for an article before it.
 _SPARE_TOKENS = 2
 _MOST_TOKENS = 10
+# How far, in log-odds, samples that only reword the sentence can lower a fact's risk.
+_REACH = 2.0
 
 
 def facts_in_doubt(case: Case, policy: Sampler) -> list[tuple[OpenSpan, int]]:
@@ -24,7 +27,7 @@ def facts_in_doubt(case: Case, policy: Sampler) -> list[tuple[OpenSpan, int]]:
     for claim in case.claims:
         facts = [span for span in claim.spans if span.signals.kind is SpanKind.FACT and claim.finding is None]
         counts = [
-            (span, policy.next_wave(span.risk, span.drawn, has_energies=span.signals.span_surprise is not None))
+            (span, policy.next_wave(span.risk, span.drawn, has_energies=span.signals.span_surprise is not None, reach=_REACH))
             for span in facts
         ]
         settled = [span for span in claim.spans if not any(span is fact and count for fact, count in counts)]
@@ -90,8 +93,10 @@ def _at_the_fact(fact: str, sample: str, said: frozenset[str]) -> str | None:
 
 def _settle(case: Case, span: OpenSpan, samples: Sequence[Generation], given: Sequence[str | None]) -> None:
     """Form the posterior from what each sample gave in the fact's place."""
-    fact, counts = case.text_of(span), Counter(text for text in given if text is not None)
+    fact = case.text_of(span)
+    counts = Counter(fact if text is None else text for text in given)
+    span.signals = replace(span.signals, reworded=given.count(None) / len(given))
     rivals = [Cluster(text, count) for text, count in counts.most_common() if text != fact]
     span.drawn = len(samples)
     span.posterior = posterior_of([Cluster(fact, counts[fact], True), *rivals], case.model.ghost(mean_energy(samples)))
-    span.rate(case.model, counts.total())
+    span.rate(case.model, len(given))

@@ -25,7 +25,7 @@ class Sampler(Protocol):
     def branch(self) -> bool:
         """Whether a fact is sampled from the draft's own prefix, where the back end can do that."""
 
-    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True) -> int:
+    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True, reach: float = ...) -> int:
         """How many more samples a span at this risk needs."""
 
     def action_at(self, risk: float) -> Action:

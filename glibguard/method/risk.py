@@ -18,6 +18,8 @@ ENERGY_DISCOUNT = 0.4
 _GHOST_S_MAX = 10.0
 _GHOST_TEMPERATURE = 0.5
 _SCALE_LIMIT = 3.0
+#: A fact's usual relative marginal energy, so that a back end without raw logits is neither trusted more nor less.
+_USUAL_MARGINAL = 7.0
 
 #: What each weight multiplies, by the weight's name.
 Terms = Mapping[str, float]
@@ -38,14 +40,19 @@ WEIGHTS: Mapping[str, float] = {
     "unsupported": 2.6,
     "disagreement": 3.0,
     # Any other name, number or date.
-    "fact_bias": -2.0,
-    "fact_sample_bias": -1.85,
-    "fact_surprise": 0.5,
-    "fact_doubt": 0.6,
-    "fact_disagreement": 3.0,
+    "fact_bias": -3.5,
+    "figure_bias": 2.2,
+    "choice_bias": -1.2,
+    "fact_surprise": 0.4,
+    "fact_doubt": 1.25,
+    "fact_marginal": 0.05,
+    "fact_sample_bias": -1.35,
+    "fact_disagreement": 2.5,
+    "wording_bias": -1.5,
     # The words of a claim.
-    "prose_bias": -3.0,
-    "prose_doubt": 1.0,
+    "prose_bias": -3.9,
+    "prose_doubt": 1.65,
+    "opening_doubt": 1.1,
     # What the passages say.
     "evidence_bias": -1.5,
     "unentailed": 0.4,
@@ -87,6 +94,16 @@ class Signals:
     spilled: float | None = None
     least_spilled: float | None = None
     marginal: float | None = None
+    #: That maximum less the model's level on tokens that it is sure of, in nats. It needs no calibration.
+    relative_marginal: float | None = None
+    #: It is a number or a date, whose digits leave little room for entropy.
+    figure: bool = False
+    #: It is one of several things that could rightly have been named.
+    chosen: bool = False
+    #: The share of its samples that only took the sentence another way.
+    reworded: float = 0.0
+    #: It is in the reply's first claim.
+    opening: bool = False
     #: 1 if the reply gives nothing of the kind that was asked for.
     vague: float = 0.0
     #: For an answer, 1 minus its support as an answer to this question from the turn's passages.
@@ -119,29 +136,37 @@ class RiskModel:
 
     def terms(self, signals: Signals, samples: int = 0, answer_mass: float = 0.0) -> Terms:
         """A span's terms, given the posterior mass of what it says after some samples."""
-        seen = trust(samples)
-        measured = float(signals.span_surprise is not None)
-        if signals.kind is SpanKind.ANSWER:
-            energies = {
-                "bias": measured,
-                "span_surprise": signals.span_surprise,
-                "claim_surprise": signals.claim_surprise,
-                "doubt": signals.doubt,
-                **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
+        seen, measured = trust(samples), float(signals.span_surprise is not None)
+        if signals.kind is SpanKind.PROSE:
+            # Later sentences are also a choice of what to say next, which raises their entropy.
+            doubt = signals.doubt or 0.0
+            return {"prose_bias": 1.0, "prose_doubt": doubt, "opening_doubt": doubt * signals.opening}
+        if signals.kind is SpanKind.FACT:
+            return {
+                "fact_bias": measured,
+                "figure_bias": measured * signals.figure,
+                "choice_bias": measured * signals.chosen,
+                "fact_surprise": signals.span_surprise or 0.0,
+                "fact_doubt": signals.doubt or 0.0,
+                "fact_marginal": 0.0 if signals.relative_marginal is None else signals.relative_marginal - _USUAL_MARGINAL,
+                "fact_sample_bias": seen,
+                "fact_disagreement": seen * (1 - answer_mass),
+                "wording_bias": signals.reworded,
             }
-            others = {
-                "context_bias": float(signals.unsupported is not None),
-                "unsupported": signals.unsupported or 0.0,
-                "vague": signals.vague,
-                "sample_bias": seen,
-                "disagreement": seen * (1 - answer_mass),
-            }
-        elif signals.kind is SpanKind.FACT:
-            energies = {"fact_bias": measured, "fact_surprise": signals.span_surprise, "fact_doubt": signals.doubt}
-            others = {"fact_sample_bias": seen, "fact_disagreement": seen * (1 - answer_mass)}
-        else:
-            energies, others = {"prose_bias": 1.0, "prose_doubt": signals.doubt}, {}
-        return {name: (1 - ENERGY_DISCOUNT * seen) * (value or 0.0) for name, value in energies.items()} | others
+        energies = {
+            "bias": measured,
+            "span_surprise": signals.span_surprise,
+            "claim_surprise": signals.claim_surprise,
+            "doubt": signals.doubt,
+            **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
+        }
+        return {name: (1 - ENERGY_DISCOUNT * seen) * (value or 0.0) for name, value in energies.items()} | {
+            "context_bias": float(signals.unsupported is not None),
+            "unsupported": signals.unsupported or 0.0,
+            "vague": signals.vague,
+            "sample_bias": seen,
+            "disagreement": seen * (1 - answer_mass),
+        }
 
     def weight(self, name: str) -> float:
         """The weight of this name."""

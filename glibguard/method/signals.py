@@ -12,8 +12,11 @@ from glibguard.trace import Column, Trace
 _FLOOR = 0.05
 # Servers give no entropy. For a greedy token it is about this many times the surprise, which then stands in for it.
 _ENTROPY_PER_SURPRISE = 2.4
-_HIGHEST_DOUBT = 6.0
+_HIGHEST_DOUBT, _HIGHEST_MARGINAL = 6.0, 16.0
+#: A token with less surprise than this is near certain.
+_SURE = 0.3
 _SHORT_ANSWER_TOKENS = 3
+_PROSE_PADDING, _USUAL_ENTROPY = 4, 0.9
 
 
 def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
@@ -23,7 +26,7 @@ def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
     return float(getattr(values, how)()) if len(values) else None
 
 
-def signals_of(trace: Trace, location: Location, kind: SpanKind) -> Signals:
+def signals_of(trace: Trace, location: Location, kind: SpanKind, *, opening: bool = False) -> Signals:
     """The signals of the span at `location`. Only an answer's take in its sentence, which says how it is meant."""
     vague = float(location.vague)
     if trace.logprob is None or not trace.tokens:
@@ -33,13 +36,12 @@ def signals_of(trace: Trace, location: Location, kind: SpanKind) -> Signals:
     surprise = np.maximum(-trace.logprob[span], 0)
     entropy = surprise * _ENTROPY_PER_SURPRISE if trace.entropy is None else trace.entropy[span]
     around = np.maximum(-trace.logprob[claim], 0)
-    if location.chosen:
-        # Which of several right things to name is settled by the first token, and is no doubt about any of them.
-        surprise[0], entropy = 0.0, np.append(0.0, entropy[1:])
     if location.prose or kind is SpanKind.PROSE:
         # Prose gathers surprise from its wording alone, so it counts as a short answer of the same mean.
         in_span, in_claim = (values.mean() * _SHORT_ANSWER_TOKENS for values in (surprise, around))
-        doubt = entropy.mean()
+        # A few words say little either way, so their mean is drawn towards the usual one.
+        padding = _PROSE_PADDING * (kind is SpanKind.PROSE)
+        doubt = (entropy.sum() + padding * _USUAL_ENTROPY) / (len(entropy) + padding)
     else:
         in_span, in_claim = surprise.sum(), around.sum()
         # In text written elsewhere, the reply's first token is often a surprise for its phrasing alone.
@@ -52,5 +54,23 @@ def signals_of(trace: Trace, location: Location, kind: SpanKind) -> Signals:
         spilled=pooled(trace.spilled, claim, "mean"),
         least_spilled=pooled(trace.spilled, span, "min"),
         marginal=pooled(trace.marginal, span, "max"),
+        relative_marginal=_relative_marginal(trace, span, location),
         vague=vague,
+        figure=location.figure,
+        chosen=location.chosen,
+        opening=opening,
     )
+
+
+def _relative_marginal(trace: Trace, span: slice, location: Location) -> float | None:
+    """How far the span's highest marginal energy is above the model's level when it is sure.
+
+    Each model's logits have an offset of their own, so the level is taken from the reply's near-certain tokens, up to
+    the end of the span's claim.
+    """
+    if trace.marginal is None or trace.logprob is None:
+        return None
+    end = trace.covering(*location.claim).stop if location.claim else span.stop
+    sure = trace.marginal[:end][trace.logprob[:end] > -_SURE]
+    level = np.median(sure) if len(sure) else trace.marginal[:end].min()
+    return float(np.clip(trace.marginal[span].max() - level, 0, _HIGHEST_MARGINAL))

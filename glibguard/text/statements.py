@@ -60,6 +60,9 @@ def split_statements(question: str, reply: str) -> list[Statement]:
             values and _is_json(reply[block.start : block.end], bisect(starts, block.end) - bisect(starts, block.start))
         )
     ]
+    if len(blocks) > 1 and blocks[-2].numbered and re.fullmatch(r"\d{1,2}", reply[blocks[-1].start :]):
+        # The token limit cut a list at its next number.
+        blocks.pop()
     prose = _joined(list(_prose(question, reply, blocks)))
     role = Role.ARGUMENT if values and tool_calls(reply) else Role.JSON
     stated = [_of_value(reply, value, role) for value in values]
