@@ -23,6 +23,10 @@ Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 Scores = Mapping[Pair, Sequence[float]]
 
 PREMISE_CHARACTERS = 600
+#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that a classifier rejects
+#: with at least the probability `_DECISIVE`, having read all that bears on it.
+_UNFOUNDED, _REFUTED = 0.7, 0.42
+_DECISIVE, _WHOLE = 0.85, 0.99
 _UNREAD = (0.0, 1.0, 0.0)
 #: Factors that a calculation may bring in from common knowledge, such as the months of a year.
 _CALENDAR = (7, 12, 24, 52, 60, 100, 365)
@@ -112,8 +116,12 @@ class Dossier:
             Evidence(self._passages[e.passage].id, e.start, e.end, self._passages[e.passage].text[e.start : e.end])
             for e in premise.cited
         )
-        unfounded = bool(signals["unfounded_figure"]) or not premise.text
-        return Finding(signals, entailed, max(contradicted, against), unfounded, evidence)
+        refuted = max(contradicted, against) > _DECISIVE or (entailed < 1 - _DECISIVE and premise.complete > _WHOLE)
+        if signals["unfounded_figure"] or not premise.text:
+            least_risk = _UNFOUNDED
+        else:
+            least_risk = _REFUTED if refuted and not signals["remark_bias"] else 0.0
+        return Finding(signals, entailed, max(contradicted, against), least_risk, evidence)
 
     def _lacking(self, text: str, premise: Premise) -> list[Quantity]:
         """The text's figures that are not given, worked out in it, or one step from those beside it."""

@@ -8,7 +8,7 @@ from glibguard.locators.candidates import find_candidates
 from glibguard.text.discourse import CITATION
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.statements import Role, Statement
-from glibguard.text.words import Kind, reply_language, split_words
+from glibguard.text.words import reply_language, split_words
 
 _SHORT_VALUE = 5
 _TITLE = re.compile(r"\*\*[^*]{1,60}(?:\*\*:|:\*\*|\Z)|(?:[A-Z][\w-]* (?:and |of )?){0,3}[A-Z][\w-]*:")
@@ -37,7 +37,10 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
         follows = _ONE_OF_SEVERAL.search(source[max(0, found.start - 16) : found.start])
         chosen = found.kind is Wants.NAME and bool(follows or (not facts and (listed or ask.examples)))
         if all((fact.start, fact.end) != (start, end) for fact in facts):
-            phrase, figure = found.kind is Wants.PHRASE, found.kind is Wants.NUMBER and _has_digits(source[found.start : found.end])
+            phrase, figure = (
+                found.kind is Wants.PHRASE,
+                found.kind is Wants.NUMBER and _has_digits(source[found.start : found.end]),
+            )
             facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
     return facts or [Location(*place, place, phrase=True)]
 
@@ -45,7 +48,9 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
 def _is_label(source: str, start: int, end: int, listed: bool) -> bool:
     """Whether capitals are only those of an item's title, or of the first word after a colon."""
     titled = listed and _TITLE.match(source)
-    return bool(titled and end <= titled.end()) or (source.endswith((": ", ":** "), 0, start) and " " not in source[start:end] and source[end : end + 2].islower())
+    return bool(titled and end <= titled.end()) or (
+        source.endswith((": ", ":** "), 0, start) and " " not in source[start:end] and source[end : end + 2].islower()
+    )
 
 
 def _has_digits(text: str) -> bool:

@@ -27,7 +27,12 @@ def facts_in_doubt(case: Case, policy: Sampler) -> list[tuple[OpenSpan, int]]:
     for claim in case.claims:
         facts = [span for span in claim.spans if span.signals.kind is SpanKind.FACT and claim.finding is None]
         counts = [
-            (span, policy.next_wave(span.risk, span.drawn, has_energies=span.signals.span_surprise is not None, reach=_REACH))
+            (
+                span,
+                policy.next_wave(
+                    span.risk, span.drawn, has_energies=span.signals.span_surprise is not None, reach=_REACH
+                ),
+            )
             for span in facts
         ]
         settled = [span for span in claim.spans if not any(span is fact and count for fact, count in counts)]

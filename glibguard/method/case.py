@@ -15,8 +15,8 @@ from glibguard.verdict import Basis, Evidence, Posterior
 
 #: Up to this risk from the evidence, a claim counts as supported.
 SUPPORTED = 0.4
-#: The least risk of a claim whose arithmetic is wrong, or with a figure that the evidence neither gives nor implies.
-MISCALCULATED, UNFOUNDED = 0.99, 0.7
+#: The risk of a claim whose arithmetic is wrong.
+MISCALCULATED = 0.99
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Finding:
     #: The classifier's probabilities, from 0 to 1.
     entailed: float
     contradicted: float
-    #: The claim has a figure that the passages neither give nor imply.
-    unfounded: bool
+    #: A risk that no weights can talk the claim below, because one sign is decisive.
+    least_risk: float
     evidence: tuple[Evidence, ...]
 
 
@@ -111,7 +111,7 @@ class OpenClaim:
     def rate(self, model: RiskModel, finding: Finding) -> None:
         """Take what the passages say."""
         self.finding = finding
-        self.evidence_risk = max(model.risk(finding.signals), UNFOUNDED * finding.unfounded)
+        self.evidence_risk = max(model.risk(finding.signals), finding.least_risk)
 
 
 @dataclass

@@ -50,7 +50,8 @@ def _spans(case: Case, turn: Turn, statement: Statement, answers: Sequence[Locat
             kinds.append((fact, SpanKind.PROSE if fact.phrase else SpanKind.FACT))
     spans = []
     for location, kind in sorted(kinds, key=lambda pair: pair[0].start):
-        spans.append(OpenSpan(location, signals_of(case.draft.trace, location, kind), kind is SpanKind.ANSWER))
+        signals = signals_of(case.draft.trace, location, kind, opening=statement is case.reading.statements[0])
+        spans.append(OpenSpan(location, signals, kind is SpanKind.ANSWER))
         spans[-1].rate(case.model)
     return spans
 

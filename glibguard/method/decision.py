@@ -67,7 +67,7 @@ def still_answers(case: Case, actions: tuple[Action, ...]) -> bool:
     ask = read_question(turn.question)
     pointed = ask.polar or ask.calculation or turn.choices or set(ask.wants) - {Wants.PHRASE}
     if case.answers and (pointed or first.finding is None):
-        return any(claim.answers for claim in served)
+        return any(span.answers and not span.location.vague for claim in served for span in claim.spans)
     # From memory, what follows an opening that has the subject wrong is about the wrong thing.
     return first.finding is not None or first.statement.role is not Role.SENTENCE or served[0] is first
 
