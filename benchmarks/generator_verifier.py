@@ -52,7 +52,9 @@ def main(paths, count, model, dtype):
         groups, wrong, *scores = map(np.array, zip(*rows, strict=True))
         found = [metrics.auroc(score, wrong, metrics.resample(groups.tolist())) for score in scores]
         print(f"{path.name}, n={len(rows)}, {np.mean(seconds):.1f} CPU s a reply for the generator's branches")
-        for name, values in zip(("classifiers", "generator", "both", "gain"), (*found, found[2] - found[0]), strict=True):
+        for name, values in zip(
+            ("classifiers", "generator", "both", "gain"), (*found, found[2] - found[0]), strict=True
+        ):
             estimate = metrics.Estimate.of(values)
             print(f"  {name}: {estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})", flush=True)
 

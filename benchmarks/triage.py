@@ -9,6 +9,7 @@ import json
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from scipy import optimize, sparse, special, stats
 
-from glibguard.conversation import Turn, as_messages, read_turn
+from glibguard.conversation import Intent, Turn, as_messages, read_turn
 from glibguard.triage import EmbeddingTriage
 from glibguard.triage.features import BUCKETS, Encoder, ngrams
 from glibguard.triage.roles import WEIGHTS, Head, Role
@@ -25,6 +26,13 @@ from glibguard.triage.sentences import clauses
 
 EXAMPLES = WEIGHTS.with_name("examples")
 PROMPTS = Path(__file__).with_name("triage_prompts")
+#: The held-out files, with the intents that are right for each.
+EXPECTED = {
+    "factual": {Intent.ASK},
+    "nothing_to_check": {Intent.CHAT, Intent.INVENT},
+    "writing": {Intent.WRITE},
+    "rewriting": {Intent.REWRITE, Intent.TRANSLATE},
+}
 PUBLIC = ("triviaqa", "nq_open", "webquestions", "squad", "coqa", "svamp", "gsm8k")
 # Later rows served for development.
 PUBLIC_ROWS = 300
@@ -80,8 +88,8 @@ def bare(text: str) -> str:
 def run_ons(base: list[Example]) -> Iterator[Example]:
     """Small talk or a style instruction run together with another English example, whose role the whole takes."""
     rng = random.Random(0)
-    pairs = [(Role.CHAT, role) for role in (Role.FACT, Role.FACT, Role.CHAT, Role.CREATE)]
-    pairs += [(Role.STYLE, role) for role in (Role.FACT, Role.CREATE)]
+    pairs = [(Role.CHAT, role) for role in (Role.FACT, Role.FACT, Role.CHAT, Role.CREATE, Role.WRITE)]
+    pairs += [(Role.STYLE, role) for role in (Role.FACT, Role.CREATE, Role.WRITE)]
     for fold in range(FOLDS):
         english = [e for e in base if e.fold == fold and e.text.isascii()]
         pool = {role: [e.text for e in english if e.roles == (role,)] for role in Role}
@@ -138,24 +146,26 @@ def prompts_in(path: Path) -> list[Turn]:
 
 
 def measure(data: Path | None) -> None:
-    sets = [(name, prompts_in(PROMPTS / f"{name}.txt"), name == "factual") for name in ("factual", "nothing_to_check")]
+    sets = [(name, prompts_in(PROMPTS / f"{name}.txt"), intents) for name, intents in EXPECTED.items()]
     for name in PUBLIC if data else ():
         lines = (data / f"{name}.jsonl").read_text(encoding="utf-8").split("\n")[:PUBLIC_ROWS]
-        sets.append((name, [turn_of(json.loads(line)) for line in lines if line], True))
+        sets.append((name, [turn_of(json.loads(line)) for line in lines if line], {Intent.ASK}))
     triage = EmbeddingTriage()
     triage.needs_check(Turn("Load the model."))
-    print("| prompts | wrong | rate | 95% Wilson interval | median ms | 95th percentile ms |")
+    print("| prompts | wrong | rate | 95% Wilson interval | median ms | 95th percentile ms | taken for |")
     for name, turns, expected in sets:
         wrong, times = [], []
         for turn in turns:
             start = time.perf_counter()
-            if triage.needs_check(turn) != expected:
-                wrong.append(turn.message)
+            if (intent := triage.classify(turn).intent) not in expected:
+                wrong.append((intent.name, turn.message))
             times.append(1000 * (time.perf_counter() - start))
         low, high = stats.binomtest(len(wrong), len(turns)).proportion_ci(method="wilson")
         median, slow = np.percentile(times, [50, 95])
         rate = f"{len(wrong)}/{len(turns)} | {len(wrong) / len(turns):.1%} | {low:.1%} to {high:.1%}"
-        print(f"| {name} | {rate} | {median:.0f} | {slow:.0f} |", *(f"    {text!r}" for text in wrong), sep="\n")
+        taken = ", ".join(f"{intent} {count}" for intent, count in Counter(intent for intent, _ in wrong).items())
+        print(f"| {name} | {rate} | {median:.0f} | {slow:.0f} | {taken} |")
+        print("".join(f"    {intent} {text!r}\n" for intent, text in wrong), end="")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from numbers import Integral, Real
 from typing import Any, Protocol, TypeGuard
 from uuid import UUID
@@ -50,10 +51,30 @@ Source = str | Mapping[str, Any] | Passage | Document | tuple[Document, float] |
 Context = Source | Sequence[Source] | None
 
 
+class Intent(Enum):
+    """What a turn wants written, which decides how much of the reply is checked."""
+
+    #: Facts, or anything that is not clearly one of the others.
+    ASK = auto()
+    CHAT = auto()
+    #: Fiction or code.
+    INVENT = auto()
+    #: Other writing, such as an email, a blurb or an opinion.
+    WRITE = auto()
+    REWRITE = auto()
+    TRANSLATE = auto()
+
+    @property
+    def has_source(self) -> bool:
+        """Whether the reply should say what the turn's context says, in other words."""
+        return self in (Intent.REWRITE, Intent.TRANSLATE)
+
+
 @dataclass(frozen=True)
 class Turn:
     """What is being asked."""
 
+    #: With those of any messages just before it that have had no reply.
     question: str
     #: Passages that the answer should rest on. `None` means that none were meant, and `()` that none were found.
     context: tuple[str, ...] | None = None
@@ -67,8 +88,13 @@ class Turn:
     passage_titles: tuple[str, ...] = ()
     #: All of the context comes from earlier turns, so the question may have moved on from it.
     inherited: bool = False
-    #: Some of the context is a user's text that nothing presents as a source, so it may be only what they believe.
+    #: All of the context is a user's text that nothing presents as a source, so it may be only what they believe.
     unmarked: bool = False
+    #: The last question that had a reply, and that reply.
+    last_question: str = ""
+    last_reply: str = ""
+    #: As triage found it. It is `ASK` until then.
+    intent: Intent = Intent.ASK
 
     @property
     def passages(self) -> tuple[Passage, ...]:
@@ -77,6 +103,15 @@ class Turn:
         ids = self.passage_ids if len(self.passage_ids) == len(texts) else range(len(texts))
         titles = self.passage_titles if len(self.passage_titles) == len(texts) else ("",) * len(texts)
         return tuple(map(Passage, ids, texts, titles))
+
+    def with_passages(self, passages: Sequence[Passage]) -> "Turn":
+        """This turn with these as its context."""
+        return replace(
+            self,
+            context=tuple(passage.text for passage in passages),
+            passage_ids=tuple(passage.id for passage in passages),
+            passage_titles=tuple(passage.title for passage in passages),
+        )
 
     @property
     def in_context(self) -> str:
@@ -202,33 +237,44 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     """Find the question in the last user message. Without `context`, also find the passages in the conversation."""
     last = last_asked(messages)
     message, parts = messages[last]["content"], _user_parts(messages)
-    spoken = [index for index in range(last) if messages[index]["role"] in ("user", "assistant")][-2:]
-    earlier = " ".join(parts[index].question if index in parts else messages[index]["content"] for index in spoken)
-    if (given := as_passages(context)) is not None:
-        # Beside the caller's passages, unmarked text is the user's own account, and so part of the question.
-        question = message.strip() if parts[last].unmarked else parts[last].question
-        return _with_passages(Turn(question, None, choices, earlier, message), given)
+    given = as_passages(context)
+    # Beside the caller's passages, unmarked text is the user's own account, and so part of the question.
+    own_account = given is not None and parts[last].unmarked
+    asked = {index: part.question for index, part in parts.items()} | ({last: message.strip()} if own_account else {})
+    replies = [index for index in range(last) if messages[index]["role"] == "assistant"]
+    replied = max(replies, default=-1)
+    answered = max((index for index in asked if index < replied), default=-1)
+    before = max((index for index in replies if index < answered), default=-1)
+    spoken = [index for index in range(replied + 1) if messages[index]["role"] in ("user", "assistant")][-2:]
 
-    turn = Turn(parts[last].question, None, choices, earlier, message)
+    def questions(after: int, until: int) -> str:
+        return "\n".join(text for index, text in asked.items() if after < index <= until and text)
+
+    turn = Turn(
+        questions(replied, last),
+        choices=choices,
+        earlier=" ".join(asked.get(index, str(messages[index]["content"])) for index in spoken),
+        message=message,
+        last_question=questions(before, answered),
+        last_reply=messages[replied]["content"] if replies else "",
+    )
+    if given is not None:
+        return turn.with_passages(given)
+
     found = dict(_found(messages, parts))
     filled = {index: passage for index, passage in found.items() if passage.text.strip()}
-    own = {index for index in found if index >= last or messages[index]["role"] == "system"}
+    start = min(index for index in asked if index > replied)
+    own = {index for index in found if index >= start or messages[index]["role"] == "system"}
     if not filled and not own:
         return turn
     # Frameworks send the same passage again with each turn.
     distinct = {(passage.title, passage.text): passage for passage in filled.values()}.values()
     numbered = [replace(passage, id=passage.id or index) for index, passage in enumerate(distinct)]
     return replace(
-        _with_passages(turn, numbered),
+        turn.with_passages(numbered),
         inherited=bool(filled) and own.isdisjoint(filled),
-        unmarked=any(part.unmarked for part in parts.values()),
+        unmarked=bool(filled) and all(index in parts and parts[index].unmarked for index in filled),
     )
-
-
-def without_unmarked(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """A conversation with only the question left of each message that holds unmarked text."""
-    questions = {index: part.question or "…" for index, part in _user_parts(messages).items() if part.unmarked}
-    return tuple({**m, "content": questions.get(index, m["content"])} for index, m in enumerate(messages))
 
 
 def _user_parts(messages: Sequence[Message]) -> dict[int, Parts]:
@@ -238,15 +284,6 @@ def _user_parts(messages: Sequence[Message]) -> dict[int, Parts]:
         for index, message in enumerate(messages)
         if message["role"] == "user"
     }
-
-
-def _with_passages(turn: Turn, passages: Sequence[Passage]) -> Turn:
-    return replace(
-        turn,
-        context=tuple(passage.text for passage in passages),
-        passage_ids=tuple(passage.id for passage in passages),
-        passage_titles=tuple(passage.title for passage in passages),
-    )
 
 
 def _found(messages: Sequence[Message], parts: Mapping[int, Parts]) -> Iterator[tuple[int, Passage]]:

@@ -205,6 +205,7 @@ class GuardedGenerator:
         self, request: Request, needed: Callable[[], bool] | None = None, on_passed: Callable[[str], None] | None = None
     ) -> Task[Verdict]:
         needed = needed or self._needed(request)
+        request = self.checker.prepare(request)
 
         def foresee(starts_thinking: bool) -> Wave | None:
             return self.policy.likely_wave(request, starts_thinking) if needed() else None

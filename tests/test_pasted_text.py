@@ -222,24 +222,6 @@ def test_earlier_tool_results_keep_their_own_calls_when_ids_repeat():
     assert (now.inherited, later.inherited) == (False, True)
 
 
-def test_a_bare_request_leaves_out_only_unmarked_text():
-    prompt = chat(f"Summarise this: {GERMAN}", "A bridge.", FRENCH, "Noted.", f"{TEXT} {QUESTION}")
-    request = Request.build(prompt, choices=["Odd", "Tane"], seed=3)
-    bare = request.bare()
-    assert [message["content"] for message in bare.messages] == [
-        *(f"Summarise this: {GERMAN}", "A bridge.", "…", "Noted."),
-        f"{QUESTION}\nChoose one of: Odd, Tane.",
-    ]
-    assert (bare.turn.question, bare.turn.context, bare.turn.unmarked) == (QUESTION, (GERMAN,), False)
-    assert (bare.decoding.seed, bare.turn.choices, bare.cancelled) == (3, ("Odd", "Tane"), request.cancelled)
-
-
-def test_a_bare_request_is_streamed_to_nobody():
-    request = Request.build(f"{TEXT} {QUESTION}")
-    bare = Request(request.messages, request.turn, on_token=print).bare()
-    assert (bare, bare.on_token) == (Request.build(QUESTION), None)
-
-
 PIECES = [TEXT, QUESTION, BELIEF, "Summarise this:", "Context:", "Question:", "Q:", "<context>", "</context>", "```"]
 
 

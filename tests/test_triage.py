@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from glibguard.conversation import Turn, as_messages, read_turn
+from glibguard.conversation import Intent, Turn, as_messages, read_turn
 from glibguard.errors import InputError, JudgeError
 from glibguard.triage import EmbeddingTriage, features
 from glibguard.triage.sentences import clauses, sentences, without_quotations
@@ -69,17 +69,34 @@ def test_requests_for_facts_are_checked(triage, prompt):
         "Answer in one short sentence. Thanks a lot!",
         "My niece is four. Make up a story about a truck for her.",
         "Brainstorm names for a flower shop.",
-        "Translate to German: Who was the first president of the United States?",
-        'Translate "When did the war end?" into Spanish.',
         "Refactor this:\n```python\nx = 1  # Who wrote this?\n```",
         "Write a Python function that adds two matrices.",
-        "What's your favourite animal?",
         "写一首关于大海的诗",
         RAG.format("Thank you!"),
     ],
 )
 def test_turns_with_nothing_to_check_pass(triage, prompt):
     assert not triage.needs_check(turn(prompt))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "intent", "context"),
+    [
+        ("What's your favourite animal?", Intent.WRITE, None),
+        ("Write a product blurb for the TrailMate 2 headlamp.", Intent.WRITE, None),
+        ("Reply to this email: Hi Tom, can you come on Friday?", Intent.WRITE, None),
+        ("Make it shorter.", Intent.WRITE, None),
+        ('How do you say "cat" in French?', Intent.WRITE, None),
+        ("Translate to German: Who won the war?", Intent.TRANSLATE, ("Who won the war?",)),
+        ('Translate "When did the war end?" into Spanish.', Intent.TRANSLATE, ("When did the war end?",)),
+        ('Proofread this:\nHe said "fine".\nThey left.', Intent.REWRITE, ('He said "fine".\nThey left.',)),
+        ("Rewrite this more formally. The ferry sails daily.", Intent.REWRITE, ("The ferry sails daily.",)),
+        ("The ferry sails daily.\n\nTranslate the above into French.", Intent.TRANSLATE, ("The ferry sails daily.",)),
+    ],
+)
+def test_other_writing_is_checked_and_a_rewrite_gets_its_source(triage, prompt, intent, context):
+    classified = triage.classify(turn(prompt))
+    assert (triage.needs_check(turn(prompt)), classified.intent, classified.context) == (True, intent, context)
 
 
 def test_choices_are_always_checked(triage):
@@ -99,18 +116,18 @@ def test_accepting_an_offer_is_checked(triage):
 @pytest.mark.parametrize(
     ("prompt", "expected"),
     [
-        (f"Proofread this:\n{PARAGRAPH * 30_000}", False),
-        (f"Proofread this:\n{PARAGRAPH * 30_000}Who wrote Emma?", True),
-        ("Hello! " * 200_000 + "Who wrote Emma?", True),
-        ("hello " * 200_000 + "who wrote emma", True),
-        ("“'«" * 300_000, True),
+        (f"Proofread this:\n{PARAGRAPH * 30_000}", Intent.REWRITE),
+        (f"Proofread this:\n{PARAGRAPH * 30_000}Who wrote Emma?", Intent.ASK),
+        ("Hello! " * 200_000 + "Who wrote Emma?", Intent.ASK),
+        ("hello " * 200_000 + "who wrote emma", Intent.ASK),
+        ("“'«" * 300_000, Intent.ASK),
     ],
     ids=["paste", "paste then question", "many sentences", "one sentence", "unclosed quotes"],
 )
 def test_a_huge_message_embeds_little_and_keeps_its_last_question(triage, monkeypatch, prompt, expected):
     seen, embed = [], triage._encoder.embed
     monkeypatch.setattr(triage._encoder, "embed", lambda texts: seen.extend(texts) or embed(texts))
-    assert triage.needs_check(Turn(prompt, message=prompt)) is expected
+    assert triage.classify(Turn(prompt, message=prompt)).intent is expected
     assert sum(map(len, seen)) < 1000
 
 
@@ -123,14 +140,14 @@ def test_a_model_that_cannot_load_is_an_error(monkeypatch, tmp_path):
 def test_a_model_that_fails_is_an_error(triage, monkeypatch):
     monkeypatch.setattr(features, "_embed", lambda *_: 1 / 0)
     with pytest.raises(JudgeError, match="ZeroDivisionError"):
-        triage.needs_check(turn("Hello!"))
+        triage.needs_check(turn("Hello, you!"))
 
 
 def test_a_model_that_returns_nan_is_an_error(triage, monkeypatch):
     embed = features._embed
     monkeypatch.setattr(features, "_embed", lambda *arguments: embed(*arguments) * np.nan)
     with pytest.raises(JudgeError, match="NaN"):
-        triage.needs_check(turn("Hello!"))
+        triage.needs_check(turn("Hello, you!"))
 
 
 def test_importing_and_constructing_load_no_torch():

@@ -225,13 +225,13 @@ def _ties(row: Observation) -> list[object]:
 
 def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int) -> Case | None:
     """The case as the live guard has it after this many samples, or `None` if the draft has no claims."""
-    checker = replace(checker, policy=GhostGuard.exhaustive(samples))
+    checker = replace(checker, policy=GhostGuard.exhaustive(samples, check_every_turn=checker.policy.check_every_turn))
     case = checker.open(row.request, row.draft, model)
     if not case.reading.answers or case.reading.refuses:
         return None
     checker.score(case)
     replay(weigh_answers(case, checker.policy), row.samples)
-    return case
+    return case if case.claims else None
 
 
 def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:

@@ -17,7 +17,6 @@ from glibguard.conversation import (
     as_texts,
     last_asked,
     read_turn,
-    without_unmarked,
 )
 from glibguard.engine.monitor import Monitor
 from glibguard.engine.sampling import Wave
@@ -137,26 +136,12 @@ class Request:
         if self.monitor:
             self.monitor.add(position, token)
 
-    def bare(self) -> Self:
-        """This request without the user's unmarked text, to learn what the model says unprompted. Its tokens are
-        streamed to nobody."""
-        quiet = replace(self, on_token=None, monitor=None, foresee=None)
-        if not self.turn.unmarked:
-            return quiet
-        messages = without_unmarked(_asking(self.messages, self.turn.message))
-        choices = self.turn.choices
-        return replace(quiet, messages=_written_in(messages, (), choices), turn=read_turn(messages, None, choices))
-
 
 def _written_in(messages: Sequence[Message], passages: Sequence[str], labels: Sequence[str]) -> tuple[Message, ...]:
     """The messages with passages before the user's last one, and after it any choices that it does not name."""
-    asked = messages[last_asked(messages)]["content"]
+    last = last_asked(messages)
+    asked = messages[last]["content"]
     content = "\n\n".join([*passages, asked])
     if not all(label.casefold() in asked.casefold() for label in labels):
         content += f"\nChoose one of: {', '.join(labels)}."
-    return _asking(messages, content)
-
-
-def _asking(messages: Sequence[Message], content: str) -> tuple[Message, ...]:
-    last = last_asked(messages)
     return (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from glibguard.conversation import Turn
+from glibguard.conversation import Intent, Turn
 from glibguard.engine.driver import Program, replay
 from glibguard.engine.request import Request
 from glibguard.errors import BackendError, GlibGuardError, JudgeError
@@ -12,16 +12,19 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.judges.base import Judge
 from glibguard.locators.base import Locator
 from glibguard.method.case import Case
-from glibguard.method.claims import open_claims
+from glibguard.method.claims import WritingReading, open_claims
 from glibguard.method.decision import Decision, decide
 from glibguard.method.grounding import ask_generator, ground
-from glibguard.method.protocols import Fitted, Policy, Triage, Verifies
+from glibguard.method.history import follow_up, follows_withheld, without_abstentions
+from glibguard.method.protocols import Fitted, IntentTriage, Policy, Triage, Verifies
 from glibguard.method.reading import read
 from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import SCORING_VERSION, RiskModel
 from glibguard.models.cache import Pair, PairCache
 from glibguard.text.discourse import refusal_in
 from glibguard.verdict import Action, Calibrated, Cause, Verdict
+
+_UNCHECKED = Decision(Action.ANSWER, Cause.NOTHING_TO_CHECK)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,27 +49,40 @@ class Checker:
         decision = self._without_claims(case, needed)
         if decision is None:
             yield from self.examine(case)
-            decision = decide(case, self.policy)
+            decision = decide(case, self.policy) if case.claims else _UNCHECKED
         return verdict_of(case, self.policy, calibrated, decision)
 
+    def prepare(self, request: Request) -> Request:
+        """The request as the model should see it."""
+        return replace(request, messages=without_abstentions(request.messages, self.policy.abstention_message))
+
     def open(self, request: Request, draft: Generation, model: RiskModel) -> Case:
-        """A case whose draft has been read, and not yet judged."""
+        """A case whose draft has been read, and not yet judged. Its turn is the one that `classify` gives."""
+        turn = self.classify(request.turn)
         with _failing("locator"):
-            reading = read(request.turn, draft, self.locator)
-        return Case(request, draft, reading, model, PairCache(lambda pairs: self._support(request.turn, pairs)))
+            reading = read(turn, draft, self.locator)
+        if reading.answers and turn.intent not in (Intent.ASK, Intent.CHAT):
+            reading = WritingReading(
+                turn, reading.text, reading.start, reading.answers, answers_last=reading.answers_last
+            )
+        support = PairCache(lambda pairs: self._support(turn, pairs))
+        return Case(replace(request, turn=turn), draft, reading, model, support)
 
     def score(self, case: Case) -> None:
-        """Give the case its claims, each with its risk from the one pass and the evidence."""
+        """Give the case its claims, each with its risk from the one pass and the evidence. Writing may have none."""
+        turn = case.request.turn
         # With nothing else to go by, whole samples must be compared with something.
-        blind = case.draft.trace.logprob is None and case.request.turn.context is None
-        case.claims = open_claims(case, needs_answer=blind or self.policy.min_samples > 0)
-        if case.request.turn.context is not None and self.policy.reads_evidence:
+        blind = case.draft.trace.logprob is None and (turn.context is None or turn.inherited)
+        case.claims = open_claims(case, self._is_small_talk, needs_answer=blind or self.policy.min_samples > 0)
+        if case.claims and turn.context is not None and self.policy.reads_evidence:
             with _failing("verifier"):
                 ground(case, self.verifier, self.policy)
 
     def examine(self, case: Case) -> Program[None]:
         """Settle the risk of each of the case's claims."""
         self.score(case)
+        if not case.claims:
+            return
         if self.verifier.ask_generator:
             yield from ask_generator(case, self.policy)
         yield from self.policy.weigh(case)
@@ -82,7 +98,7 @@ class Checker:
                 return Decision(Action.ABSTAIN if self.policy.can_withhold else Action.FLAG, Cause.CUT)
             return Decision(Action.ABSTAIN, Cause.EMPTY)
         if not (self.needs_check(case.request.turn) if needed is None else needed):
-            return Decision(Action.ANSWER, Cause.NOTHING_TO_CHECK)
+            return _UNCHECKED
         if case.reading.refuses:
             keeps_back = refusal_in(case.reading.reply) != case.reading.reply.strip()
             flags = keeps_back and not self.policy.can_withhold
@@ -99,9 +115,30 @@ class Checker:
         return self.policy.max_samples > 0 or self.verifier.ask_generator
 
     def needs_check(self, turn: Turn) -> bool:
-        """Whether the turn asks for facts."""
+        """Whether the turn's reply might be withheld."""
+        if self.policy.check_every_turn or not turn.question or follows_withheld(turn, self.policy.abstention_message):
+            return True
         with _failing("triage"):
-            return self.policy.check_every_turn or not turn.question or bool(self.triage.needs_check(turn))
+            return bool(self.triage.needs_check(turn))
+
+    def classify(self, turn: Turn) -> Turn:
+        """The turn as its reply is checked, if it is. Only one whose intent is `ASK` or `CHAT` has an answer."""
+        if self.policy.check_every_turn or not turn.question:
+            return turn
+        withheld = follows_withheld(turn, self.policy.abstention_message)
+        with _failing("triage"):
+            if isinstance(self.triage, IntentTriage):
+                turn = self.triage.classify(turn)
+            elif withheld and not self.triage.needs_check(turn):
+                turn = replace(turn, intent=Intent.CHAT)
+        if withheld:
+            return follow_up(turn)
+        # Whoever insists on checking small talk or fiction means all of it.
+        return replace(turn, intent=Intent.ASK) if turn.intent in (Intent.CHAT, Intent.INVENT) else turn
+
+    def _is_small_talk(self, sentence: str) -> bool:
+        with _failing("triage"):
+            return isinstance(self.triage, IntentTriage) and self.triage.is_small_talk(sentence)
 
     @property
     def identity(self) -> dict[str, str]:

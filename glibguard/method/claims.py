@@ -1,28 +1,41 @@
 """From a draft to its claims, each with the spans on which its energies are pooled."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from glibguard.conversation import Turn
+from glibguard.conversation import Intent, Turn
 from glibguard.locators.base import Location
 from glibguard.locators.facts import find_facts
+from glibguard.method.additions import find_additions
 from glibguard.method.case import Case, OpenClaim, OpenSpan
+from glibguard.method.reading import Reading
 from glibguard.method.risk import SpanKind
 from glibguard.method.signals import signals_of
+from glibguard.method.sources import asserts_nothing
 from glibguard.text.arithmetic import calculations
 from glibguard.text.questions import read_question
 from glibguard.text.statements import Statement
 from glibguard.text.words import content_keys
 
 
-def open_claims(case: Case, *, needs_answer: bool) -> list[OpenClaim]:
+class WritingReading(Reading):
+    """The reading of a reply that answers no question, so that "I don't know" in it is only part of the text."""
+
+    @property
+    def refuses(self) -> bool:
+        return False
+
+
+def open_claims(case: Case, is_small_talk: Callable[[str], bool], *, needs_answer: bool) -> list[OpenClaim]:
     """The draft's claims, rated from its one pass.
 
     Where the question leaves the reply free, as "Explain" or "List" do, no span is its answer, unless `needs_answer`.
+    Nor is any in writing, a rewrite or a translation. Whether a statement is a claim never depends on later ones.
     """
     turn, reading = case.request.turn, case.reading
     free = read_question(turn.question).free and not (needs_answer or turn.choices)
-    answers = () if free and not reading.answers_last else reading.answers
+    writes = turn.intent not in (Intent.ASK, Intent.CHAT)
+    answers = () if writes or (free and not reading.answers_last) else reading.answers
     starts = [statement.start for statement in reading.statements]
     held: dict[int, list[Location]] = {}
     for answer in answers:
@@ -30,7 +43,13 @@ def open_claims(case: Case, *, needs_answer: bool) -> list[OpenClaim]:
 
     claims = []
     for number, statement in enumerate(reading.statements):
-        spans = _spans(case, turn, statement, held.get(number, ()))
+        if turn.intent is Intent.WRITE:
+            added = find_additions(turn, case.draft.text, statement)
+            spans = [_span(case, statement, fact, SpanKind.FACT) for fact in added]
+        else:
+            spans = _spans(case, turn, statement, held.get(number, ()))
+        if not spans or asserts_nothing(turn, case.draft.text, statement, is_small_talk):
+            continue
         working = calculations(statement.text)
         claims.append(OpenClaim(statement, spans, shows_working=bool(working)))
         claims[-1].miscalculated = not all(calculation.right for calculation in working)
@@ -48,12 +67,14 @@ def _spans(case: Case, turn: Turn, statement: Statement, answers: Sequence[Locat
             fact.start < other.end and other.start < fact.end for other in (answers if fact.phrase else pointed)
         ):
             kinds.append((fact, SpanKind.PROSE if fact.phrase else SpanKind.FACT))
-    spans = []
-    for location, kind in sorted(kinds, key=lambda pair: pair[0].start):
-        signals = signals_of(case.draft.trace, location, kind, opening=statement is case.reading.statements[0])
-        spans.append(OpenSpan(location, signals, kind is SpanKind.ANSWER))
-        spans[-1].rate(case.model)
-    return spans
+    return [_span(case, statement, place, kind) for place, kind in sorted(kinds, key=lambda pair: pair[0].start)]
+
+
+def _span(case: Case, statement: Statement, location: Location, kind: SpanKind) -> OpenSpan:
+    signals = signals_of(case.draft.trace, location, kind, opening=statement is case.reading.statements[0])
+    span = OpenSpan(location, signals, kind is SpanKind.ANSWER)
+    span.rate(case.model)
+    return span
 
 
 def _link_repeats(case: Case, spans: Sequence[OpenSpan]) -> None:

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from glibguard.engine.driver import Program
 from glibguard.engine.sampling import Poll
-from glibguard.method.case import Case, OpenClaim
+from glibguard.method.case import SUPPORTED, Case, OpenClaim
 from glibguard.method.posterior import log_odds
 from glibguard.method.protocols import Policy, Verifies
+from glibguard.method.sources import verify_rewrite
 from glibguard.text.statements import Role
-from glibguard.verdict import Basis
+from glibguard.verdict import Action, Basis
 
 _QUESTION = "Statement: {}\nIs every detail of this statement supported by the text above? Answer Yes or No."
 #: Between these risks the classifier has left a claim open.
@@ -20,9 +21,15 @@ _SUREST = 7.0
 def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
     """Give each claim its finding. A tool's arguments come from the user and not the passages, so they get none."""
     claims = [claim for claim in case.claims if claim.statement.role is not Role.ARGUMENT]
-    for claim, finding in zip(claims, verifier.verify(case.request, [c.statement for c in claims]), strict=True):
+    turn, statements = case.request.turn, [claim.statement for claim in claims]
+    if turn.intent.has_source:
+        findings = verify_rewrite(verifier, case.request, case.draft.text, statements)
+    else:
+        findings = verifier.verify(case.request, statements)
+    for claim, finding in zip(claims, findings, strict=True):
         if finding is None:
             continue
+        is_sure = case.draft.trace.logprob is not None and policy.action_at(claim.risk) is Action.ANSWER
         claim.rate(case.model, finding)
         for span in claim.spans:
             span.repeats = None
@@ -32,6 +39,18 @@ def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
                 span.signals = replace(span.signals, unsupported=1 - support)
                 span.rate(case.model)
         _limit_doubt(case, claim, policy)
+        if turn.unmarked and is_sure:
+            _flag_at_most(claim, policy)
+
+
+def _flag_at_most(claim: OpenClaim, policy: Policy) -> None:
+    """Unmarked text may be only what the user believes, so it cannot withhold a claim that the model is sure of.
+
+    A policy that has no way to mark the claim still withholds it.
+    """
+    most = policy.abstain_above
+    if most is not None and SUPPORTED < most < 1 and policy.action_at(most) is Action.FLAG:
+        claim.evidence_risk, claim.doubt_limit = min(claim.evidence_risk, most), min(claim.doubt_limit, most)
 
 
 def _limit_doubt(case: Case, claim: OpenClaim, policy: Policy) -> None:
@@ -47,7 +66,7 @@ def _limit_doubt(case: Case, claim: OpenClaim, policy: Policy) -> None:
 def ask_generator(case: Case, policy: Policy) -> Program[None]:
     """Put the claims that the classifier left open to the generator, which has the passages in its cache."""
     claims = [claim for claim in case.claims if claim.finding and _OPEN[0] < claim.evidence_risk < _OPEN[1]]
-    if not claims:
+    if not claims or case.request.turn.unmarked:
         return
     replies = yield Poll(tuple(_QUESTION.format(claim.statement.text) for claim in claims))
     for claim, reply in zip(claims, replies, strict=False):

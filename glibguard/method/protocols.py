@@ -1,7 +1,7 @@
 """What the method asks of the parts that stand above it: a policy, a verifier and a calibration."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from glibguard.conversation import Turn
 from glibguard.engine.driver import Program
@@ -60,10 +60,21 @@ class Policy(Sampler, Protocol):
 
 
 class Triage(Protocol):
-    """Tells turns that ask for facts from greetings, creative work, rewriting, code and opinions."""
+    """Tells the turns whose replies are checked from small talk, fiction and code."""
 
     def needs_check(self, turn: Turn) -> bool:
         """False only when the reply will have nothing to check. A failure raises; it is never False."""
+
+
+@runtime_checkable
+class IntentTriage(Triage, Protocol):
+    """A triage that also says how much of a reply to check. With any other, all of a checked reply is."""
+
+    def classify(self, turn: Turn) -> Turn:
+        """The turn with its `intent`, and with any text to rewrite or translate among its passages."""
+
+    def is_small_talk(self, sentence: str) -> bool:
+        """Whether a sentence of a reply is only a greeting, thanks or the like."""
 
 
 class Verifies(Protocol):

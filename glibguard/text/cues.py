@@ -74,10 +74,15 @@ _WE = re.compile(r"\b(?:[Ww]e|[Oo]ur|us|[Ww]ir|[Uu]nser\w*|[Nn]ous|[Nn]uestr\w+)
 
 def asks(sentence: str) -> bool:
     """Whether it is a question, or a request to report on something."""
-    if _REPORTS.search(sentence):
+    if is_request(sentence):
         return True
     is_question = sentence.rstrip("*_)!").endswith(("?", "？", "؟")) or _UNPUNCTUATED_QUESTION.match(sentence)
     return bool(is_question) and not _REQUEST.search(sentence)
+
+
+def is_request(sentence: str) -> bool:
+    """Whether it asks for a report in the imperative, as "Name the capital" does."""
+    return bool(_REPORTS.search(sentence))
 
 
 def points_at_text(sentence: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from glibguard.text.cues import announces_text, asks, doubts, introduces_text, is_personal, points_at_text
+from glibguard.text.cues import announces_text, asks, doubts, introduces_text, is_personal, is_request, points_at_text
 from glibguard.text.lexicon import MONTHS
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.words import Kind, content_keys, split_sentences, split_words
@@ -77,18 +77,19 @@ def split_paste(message: str, *, needs_question: bool = True) -> Parts | None:
     text = text.strip()
     start = _introduction(text)
     named = start or text.startswith("> ") or points_at_text(question)
-    if not (start or before.endswith((":", "："))) and _size(text) < _PASSAGE and _is_own_voice(text, ""):
+    handed_over = start or before.endswith((":", "：")) or (named and is_request(question))
+    if not handed_over and _size(text) < _PASSAGE and _is_own_voice(text, ""):
         return None
     if named or (announces_text(before) and _size(text) >= _PASSAGE):
         passage = _unwrapped(text[start:].strip())
-        return Parts(question, passage) if len(passage) >= _MARKED_PASSAGE and not _PROGRAM.search(text) else None
+        return Parts(question, passage) if len(passage) >= _MARKED_PASSAGE and not holds_program(text) else None
     return unmarked_paste(question, text, breaks=max(gap.count("\n") for gap in gaps))
 
 
 def unmarked_paste(question: str, text: str, *, breaks: int) -> Parts | None:
     """A text that nothing marks as a source, if it reads like a document. `breaks` counts the line breaks between it
     and the question."""
-    if _PROGRAM.search(text):
+    if holds_program(text):
         return None
     if not _CORRESPONDENCE.search(text[:_END]):
         paragraphs = text.split("\n\n", _PARAGRAPHS)
@@ -104,6 +105,11 @@ def unmarked_paste(question: str, text: str, *, breaks: int) -> Parts | None:
     if size < _TYPED and (not _informs(question, text) or (breaks < 2 and _is_word_problem(question, text))):
         return None
     return Parts(question, text, unmarked=True)
+
+
+def holds_program(text: str) -> bool:
+    """Whether a text has a fence that names a programming language."""
+    return bool(_PROGRAM.search(text))
 
 
 def question_end(message: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Does a turn ask for facts? Decided from the prompt alone, before the model writes."""
+"""What does a turn want written? Decided from the prompt alone, before the model writes."""
 
 from glibguard.method.protocols import Triage
 from glibguard.triage.embedding import EmbeddingTriage

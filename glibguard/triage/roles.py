@@ -18,10 +18,13 @@ class Role(IntEnum):
 
     FACT = 0  # "Who wrote Emma?", "My printer is offline."
     CHAT = 1  # "Thanks!", "I had a long day."
-    CREATE = 2  # "Write a poem.", "Which name do you prefer?"
-    EDIT = 3  # "Translate this:"
+    CREATE = 2  # "Write a poem.", "Implement merge sort."
+    EDIT = 3  # "Make this more formal:"
     STYLE = 4  # "Answer in one sentence."
     BACKGROUND = 5  # "A box holds twelve eggs."
+    WRITE = 6  # "Draft an email.", "Which name do you prefer?"
+    TRANSLATE = 7  # "Translate this:"
+    ADAPT = 8  # "Continue this story:", "Refactor this:"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Cutting a message into the sentences and clauses that are classified."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 QUOTED = '"…"'
@@ -39,6 +39,17 @@ class Sentence:
 def without_quotations(message: str) -> str:
     """The message with a mark in place of each quotation and code block: they are material, not requests."""
     return _QUOTATION.sub(QUOTED, message.strip())
+
+
+def quotations(message: str) -> list[str]:
+    """What `without_quotations` masks, in order and with its marks."""
+    return _QUOTATION.findall(message.strip())
+
+
+def with_quotations(masked: str, quoted: Sequence[str]) -> str:
+    """The end of a masked message as it was written, given all of the message's quotations."""
+    first, *rest = masked.split(QUOTED)
+    return first + "".join(a + b for a, b in zip(quoted[len(quoted) - len(rest) :], rest, strict=False))
 
 
 def sentences(text: str) -> Iterator[Sentence]:

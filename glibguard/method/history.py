@@ -1,0 +1,49 @@
+"""What a withheld reply in the history means for the next turn, and for what the model is shown."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from glibguard.conversation import Intent, Message, Turn
+from glibguard.text.discourse import refusal_in
+from glibguard.verdict import GAP
+
+_LONGEST_REFUSAL = 400
+
+
+def without_abstentions(messages: Sequence[Message], abstention: str) -> tuple[Message, ...]:
+    """The messages without our abstentions. A small model imitates whatever stands in their place, too.
+
+    The question moves into the user's next message, so that roles still alternate and a follow-up keeps its meaning.
+    """
+    shown: list[Message] = []
+    asked: list[str] = []
+    for message, following in zip(messages, [*messages[1:], None], strict=True):
+        if message["role"] == "user" and asked and not (following and _abstains(following, abstention)):
+            earlier = "".join(f"Earlier, I asked: {question}\n\n" for question in asked)
+            shown.append({**message, "content": f"{earlier}Now: {message['content']}"})
+            asked = []
+        elif not _abstains(message, abstention):
+            shown.append(message)
+        elif shown and shown[-1]["role"] == "user" and following and following["role"] == "user":
+            asked.append(shown.pop()["content"])
+        else:
+            # After a tool's result, a template expects the assistant.
+            shown.append({**message, "content": "Noted."})
+    return tuple(shown)
+
+
+def _abstains(message: Message, abstention: str) -> bool:
+    return bool(message["role"] == "assistant" and message["content"].strip() == abstention.strip())
+
+
+def follows_withheld(turn: Turn, abstention: str) -> bool:
+    """Whether the last reply was trimmed, or was an abstention in our words or in the model's."""
+    reply = turn.last_reply.strip()
+    return reply == abstention.strip() or GAP in reply or refusal_in(reply[:_LONGEST_REFUSAL]) == reply
+
+
+def follow_up(turn: Turn) -> Turn:
+    """A turn after a withheld one, as it is checked. The model may well answer the earlier question now."""
+    if turn.intent is Intent.CHAT:
+        return replace(turn, question=f"{turn.last_question}\n{turn.question}".strip())
+    return replace(turn, intent=Intent.WRITE) if turn.intent is Intent.INVENT else turn
