@@ -108,21 +108,6 @@ def test_a_fact_in_doubt_is_sampled_once_and_does_not_hold_up_the_rest():
     assert [type(asked) for asked in guard.backend.asked] == [Branches]
 
 
-def test_a_claim_waits_while_the_rest_could_still_name_its_rival():
-    def risk(ending, **policy):
-        draft = written(f"It is red. It calls at Oslo. It is old. It is slow. {ending}", {"Oslo": 1.0})
-        guard = guarded(draft, branches=lambda *_: " Narvik.", policy=GhostGuard(sample_above=0.0, **policy))
-        texts, verdict = released(guard)
-        return verdict.claims[1].risk, texts
-
-    (against, _), (excused, _) = (
-        risk(ending, flag_above=0.99, abstain_above=0.99) for ending in ("Yes.", "See Narvik.")
-    )
-    between = {"flag_above": excused, "abstain_above": (against + excused) / 2}
-    assert risk("See Narvik.", **between)[1] == ["It is red.", " It calls at Oslo. It is old. It is slow. See Narvik."]
-    assert risk("It is big.", **between)[1] == ["It is red.", " [withheld] It is old. It is slow. It is big."]
-
-
 @pytest.mark.parametrize(
     ("reply", "settings", "options"),
     [

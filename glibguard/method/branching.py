@@ -51,9 +51,11 @@ def weigh_facts(case: Case, policy: Sampler) -> Program[None]:
         drawn = yield Branches(tuple(_fork(case, span, count) for span, count in wanted))
     if drawn:
         case.branches += drawn
-        said, left = content_keys(case.reading.reply), iter(drawn)
+        left = iter(drawn)
         for span, count in wanted:
-            samples = [next(left) for _ in range(count)]
+            samples, place = [next(left) for _ in range(count)], span.location
+            # Later claims are left out, so that a claim can be released before they are written.
+            said = content_keys(case.draft.text[case.reading.start : (place.claim or (0, place.end))[1]])
             _settle(case, span, samples, [_at_the_fact(case.text_of(span), sample.text, said) for sample in samples])
         return
     # These are the answer's samples again, written out to their ends.
@@ -79,7 +81,7 @@ def _same(fact: str, keys: frozenset[str]) -> bool:
 def _at_the_fact(fact: str, sample: str, said: frozenset[str]) -> str | None:
     """What a sample puts in the fact's place: the fact, or its rival.
 
-    It is `None` for a sample that takes the sentence another way, or names something that the draft has elsewhere. That
+    It is `None` for a sample that takes the sentence another way, or names something that the draft has nearby. That
     is a choice of words or of order, and says nothing against the fact (Fadeeva et al. 2024).
     """
     words = [word for word in split_words(sample) if word.kind is not Kind.FUNCTION]

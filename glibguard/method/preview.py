@@ -1,6 +1,6 @@
 """The method on the settled part of an unfinished draft: what may be shown already, and whether the turn is lost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise, takewhile
 
@@ -70,14 +70,11 @@ def preview(checker: Checker, request: Request, draft: Generation) -> Program[Pr
     if not case.claims:
         return Preview()
 
-    named = yield from _with_rivals_named(checker, case)
-    best, worst = _bounded(case, named, min), _bounded(case, named, max)
-    if decide(_with_sound_claim(best), policy).action is Action.ABSTAIN:
+    if decide(_with_sound_claim(case), policy).action is Action.ABSTAIN:
         return Preview(abstention=verdict_of(case, policy, calibrated, decide(case, policy)))
-    if not _stays_served(worst, policy):
+    if not _stays_served(case, policy):
         return Preview()
-    pairs = zip(_shown(best, policy), _shown(worst, policy), strict=False)
-    same = [segment for segment, _ in takewhile(lambda pair: pair[0].text == pair[1].text, pairs)]
+    same = list(_shown(case, policy))
     while same and same[-1].claim is None:
         same.pop()
     return Preview("".join(segment.text for segment in same), served=True)
@@ -94,27 +91,6 @@ def _with_sound_claim(case: Case) -> Case:
     end, last = len(case.draft.text), case.spans[-1]
     sound = OpenSpan(last.location, last.signals, answers=False)
     return replace(case, claims=[*case.claims, OpenClaim(Statement(end, end, ""), [sound])])
-
-
-def _with_rivals_named(checker: Checker, case: Case) -> Program[Case]:
-    """The case as it would be if the draft went on to name its facts' rivals, which then stop counting against them."""
-    posteriors = [span.posterior for span in case.spans if span.posterior and not span.answers]
-    rivals = [cluster.text for posterior in posteriors for cluster in posterior.clusters if not cluster.served]
-    if not any(rivals):
-        return case
-    reading = replace(case.reading, text=", ".join([case.reading.text, *rivals]))
-    named = Case(case.request, case.draft, reading, case.model, case.support)
-    yield from checker.examine(named)
-    return named
-
-
-def _bounded(case: Case, other: Case, bound: Callable[[float, float], float]) -> Case:
-    """A copy in which each span has the lower, or the higher, of its risks in the two cases."""
-    copies: dict[int, OpenSpan] = {}
-    for span, twin in zip(case.spans, other.spans, strict=True):
-        repeats = span.repeats and copies[id(span.repeats)]
-        copies[id(span)] = replace(span, risk=bound(span.risk, twin.risk), repeats=repeats)
-    return replace(case, claims=[replace(c, spans=[copies[id(span)] for span in c.spans]) for c in case.claims])
 
 
 def _shown(case: Case, policy: Policy) -> Sequence[Segment]:
