@@ -1,7 +1,7 @@
 """What a client may see of a verdict, whichever API it speaks."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 from uuid import uuid4
 
@@ -26,11 +26,17 @@ def shown(verdict: Verdict, settings: ServerSettings, *, client_cuts: bool = Fal
         # These change when a cut lands inside the draft, which would confirm a guess at its text or its length.
         data |= _UNMEASURED | (_UNEXPLAINED if verdict.action is Action.ABSTAIN else {})
         data["claims"] = [claim | {"risk": None} for claim in data["claims"]]
+        data["usage"] = asdict(_counted(verdict, client_cuts))
     if not settings.details:
         data.pop("trace", None)
         for holder in (data, *data.get("spans", ())):
             (holder["posterior"] or {}).pop("clusters", None)
     return data | {"shadow": settings.shadow}
+
+
+def _counted(verdict: Verdict, client_cuts: bool) -> Usage:
+    """An upstream server does not count the prompt of a draft that was stopped, which an earlier cut would prevent."""
+    return Usage() if client_cuts and verdict.action is Action.ABSTAIN else verdict.public_usage
 
 
 def headers_for(field: Json) -> dict[str, str]:
@@ -65,7 +71,7 @@ class Reply:
     @classmethod
     def of(cls, verdict: Verdict, body: AskBody, settings: ServerSettings) -> Self:
         """The reply to this request."""
-        usage = verdict.usage if settings.shadow else verdict.public_usage
+        usage = verdict.usage if settings.shadow else _counted(verdict, body.cuts)
         reply, text = cls(shown(verdict, settings, client_cuts=body.cuts), usage), verdict.text
         if settings.shadow or not verdict.withholds:
             reply, text = replace(reply, trace=verdict.trace), verdict.draft

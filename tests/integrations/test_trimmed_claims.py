@@ -14,29 +14,13 @@ from llama_index.core.schema import TextNode
 from llama_index_glibguard import GlibGuardLLM, collect_verdicts
 from scripted import written
 
-from glibguard import TextEvent, VerdictEvent
+from glibguard import GhostGuard
 
 DOCUMENTS = [Document(passage["text"], id=passage["id"]) for passage in PASSAGES]
 NODES = [TextNode(text=passage["text"], id_=passage["id"], metadata={"page": 3}) for passage in PASSAGES]
 CITED = [["ferry.md"], [], ["fares.md"]]
 
 pytestmark = pytest.mark.usefixtures("canary", "llama_settings")
-
-
-@pytest.fixture
-def by_claim():
-    guard = trimming()
-
-    def stream(prompt, live=False, **options):
-        verdict = guard.ask(prompt, **options)
-        yield from (TextEvent(SOUND), TextEvent(TRIMMED[len(SOUND) :]), VerdictEvent(verdict))
-
-    async def astream(prompt, **options):
-        for event in stream(prompt, **options):
-            yield event
-
-    guard.stream, guard.astream = stream, astream
-    return guard
 
 
 @pytest.mark.parametrize("reveal", [False, True])
@@ -55,8 +39,8 @@ async def test_langchain_keeps_a_trimmed_claim_from_messages_callbacks_and_the_c
         assert (CANARY in repr(seen)) == reveal
 
 
-async def test_langchain_passes_claims_on_as_they_are_released(by_claim):
-    model = ChatGlibGuard(guard=by_claim).bind(context=DOCUMENTS)
+async def test_langchain_passes_claims_on_as_they_are_released():
+    model = ChatGlibGuard(guard=trimming()).bind(context=DOCUMENTS)
     for chunks in (list(model.stream(ASKED)), [chunk async for chunk in model.astream(ASKED)]):
         assert (chunks[0].text.strip(), "".join(chunk.text for chunk in chunks)) == (SOUND, TRIMMED)
 
@@ -89,8 +73,8 @@ async def test_llamaindex_keeps_a_trimmed_claim_from_responses_callbacks_and_col
     assert CANARY not in repr([verdicts, views])
 
 
-async def test_llamaindex_passes_claims_on_as_they_are_released(by_claim):
-    llm, messages = GlibGuardLLM(guard=by_claim, additional_kwargs={"context": NODES}), [ChatMessage(ASKED)]
+async def test_llamaindex_passes_claims_on_as_they_are_released():
+    llm, messages = GlibGuardLLM(guard=trimming(), additional_kwargs={"context": NODES}), [ChatMessage(ASKED)]
     for pieces in (list(llm.stream_chat(messages)), [piece async for piece in await llm.astream_chat(messages)]):
         assert pieces[0].delta.strip() == SOUND
         assert "".join(piece.delta for piece in pieces) == pieces[-1].message.content == TRIMMED
@@ -118,7 +102,7 @@ def test_an_engines_verdict_cites_its_source_nodes():
 )
 def test_refining_keeps_what_passed_and_shows_the_model_no_gap(first, second_passage, second, final):
     drafts = iter([first, second])
-    guard = trimming(lambda _: written(next(drafts)))
+    guard = trimming(lambda _: written(next(drafts)), policy=GhostGuard(flag_above=0.2, abstain_above=0.25))
     index = SummaryIndex([TextNode(text=SOUND), TextNode(text=second_passage)])
     with collect_verdicts() as verdicts:
         response = index.as_query_engine(llm=GlibGuardLLM(guard=guard), response_mode="refine").query(ASKED)

@@ -1,6 +1,7 @@
 """A client can neither measure a withheld draft nor take a broken stream for a whole one."""
 
 import json
+from dataclasses import replace
 
 import openai
 import pytest
@@ -19,7 +20,9 @@ def cut_as_asked(request):
     for stop in request.decoding.stop:
         text = text.partition(stop)[0]
     tokens = written(text).trace.tokens
-    return written("".join(tokens[:limit]), 8, finish=FinishReason.LENGTH if len(tokens) > limit else FinishReason.STOP)
+    cut = written("".join(tokens[:limit]), 8, finish=FinishReason.LENGTH if len(tokens) > limit else FinishReason.STOP)
+    # An upstream server gives no count for a draft that the guard stops.
+    return replace(cut, prompt_tokens=0) if cut.text == DRAFT else cut
 
 
 def seen(response):

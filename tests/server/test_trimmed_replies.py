@@ -6,8 +6,6 @@ import pytest
 from ferry import ASKED, CANARY, DRAFT, PASSAGES, SOUND, TRIMMED, cited, trimming
 from scripted import written
 
-from glibguard import TextEvent, VerdictEvent
-
 GROUNDED = {"glibguard": {"context": PASSAGES}}
 
 
@@ -53,27 +51,13 @@ def test_with_a_clients_cut_no_number_depends_on_the_gap(serve, cut):
     assert serve(trimming()).post(ASKED, **GROUNDED).json()["glibguard"]["claims"][0]["risk"] is not None
 
 
-@pytest.fixture
-def by_claim():
-    guard = trimming()
-
-    async def astream(prompt, live, **options):
-        verdict = await guard.aask(prompt, **options)
-        for text in (SOUND, TRIMMED[len(SOUND) :]):
-            yield TextEvent(text)
-        yield VerdictEvent(verdict)
-
-    guard.astream = astream
-    return guard
-
-
-def test_claims_are_passed_on_as_they_are_released(serve, by_claim):
-    pieces = texts(serve(by_claim).ask(ASKED, stream=True, extra_body=GROUNDED))
+def test_claims_are_passed_on_as_they_are_released(serve):
+    pieces = texts(serve(trimming()).ask(ASKED, stream=True, extra_body=GROUNDED))
     assert (pieces[0].strip(), "".join(pieces)) == (SOUND, TRIMMED)
 
 
-def test_shadow_mode_serves_the_whole_draft(serve, by_claim):
-    served = serve(by_claim, shadow=True)
+def test_shadow_mode_serves_the_whole_draft(serve):
+    served = serve(trimming(), shadow=True)
     reply = served.ask(ASKED, extra_body=GROUNDED)
     assert (reply.choices[0].message.content, reply.glibguard["cause"]) == (DRAFT, "trimmed")
     assert "".join(texts(served.ask(ASKED, stream=True, extra_body=GROUNDED))) == DRAFT
