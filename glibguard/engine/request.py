@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -24,12 +24,14 @@ from glibguard.errors import InputError
 from glibguard.generation import Generation
 
 DEFAULT_MAX_NEW_TOKENS = 256
+DEFAULT_MAX_REASONING_TOKENS = 1024
 
 
 @dataclass(frozen=True)
 class Decoding:
     """How to write the draft. Samples share all of it but `temperature` and `top_p`, which are 1 for them."""
 
+    #: The most tokens in the reply proper, after any reasoning.
     max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS
     temperature: float = 0.0
     top_p: float = 1.0
@@ -39,6 +41,10 @@ class Decoding:
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     #: Options that only the back end knows, such as `repetition_penalty` or `logits_processor`.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    #: As in OpenAI's API, such as "none", "low" or "high". `None` leaves it to the model.
+    reasoning_effort: str | None = None
+    #: The most tokens that the model may reason for, on top of `max_new_tokens`.
+    max_reasoning_tokens: int = DEFAULT_MAX_REASONING_TOKENS
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_new_tokens, Integral) or self.max_new_tokens < 1:
@@ -55,13 +61,20 @@ class Decoding:
             raise InputError("tools must be a list of function schemas in OpenAI's format.")
         if not isinstance(self.chat_template_kwargs, Mapping):
             raise InputError("chat_template_kwargs must be a dictionary, such as {'enable_thinking': False}.")
+        if not isinstance(self.max_reasoning_tokens, Integral) or self.max_reasoning_tokens < 0:
+            raise InputError(
+                f"max_reasoning_tokens must be a whole number of at least 0, not {self.max_reasoning_tokens!r}."
+            )
+        effort = self.reasoning_effort
+        if effort is not None and not (isinstance(effort, str) and effort.isascii() and effort.isalpha()):
+            raise InputError(f"reasoning_effort must be one word, such as 'none', 'low' or 'high', not {effort!r}.")
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         """Sort keyword options into ours and the back end's. `do_sample` and `stop_strings` mean what they do in
         `model.generate`, and `None` means the default."""
         extra = {name: value for name, value in options.items() if value is not None}
-        ours = ("max_new_tokens", "temperature", "top_p", "seed", "tools", "chat_template_kwargs")
+        ours = [own.name for own in fields(cls) if own.name not in ("stop", "extra")]
         known = {name: extra.pop(name) for name in ours if name in extra}
         if "do_sample" in extra:
             known["temperature"] = known.get("temperature", 1.0) if extra.pop("do_sample") else 0.0

@@ -91,6 +91,7 @@ class Dialect:
             "stop": list(decoding.stop),
             "tools": list(decoding.tools),
             "chat_template_kwargs": dict(decoding.chat_template_kwargs),
+            "reasoning_effort": decoding.reasoning_effort,
             "return_token_ids": self.served.is_vllm,
         }
         return {
