@@ -1,6 +1,7 @@
 """`GuardedGenerator`: the ways of calling the guard. Each one drives the same `Checker.check`."""
 
 import asyncio
+import inspect
 import queue
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -78,10 +79,15 @@ class GuardedGenerator:
     def from_pretrained(
         cls, name: str = DEFAULT_MODEL, *, device: str | None = None, dtype: Any = None, **settings: Any
     ) -> Self:
-        """Load a model by name or path, on the device and in the precision that suit this machine."""
+        """Load a model by name or path, on the device and in the precision that suit this machine.
+
+        `settings` that are not the guard's go to transformers: `device_map`, `quantization_config`, `revision`...
+        """
         from glibguard.backends.local.backend import LocalBackend
 
-        return cls(LocalBackend.from_pretrained(name, device=device, dtype=dtype), **settings)
+        known = {*inspect.signature(GuardedGenerator).parameters, *inspect.signature(cls).parameters}
+        ours = {key: settings.pop(key) for key in known & settings.keys()}
+        return cls(LocalBackend.from_pretrained(name, device=device, dtype=dtype, **settings), **ours)
 
     @classmethod
     def from_server(
@@ -169,6 +175,12 @@ class GuardedGenerator:
         from glibguard.backends.local.wrapping import guarded_generate
 
         return guarded_generate(self.backend, self.checker, self._deliver, args, kwargs)
+
+    def pipeline(self, **options: Any) -> Any:
+        """A transformers text-generation pipeline that writes through `generate`. `options` are the pipeline's."""
+        from glibguard.backends.local.pipeline import guarded_pipeline
+
+        return guarded_pipeline(self.backend, self.generate, options)
 
     def calibrate(
         self,

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import torch
 
-from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.calling import input_device, unwrap
 from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
+from glibguard.backends.local.loading import load_generator
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
@@ -18,7 +19,6 @@ from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.models.loading import best_device, loading
 from glibguard.models.onednn import inference_view
 from glibguard.trace import COLUMNS
 
@@ -43,19 +43,9 @@ class LocalBackend:
         self._grammars = Grammars(self.codec)
 
     @classmethod
-    def from_pretrained(cls, name: str, *, device: str | None = None, dtype: Any = None) -> Self:
-        """Load by name or path: on a GPU in half precision if there is one, and otherwise on the CPU in float32."""
-        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
-
-        with loading("model", name):
-            target = torch.device(device or best_device())
-            if dtype is None:
-                wide = target.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
-                dtype = torch.float32 if target.type == "cpu" else torch.bfloat16 if wide else torch.float16
-            kind = (
-                AutoModelForSeq2SeqLM if AutoConfig.from_pretrained(name).is_encoder_decoder else AutoModelForCausalLM
-            )
-            return cls(kind.from_pretrained(name, dtype=dtype).to(target), AutoTokenizer.from_pretrained(name))
+    def from_pretrained(cls, name: str, **options: Any) -> Self:
+        """Load by name or path, with the options of `load_generator`."""
+        return cls(*load_generator(name, **options))
 
     @property
     def shared(self) -> tuple[Any, ...]:
@@ -113,7 +103,7 @@ class LocalBackend:
             starts = [job.sample_rules.head[0].tolist() for job in chosen]
             return RowDecoder.prefill(inference_view(model), prompts, starts)
 
-        return LocalSession(jobs, self.model.device, read)
+        return LocalSession(jobs, input_device(self.model), read)
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""
@@ -148,7 +138,7 @@ class LocalBackend:
             options["max_new_tokens"] = min(decoding.max_new_tokens, room)
             if config.eos_token_id is None:
                 options.setdefault("eos_token_id", self.codec.tokenizer.eos_token_id)
-            plain = read_rules(self.model, torch.tensor([prompt], device=self.model.device), options, stop)
+            plain = read_rules(self.model, torch.tensor([prompt], device=input_device(self.model)), options, stop)
             return self._grammars.constrained(plain, form, self.codec.opens_thinking(prompt)) if form else plain
 
         thinks = request.answer is None and self.codec.opens_thinking(prompt)

@@ -5,11 +5,22 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import torch
+
 
 def unwrap(model: Any) -> Any:
     """The transformers model inside `torch.compile` and PEFT wrappers."""
     model = getattr(model, "_orig_mod", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def input_device(model: Any) -> torch.device:
+    """Where the model's inputs go. `model.device` is "meta" if its first weights are offloaded."""
+    device: torch.device = model.device
+    if device.type != "meta":
+        return device
+    places = (getattr(getattr(module, "_hf_hook", None), "execution_device", None) for module in model.modules())
+    return torch.device(next((place for place in places if place is not None), device))
 
 
 @cache

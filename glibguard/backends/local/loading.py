@@ -1,0 +1,73 @@
+"""Loading a generator and its tokenizer by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+
+from glibguard.errors import InputError
+from glibguard.models.loading import best_device, has_bfloat16, loading
+
+#: These say which files to read, so the config and the tokenizer need them too.
+_FILE_OPTIONS = (
+    "cache_dir",
+    "code_revision",
+    "force_download",
+    "gguf_file",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
+_SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
+
+
+def load_generator(name: str, *, device: str | None = None, dtype: Any = None, **options: Any) -> tuple[Any, Any]:
+    """A model, read straight onto its devices, and its tokenizer. `options` are those of transformers' loader."""
+    device_map = options.pop("device_map", None)
+    if device is not None and device_map is not None:
+        raise InputError("device and device_map both say where the model goes. Give one of them.")
+    files = {key: options[key] for key in _FILE_OPTIONS if key in options}
+    with loading("model", name):
+        # Tensor parallelism places the weights itself.
+        if "tp_plan" not in options:
+            options["device_map"] = torch.device(device or best_device()) if device_map is None else device_map
+        dtype = dtype or options.pop("torch_dtype", None) or default_dtype(options.get("device_map", "auto"))
+        config = options.get("config") or transformers.AutoConfig.from_pretrained(name, **files)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **files)
+        try:
+            model = _auto_class(config).from_pretrained(name, dtype=dtype, **options)
+        except TypeError as error:
+            if unknown := [key for key in options if repr(key) in str(error)]:
+                raise InputError(f"Neither the guard nor the model has a setting {unknown[0]!r}. Remove it.") from error
+            raise
+        if tokenizer.chat_template is None and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            # Some keep their template with the processor, whose own class may need torchvision.
+            tokenizer.chat_template = transformers.ProcessorMixin.get_processor_dict(name, **files)[0].get(
+                "chat_template"
+            )
+        return model, tokenizer
+
+
+def default_dtype(device_map: Any) -> torch.dtype:
+    """Float32 for a model that runs on the CPU alone, and otherwise half precision."""
+    places = device_map.values() if isinstance(device_map, Mapping) else [device_map]
+    kinds = {torch.device(best_device() if place in _SPREADING else place).type for place in places if place != "disk"}
+    if kinds <= {"cpu"}:
+        return torch.float32
+    return torch.float16 if "cuda" in kinds and not has_bfloat16("cuda") else torch.bfloat16
+
+
+def _auto_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    for_text = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
+        "AutoModelForImageTextToText" in getattr(config, "auto_map", ())
+    )
+    if for_pictures and not for_text:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
