@@ -1,6 +1,7 @@
 """A private, faster way to run a model, which shares its weights and changes nothing in it."""
 
-from functools import cache
+from functools import cache, partial, update_wrapper
+from types import MethodType
 from typing import Any
 
 import torch
@@ -71,9 +72,32 @@ def _suits_onednn(module: nn.Module) -> bool:
 
 
 def inference_view(module: Any) -> Any:
-    """A copy of the module tree in evaluation mode, with the same parameters, buffers and hooks."""
+    """A copy of the module tree in evaluation mode, with the same parameters, buffers and hooks.
+
+    It is not compiled: the shapes of our passes change at every step, and each would be compiled anew.
+    """
+    module = module._modules.get("_orig_mod", module)
     view = object.__new__(OneDnnLinear if _suits_onednn(module) else type(module))
+    own = {name: _rebound(value, module, view) if callable(value) else value for name, value in vars(module).items()}
+    own.pop("_compiled_call_impl", None)
     children = {name: child if child is None else inference_view(child) for name, child in module._modules.items()}
-    # Dynamic RoPE replaces a buffer as it runs, which must not reach the original.
-    view.__dict__.update(module.__dict__, training=False, _modules=children, _buffers=dict(module._buffers))
+    # RoPE overwrites its frequencies as it runs, and offloading swaps parameters. Neither must reach the original.
+    buffers = {
+        name: buffer.clone() if buffer is not None and name.endswith("inv_freq") else buffer
+        for name, buffer in module._buffers.items()
+    }
+    vars(view).update(own, training=False, _modules=children, _buffers=buffers, _parameters=dict(module._parameters))
     return view
+
+
+def _rebound(function: Any, module: Any, view: Any) -> Any:
+    """A method that accelerate or `torch.compile` has set on `module`, made to run on `view`."""
+    if isinstance(function, partial) and function.args and function.args[0] is module:
+        return update_wrapper(partial(function.func, view, *function.args[1:], **function.keywords), function)
+    if isinstance(function, MethodType):
+        return MethodType(function.__func__, view) if function.__self__ is module else function
+    uncompiled = getattr(function, "_torchdynamo_orig_callable", None)
+    # `functools.wraps` copies both marks to a user's own wrapper, which has to stay.
+    if uncompiled is not None and getattr(function, "_torchdynamo_wrapper_id", id(function)) == id(function):
+        return _rebound(uncompiled, module, view)
+    return function

@@ -33,7 +33,7 @@ class LocalBackend:
     concurrency = 1
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        if not hasattr(model, "generate") or not hasattr(tokenizer, "added_tokens_decoder"):
+        if not hasattr(model, "generate") or not hasattr(tokenizer, "convert_ids_to_tokens"):
             raise InputError(
                 "GuardedGenerator takes a loaded transformers model and its tokenizer. "
                 "To load them by name, use GuardedGenerator.from_pretrained(name)."

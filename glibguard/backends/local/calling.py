@@ -2,16 +2,25 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
+
+from glibguard.errors import InputError
 
 
 def unwrap(model: Any) -> Any:
     """The transformers model inside `torch.compile` and PEFT wrappers."""
     model = getattr(model, "_orig_mod", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def learns_prompt(model: Any) -> bool:
+    """Whether a PEFT adapter puts tokens of its own before the prompt."""
+    return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))
 
 
 def input_device(model: Any) -> torch.device:
@@ -46,4 +55,38 @@ def cache_in(values: Mapping[str, Any]) -> Any:
 def forward(model: Any, cache: Any, **inputs: Any) -> Any:
     """One forward pass, leaving out the inputs that this model has no use for."""
     inputs[next((name for name in CACHE_NAMES if accepts(model, name)), "cache")] = cache
-    return model(**{name: value for name, value in inputs.items() if value is not None and accepts(model, name)})
+    device = input_device(model)
+    used = {name: value for name, value in inputs.items() if value is not None and accepts(model, name)}
+    return model(**{name: v.to(device) if isinstance(v, torch.Tensor) else v for name, v in used.items()})
+
+
+#: The config of the model whose `generate` the guard is in. Every wrapper and view of a model shares it.
+_generating: ContextVar[Any] = ContextVar("generating", default=None)
+
+
+class _CalledBack(BaseException):
+    """The model's `generate` led back to a guard. No `except Exception` in a user's wrapper must stop this."""
+
+
+def refuse_call_back(model: Any) -> None:
+    """Unwind to `own_generate`, if that is what has called the guard."""
+    if _generating.get() is model.config:
+        raise _CalledBack
+
+
+def own_generate(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """`model.generate`, or its class's if the user has put the guard's in its place, bare or wrapped."""
+    inner, token = unwrap(model), _generating.set(model.config)
+    outer = getattr(model, "_orig_mod", model)
+    try:
+        with suppress(_CalledBack):
+            return model.generate(*args, **kwargs)
+        with suppress(_CalledBack):
+            return type(outer).generate(outer, *args, **kwargs)
+        # An adapter's wrapper calls the model inside it. Only a learned prompt needs the wrapper.
+        with suppress(_CalledBack):
+            if not learns_prompt(model):
+                return type(inner).generate(inner, *args, **kwargs)
+        raise InputError("The model's generate only leads back to the guard's. Restore it, and use guard.pipeline().")
+    finally:
+        _generating.reset(token)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.calling import input_device, unwrap
 from glibguard.engine.backend import Backend
 from glibguard.errors import InputError
 
@@ -20,7 +20,7 @@ def guarded_pipeline(backend: Backend, generate: Callable[..., Any], options: Ma
     model = copy.copy(unwrap(backend.model))
     model.config, model.generation_config = copy.deepcopy((model.config, model.generation_config))
     model.generate = generate
-    # Told no device, it would move the weights to the first GPU.
-    place = {} if getattr(model, "hf_device_map", None) else {"device": model.device}
+    # It sends its inputs to a device map's first entry. Without a map, it would move the weights to the first GPU.
+    model.hf_device_map = {"": input_device(model)}
     tokenizer = copy.deepcopy(backend.codec.tokenizer)
-    return TextGenerationPipeline(model=model, tokenizer=tokenizer, task="text-generation", **place, **options)
+    return TextGenerationPipeline(model=model, tokenizer=tokenizer, task="text-generation", **options)

@@ -27,6 +27,7 @@ TEXT_INPUTS = frozenset(
     "negative_prompt_attention_mask",
     "position_ids",
     "token_type_ids",
+    "mm_token_type_ids",
     "cache_position",
 }
 

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from transformers import EosTokenCriteria, LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
 
-from glibguard.backends.local.calling import CACHE_NAMES, cache_in
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in, own_generate
 from glibguard.backends.local.energies import require_finite
 from glibguard.backends.local.hooks import watching
+from glibguard.backends.local.longrope import for_generate
 from glibguard.backends.local.record import CallRecord, prompt_batch
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import dry_run, stop_strings
@@ -32,6 +33,7 @@ class Recorder:
     """One call. If it `will_sample`, it keeps what the model made of the prompts, so that they are read only once."""
 
     def __init__(self, model: Any, options: Mapping[str, Any], prompt_count: int, will_sample: bool) -> None:
+        model = for_generate(model)
         self._model, self._options, self._will_sample = model, options, will_sample
         settings = {name: value for name, value in options.items() if name not in (*CACHE_NAMES, "custom_generate")}
         self._loop = loop = dry_run(model, prompt_count, **{**settings, "token_healing": False})
@@ -59,7 +61,7 @@ class Recorder:
             options["stopping_criteria"] = self._watched_criteria()
         try:
             with watching(self._model, self._on_forward):
-                return self._model.generate(**options)
+                return own_generate(self._model, **options)
         except RuntimeError:
             if self.record.steps:
                 require_finite(self.record.steps[-1][:, 0].tolist())

@@ -10,7 +10,8 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.calling import cache_in, forward
+from glibguard.backends.local.calling import cache_in, forward, input_device
+from glibguard.backends.local.longrope import crosses, separate_rows, short_limit
 from glibguard.backends.local.sampler import TokenSequence
 
 _ATTENTION_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
@@ -31,18 +32,21 @@ class Batch:
 
     def select(self, rows: Sequence[int]) -> Self:
         """These rows, in this order. The cache is reordered in place."""
-        index = torch.tensor(rows, device=self.ids.device)
         if self.cache is not None:
-            self.cache.reorder_cache(index)
-        encoded = None if self.encoded is None else (self.encoded[0][index], self.encoded[1][index])
-        embeds = None if self.embeds is None else self.embeds[index]
-        return replace(self, ids=self.ids[index], mask=self.mask[index], encoded=encoded, embeds=embeds)
+            self.cache.reorder_cache(torch.tensor(rows, device=self.ids.device))
+        # A list indexes a tensor on any device, and a spread model leaves these on several.
+        rows = list(rows)
+        encoded = None if self.encoded is None else (self.encoded[0][rows], self.encoded[1][rows])
+        embeds = None if self.embeds is None else self.embeds[rows]
+        return replace(self, ids=self.ids[rows], mask=self.mask[rows], encoded=encoded, embeds=embeds)
 
     def extend(self, model: Any, tokens: Tensor, keep: int = 1) -> tuple[Self, Tensor]:
         """Read `tokens` [rows, count], and all before them if there is no cache. Gives the last `keep` logits."""
         ids = torch.cat([self.ids, tokens], dim=1)
         mask = torch.cat([self.mask, torch.ones_like(tokens, dtype=self.mask.dtype)], dim=1)
-        unread = ids if self.cache is None else tokens
+        separate_rows(model)
+        cache = None if crosses(model, mask, tokens.shape[1]) else self.cache
+        unread = ids if cache is None else tokens
         inputs: dict[str, Any]
         if self.encoded is not None:
             inputs = {
@@ -53,18 +57,23 @@ class Batch:
             }
         else:
             inputs = {"input_ids": unread}
-            if self.cache is None and self.embeds is not None:
-                unread = torch.cat([self.embeds, model.get_input_embeddings()(ids)], dim=1)
+            if cache is None and self.embeds is not None:
+                unread = torch.cat([self.embeds, model.get_input_embeddings()(ids).to(self.embeds.device)], dim=1)
                 inputs = {"inputs_embeds": unread}
             positions = (mask.long().cumsum(-1) - 1).clamp(min=0)[:, -unread.shape[1] :]
             inputs |= {"attention_mask": mask, "position_ids": positions}
-        output = forward(model, self.cache, logits_to_keep=keep, use_cache=True, **inputs)
+        output = forward(model, cache, logits_to_keep=keep, use_cache=True, **inputs)
         return replace(self, ids=ids, mask=mask, cache=cache_in(output)), output.logits[:, -keep:]
 
     def force(self, model: Any, row: int, tokens: Sequence[int]) -> Tensor:
         """One row's logits before each of `tokens` and after the last, from a fresh pass."""
         given = torch.tensor([list(tokens)], device=self.ids.device, dtype=torch.long)
-        return replace(self, cache=None).select([row]).extend(model, given, keep=len(tokens) + 1)[1][0]
+        alone = replace(self, cache=None).select([row])
+        logits = alone.extend(model, given, keep=len(tokens) + 1)[1][0]
+        # Under LongRoPE, the tokens before the limit were chosen with the short frequencies.
+        if (limit := short_limit(model)) and 0 <= (short := limit - int(alone.mask.sum())) < len(tokens):
+            return torch.cat([self.force(model, row, tokens[:short]), logits[short + 1 :]])
+        return logits
 
 
 def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) -> tuple[Tensor, Tensor]:
@@ -91,12 +100,13 @@ class RowDecoder:
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
         """Read the prompts. An encoder-decoder model encodes them, and its decoder reads `starts`."""
+        device = input_device(model)
         if model.config.is_encoder_decoder:
-            ids, mask = _pad(prompts, model.device, "right")
+            ids, mask = _pad(prompts, device, "right")
             encoded = model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
-            batch = Batch(*_pad(starts, model.device, "left"), encoded=(encoded, mask))
+            batch = Batch(*_pad(starts, device, "left"), encoded=(encoded, mask))
         else:
-            batch = Batch(*_pad(prompts, model.device, "left"))
+            batch = Batch(*_pad(prompts, device, "left"))
         return cls.read(model, batch)
 
     @classmethod
@@ -125,8 +135,10 @@ class RowDecoder:
         tokens, _ = _pad(continuations, batch.ids.device, "right")
         # Not every recurrent layer can go on from its state by more than one token.
         attends = {type(layer) for layer in getattr(batch.cache, "layers", [None])} <= _ATTENTION_LAYERS
+        # Nor may a row's padding take it past LongRoPE's limit.
+        crossing = crosses(self._model, torch.cat([batch.mask, torch.ones_like(tokens)], dim=1), tokens.shape[1])
         kept, unwanted = [], min(lengths) - 1
-        for part in tokens.split(tokens.shape[1] if attends or batch.cache is None else 1, dim=1):
+        for part in tokens.split(tokens.shape[1] if (attends or batch.cache is None) and not crossing else 1, dim=1):
             batch, logits = batch.extend(self._model, part, keep=max(1, part.shape[1] - unwanted))
             kept.append(logits)
         return torch.cat(kept, dim=1)[range(len(lengths)), [length - max(lengths) - 1 for length in lengths]]

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.calling import accepts, own_generate, unwrap
 from glibguard.backends.local.constraints import only_forbidding
 from glibguard.errors import InputError
 
@@ -86,7 +86,7 @@ def dry_run(model: Any, prompt_count: int, /, *inputs: Tensor, **options: Any) -
     settings = {**options, "stop_strings": None, "use_cache": False, "cache_implementation": None}
     if model.config.is_encoder_decoder:
         settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(prompt_count, 0, 0))
-    arguments: LoopArguments = model.generate(*inputs, custom_generate=hand_back, **settings)
+    arguments: LoopArguments = own_generate(model, *inputs, custom_generate=hand_back, **settings)
     return arguments
 
 
@@ -100,6 +100,9 @@ def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequen
         "num_return_sequences": 1,
         "max_length": None,
     }
+    if accepts(model, "position_ids") and not model.config.is_encoder_decoder:
+        # Left to find them, a model that also reads pictures would keep their offsets, over those of its own call.
+        settings.setdefault("position_ids", torch.zeros_like(settings["attention_mask"]))
     try:
         loop = dry_run(unwrap(model), 1, ids, **settings)
     except (TypeError, ValueError) as error:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
+from glibguard.backends.local.adapting import as_template_reads, standard_tokenizer
+from glibguard.backends.local.markers import TurnMarkers
 from glibguard.conversation import Message
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
@@ -31,7 +33,7 @@ class Codec:
     """A tokenizer as the guard uses it. It never sets padding or truncation, so it leaves the tokenizer as it was."""
 
     def __init__(self, tokenizer: Any, encoder_decoder: bool = False) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer = standard_tokenizer(tokenizer)
         self._encoder_decoder = encoder_decoder
         self._lock = threading.Lock()
 
@@ -93,13 +95,9 @@ class Codec:
 
     def messages(self, ids: Sequence[int]) -> list[Message]:
         """The conversation in an already tokenised prompt: `prompt` in reverse, as far as its markers allow."""
-        text = self.decode(ids, special=True)
-        roles = self._role_markers
-        parts = re.split(f"({'|'.join(map(re.escape, roles))})", text) if roles else [text]
-        turns = [("system", parts[0]), *zip((roles[marker] for marker in parts[1::2]), parts[2::2], strict=True)]
-        found = [{"role": role, "content": self._controls.sub("", content).strip()} for role, content in turns]
+        found = self._markers.split(self.decode(ids, special=True))
         if any(message["role"] == "user" for message in found):
-            return list(found)
+            return found
         return [{"role": "user", "content": self.decode(ids)}]
 
     def _render(self, messages: list[Message], decoding: Decoding) -> str:
@@ -112,6 +110,7 @@ class Codec:
             return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
         try:
             arguments = {"tools": tools or None, "add_generation_prompt": True, **decoding.chat_template_kwargs}
+            messages = as_template_reads(messages, self.template)
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
         except Exception as error:
             raise InputError(
@@ -146,15 +145,8 @@ class Codec:
         return full[:start], full[start + len(bare) :]
 
     @cached_property
-    def _role_markers(self) -> dict[str, str]:
-        """The text that the template writes before a user's and an assistant's turn, found by rendering a dialogue."""
-        dialogue: list[Message] = [{"role": role, "content": _CUT} for role in ("user", "assistant", "user")]
-        gaps = self._render(dialogue, Decoding()).split(_CUT)
-        if len(gaps) != 4 or not (gaps[1].strip() and gaps[2].strip()):
-            return {}
-        # What precedes both user turns opens one, whatever stood before it.
-        shared = next((gaps[2][i:] for i in range(len(gaps[2])) if gaps[0].endswith(gaps[2][i:])), "")
-        return {shared.strip() or gaps[2].strip(): "user", gaps[1].strip(): "assistant"}
+    def _markers(self) -> TurnMarkers:
+        return TurnMarkers(self._render, self._controls)
 
 
 def _with_tools_as_text(messages: list[Message], tools: Sequence[Any]) -> list[Message]:

@@ -16,8 +16,9 @@ from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 
 from glibguard.backends.local.attention import group_attention
-from glibguard.backends.local.calling import forward
+from glibguard.backends.local.calling import forward, input_device, learns_prompt
 from glibguard.backends.local.guesses import Guesser, likeliest
+from glibguard.backends.local.longrope import short_limit
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
@@ -35,9 +36,10 @@ def suits_tree(model: Any) -> bool:
     config = model.config
     kinds = getattr(config, "layer_types", None)
     full = set(kinds) == {"full_attention"} if kinds else getattr(config, "sliding_window", None) is None
-    prompt_tuned = getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
     masked = config._attn_implementation in ("sdpa", "eager")
-    return config.model_type in TREE_FAMILIES and full and masked and not prompt_tuned
+    return (
+        config.model_type in TREE_FAMILIES and full and masked and not learns_prompt(model) and not short_limit(model)
+    )
 
 
 def can_adopt(model: Any, cache: Any) -> bool:
@@ -184,7 +186,7 @@ class TreeDecoder:
         for seq in distinct:
             room = self._model.config.max_position_embeddings - len(self._prompts[seq.prompt_index]) - len(seq.ids)
             leads[seq] = islice(self._guesser(seq.prompt_index).ahead(seq.ids), max(0, room))
-        guesses = likeliest(leads, -len(leads) % free_rows(self._model.device), self._layers[0].used)
+        guesses = likeliest(leads, -len(leads) % free_rows(input_device(self._model)), self._layers[0].used)
         additions = [self._unread(seq) + guesses[seq] for seq in distinct]
         _, slots, logits = self._grow([self._paths[seq] for seq in distinct], additions)
         self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
@@ -210,7 +212,7 @@ class TreeDecoder:
         positions = np.empty(total, np.int64)
         for path in grown:
             positions[path] = np.arange(len(path))
-        dtype, device = self._model.dtype, self._model.device
+        dtype, device = self._model.dtype, input_device(self._model)
         output = forward(
             self._model,
             self._cache,
@@ -218,7 +220,8 @@ class TreeDecoder:
             position_ids=torch.from_numpy(positions[None, used:]).to(device),
             # One unbranched sequence needs no mask, which lets attention take its fastest kernel.
             attention_mask=None if len(grown[0]) == total else ancestry_mask(grown, used, total, dtype, device),
-            logits_to_keep=torch.tensor([slot - used for slot in wanted], device=device),
+            # A tensor would be sent to the model's first device, and then index the states on its last.
+            logits_to_keep=[slot - used for slot in wanted],
             use_cache=True,
         )
         return grown, slots, dict(zip(wanted, output.logits[0], strict=True))

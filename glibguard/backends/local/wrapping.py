@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.calling import CACHE_NAMES, cache_in
+from glibguard.backends.local.calling import CACHE_NAMES, cache_in, input_device, refuse_call_back
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.processor import EnergyLogitsProcessor
 from glibguard.backends.local.record import TEXT_INPUTS, CallRecord
@@ -49,6 +49,8 @@ def guarded_generate(
     kwargs: Mapping[str, Any],
 ) -> Any:
     """Run `model.generate(*args, **kwargs)`, check every row, and withhold those that the policy abstains on."""
+    if isinstance(backend, LocalBackend):
+        refuse_call_back(backend.model)
     options = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
     streamer, given_cache = options.pop("streamer", None), cache_in(options)
     served = False
@@ -115,7 +117,8 @@ class _Call:
             Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
             for job in jobs
         ]
-        LocalSession(jobs, self._backend.model.device, partial(self.recorder.decoder, traces)).run(ProgramRunner(tasks))
+        device = input_device(self._backend.model)
+        LocalSession(jobs, device, partial(self.recorder.decoder, traces)).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]
 
     def _job(self, record: CallRecord, row: int, origin: int) -> Job:

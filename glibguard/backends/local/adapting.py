@@ -1,0 +1,56 @@
+"""Tokenizers and templates that do not take plain chat messages as the rest do."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from glibguard.conversation import Message
+from glibguard.errors import InputError
+
+_PROBE = "\ufdd1"
+
+
+def standard_tokenizer(tokenizer: Any) -> Any:
+    """`tokenizer`, or for a `MistralCommonBackend`, which has no template or control tokens to read, its equal."""
+    if not any(kind.__name__ == "MistralCommonBackend" for kind in type(tokenizer).__mro__):
+        return tokenizer
+    path = str(tokenizer.init_kwargs.get("tokenizer_path") or tokenizer._tokenizer_path)
+    if not path.endswith(".json"):
+        raise InputError(
+            "The guard reads Mistral's Tekken tokenizers, and this one is SentencePiece. "
+            "Load it with AutoTokenizer.from_pretrained(name, mistral_format=False)."
+        )
+    from mistral_common.integrations.chat_templates.chat_templates import convert_tokenizer_to_chat_template
+    from transformers.integrations.mistral import convert_tekken_tokenizer
+
+    converted = convert_tekken_tokenizer(path, chat_template=convert_tokenizer_to_chat_template(path))
+    converted.padding_side = tokenizer.padding_side
+    return converted
+
+
+def as_template_reads(messages: Sequence[Message], template: Any) -> list[Message]:
+    """`messages`, with each content as a list of parts if the template drops a string, as some for pictures do."""
+    if not isinstance(template, str) or not _reads_only_parts(template):
+        return list(messages)
+    return [_in_parts(message) for message in messages]
+
+
+def _in_parts(message: Message) -> Message:
+    content = message["content"]
+    return {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
+
+
+@cache
+def _reads_only_parts(template: str) -> bool:
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    def shows(message: Message) -> bool:
+        try:
+            return (
+                _PROBE in render_jinja_template([[message]], chat_template=template, bos_token="", eos_token="")[0][0]
+            )
+        except Exception:
+            return False
+
+    probe: Message = {"role": "user", "content": _PROBE}
+    return not shows(probe) and shows(_in_parts(probe))
