@@ -57,9 +57,10 @@ class TurnMarkers:
     def _of_tools(self) -> Iterator[tuple[_Marker, str]]:
         """What opens a result is what two unlike calls have in common before it."""
         one, other = self._gaps(_tool_turns("a", 1), Decoding()), self._gaps(_tool_turns("b", "c"), Decoding())
-        if one and other and self._markup.search("".join(opener := _shared_end(one[1], other[1]))):
-            yield opener, "tool"
-            yield _shared_start(one[2], other[2]), "assistant"
+        if one and other:
+            around = (_shared_end(one[1], other[1]), "tool"), (_shared_start(one[2], other[2]), "assistant")
+            # Bare JSON marks nothing, since a user may write it too.
+            yield from ((marker, role) for marker, role in around if self._markup.search("".join(marker)))
 
     def _gaps(self, dialogue: list[Message], decoding: Decoding) -> list[_Marker]:
         """What the template writes around each content, or nothing if it cannot write this dialogue."""
