@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
 
 from glibguard.calibration.file import Calibration
-from glibguard.conversation import Context, Prompt, row_contexts
+from glibguard.conversation import Context, Intent, Prompt, row_contexts
 from glibguard.engine.backend import Backend
 from glibguard.engine.batcher import Batcher
 from glibguard.engine.driver import Task, batches, run, run_each
@@ -220,7 +220,8 @@ class GuardedGenerator:
         request = self.checker.prepare(request)
 
         def foresee(starts_thinking: bool) -> Wave | None:
-            return self.policy.likely_wave(request, starts_thinking) if needed() else None
+            asks = needed() and self.checker.classify(request.turn).intent is Intent.ASK
+            return self.policy.likely_wave(request, starts_thinking) if asks else None
 
         may_stop = self.policy.can_withhold and not request.whole_draft
         if not (may_stop or on_passed) or self.policy.compares_whole_replies or not can_preview(request):

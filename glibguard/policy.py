@@ -52,7 +52,7 @@ class GhostGuard:
     require_support: bool = False
     #: Withhold the whole reply for one claim that is too risky, which is otherwise trimmed out of it.
     abstain_on_asides: bool = False
-    #: Sample a fact from the draft's own prefix. Otherwise, or where the back end cannot, whole samples are searched for it.
+    #: Sample a fact from the draft's own prefix. Otherwise whole samples are searched for it.
     branch: bool = True
 
     #: Whether its judge should read whole replies.

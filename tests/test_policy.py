@@ -173,8 +173,7 @@ def test_a_long_explanation_is_no_riskier_than_a_short_one_of_the_same_confidenc
     risks = [
         ask(written(text, 0.3), question="Explain photosynthesis.", policy=single).risk for text in (short, longer)
     ]
-    assert risks[0] == pytest.approx(risks[1])
-    assert risks[0] < 0.4
+    assert risks[1] <= risks[0] < 0.4
 
 
 def test_samples_redo_the_reasoning_and_are_compared_on_their_result():

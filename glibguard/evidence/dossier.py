@@ -23,8 +23,8 @@ Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 Scores = Mapping[Pair, Sequence[float]]
 
 PREMISE_CHARACTERS = 600
-#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that a classifier rejects
-#: with at least the probability `_DECISIVE`, having read all that bears on it.
+#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that a classifier
+#: rejects with at least the probability `_DECISIVE`, having read all that bears on it.
 _UNFOUNDED, _REFUTED = 0.7, 0.42
 _DECISIVE, _WHOLE = 0.85, 0.99
 _UNREAD = (0.0, 1.0, 0.0)

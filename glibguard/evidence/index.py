@@ -12,6 +12,8 @@ from glibguard.text.words import Kind, content_keys, language, split_words
 # A word that is in more excerpts than this brings only the first of them into the running.
 _EXCERPTS_PER_WORD = 200
 _CANDIDATES = 60
+# In characters of one passage.
+_NEAR = 1500
 # What the question's words count for, beside the statement's own.
 _TOPIC_WEIGHT = 0.3
 # An excerpt with less than this share of the best one's closeness is not worth reading.
@@ -77,6 +79,8 @@ class Index:
         wanted, about = self.keys(statement), self.keys(topic)
         closeness = self._closeness(wanted, about - wanted)
         ranked = sorted(closeness, key=lambda n: (-closeness[n], n))[:_CANDIDATES]
+        # In long passages every common word stands somewhere. One shared word counts only beside the best match.
+        ranked = [n for n in ranked if len(self._keys[n] & (wanted | about)) > 1 or self._are_near(n, ranked[0])]
         covering: list[int] = []
         cited: list[int] = []
         left = wanted
@@ -97,7 +101,8 @@ class Index:
             if n not in chosen and (not chosen or len(self.excerpts[n].text) <= budget):
                 chosen[n] = None
                 budget -= len(self.excerpts[n].text) + 1
-        bearing = {n: self.weight(wanted & self._keys[n]) ** 2 for n in ranked}
+        shared = {n: wanted & self._keys[n] for n in ranked}
+        bearing = {n: self.weight(keys) ** 2 for n, keys in shared.items() if len(keys) > 1 or n in chosen}
         complete = math.fsum(bearing.get(n, 0.0) for n in chosen) / total if (total := sum(bearing.values())) else 1.0
         core = self._joined(sorted(n for n in cited if n in chosen))
         return Premise(self._joined(sorted(chosen)), tuple(self.excerpts[n] for n in cited), core, min(1.0, complete))
@@ -114,6 +119,10 @@ class Index:
             ),
             default=0.0,
         )
+
+    def _are_near(self, one: int, other: int) -> bool:
+        ours, theirs = self.excerpts[one], self.excerpts[other]
+        return ours.passage == theirs.passage and abs(ours.start - theirs.start) <= _NEAR
 
     def _closeness(self, wanted: frozenset[str], about: frozenset[str]) -> dict[int, float]:
         found = {n for key in wanted | about for n in self._holding.get(key, [])[:_EXCERPTS_PER_WORD]}

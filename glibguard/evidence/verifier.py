@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from glibguard.conversation import Context, Prompt, Turn
+from glibguard.conversation import Context, Intent, Prompt, Turn
 from glibguard.engine.driver import batches
 from glibguard.engine.request import Request
 from glibguard.errors import InputError, JudgeError, RequestCancelledError
 from glibguard.evidence.dossier import Dossier
 from glibguard.evidence.hypotheses import hypotheses
 from glibguard.generation import Generation
+from glibguard.judges.excerpts import asking_part
 from glibguard.judges.lexical import LexicalJudge
 from glibguard.judges.nli import MULTILINGUAL_NLI
 from glibguard.locators.heuristic import HeuristicLocator
@@ -35,6 +36,7 @@ CONTRADICTION_CHECKPOINT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 # A cancelled request is noticed between batches of this many claims.
 _CLAIMS_AT_ONCE = 32
 _TURNS_KEPT = 32
+_TRUST = 0.7
 _SAMPLE_CHARACTERS = 600
 # How much likelier than English another language must be. Names and keys alone look like any language.
 _CLEARLY = 100
@@ -96,18 +98,27 @@ class Verifier:
         """What the turn's passages say of each statement. It is `None` if the conversation has left them behind."""
         turn, dossier = request.turn, self._dossier(request.turn)
         asked = dossier.index.keys(read_question(turn.question).text)
-        moved_on = turn.inherited and bool(asked) and not any(map(dossier.index.holds, asked))
+        moved_on = turn.inherited and 2 * sum(map(dossier.index.holds, asked)) < len(asked)
         entail, contradict = (partial(_probabilities, one) for one in self._classifiers(turn, statements[:1]))
         findings: list[Finding] = []
         for batch in batches(hypotheses(turn, statements), _CLAIMS_AT_ONCE):
             if request.cancelled.is_set():
                 raise RequestCancelledError("The request was cancelled before it had a verdict.")
             findings += dossier.findings(batch, entail, contradict)
+        if self._checkpoint is not None:
+            # The weights allow for the default's false alarms. Another classifier is taken more at its word.
+            findings = [replace(f, least_risk=max(f.least_risk, _TRUST * (1 - f.entailed))) for f in findings]
         return [None if moved_on and max(f.entailed, f.contradicted) < 0.5 else f for f in findings]
 
-    def relevance(self, turn: Turn, answer: str) -> float:
-        """From 0 to 1: whether the answer's words stand where the passages treat the question."""
-        return self._dossier(turn).index.relevance(read_question(turn.question).text, answer)
+    def relevance(self, turn: Turn, statements: Sequence[Statement], answer: str) -> tuple[float, float]:
+        """Whether the passages give `answer` as the answer to this question: by its words' place, and by entailment."""
+        index, question = self._dossier(turn).index, asking_part(turn.question)
+        premise = index.premise(question, f"{turn.in_context[-_SAMPLE_CHARACTERS:]} {answer}", _SAMPLE_CHARACTERS).text
+        if not premise:
+            return 0.0, 0.0
+        pair = (premise, f'The answer to "{question}" is: {answer[:_SAMPLE_CHARACTERS]}.')
+        entailed = _probabilities(self._classifiers(turn, statements[:1])[0], [pair])[0, 0]
+        return index.relevance(question, answer), float(entailed)
 
     def _classifiers(self, turn: Turn, opening: Sequence[Statement]) -> list[Classifier]:
         """The one that is asked about entailment, and the one that is asked about contradiction."""
@@ -115,7 +126,7 @@ class Verifier:
         if self._checkpoint is None:
             said = " ".join([turn.question[-_SAMPLE_CHARACTERS:], *(statement.text for statement in opening)])
             read = " ".join(excerpt.text for excerpt in self._dossier(turn).index.excerpts[:20])[:_SAMPLE_CHARACTERS]
-            if not (is_foreign(said) or is_foreign(read)):
+            if not (turn.intent is Intent.TRANSLATE or is_foreign(said) or is_foreign(read)):
                 chosen = [DEFAULT_VERIFIER, CONTRADICTION_CHECKPOINT]
         return [_shared_classifier(one, device=self._device) if isinstance(one, str) else one for one in chosen]
 

@@ -19,7 +19,7 @@ def wording_signals(text: str, premise: Premise, index: Index, asked: frozenset[
     closest = index.keys(premise.cited[0].text) if premise.cited else frozenset()
     return {
         "new_name": float(any(w.kind is Kind.CAPITAL and w.start and search_key(w.key) in new for w in words)),
-        "new_words": len(new) / max(1, len(keys)),
+        "new_words": len(keys - asked - index.keys(premise.text)) / max(1, len(keys)),
         "scattered": len(keys - closest) / max(1, len(keys)),
         "misread_flag": float(any(_misreads(text, word, keys, index) for word in words)),
         # A lead-in or an admission of ignorance is mostly about the reply itself, which no passage entails.

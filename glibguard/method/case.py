@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
+
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
 from glibguard.locators.base import Location
@@ -17,6 +19,7 @@ from glibguard.verdict import Basis, Evidence, Posterior
 SUPPORTED = 0.4
 #: The risk of a claim whose arithmetic is wrong.
 MISCALCULATED = 0.99
+_KNEE = 0.75
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class OpenClaim:
     evidence_risk: float = 0.0
     shows_working: bool = False
     miscalculated: bool = False
-    #: The most that the generator's doubt may add up to, for a claim that has a finding.
+    #: The highest risk that the generator's doubt may give, for a claim that has a finding.
     doubt_limit: float = 0.0
 
     @property
@@ -92,7 +95,10 @@ class OpenClaim:
             return MISCALCULATED
         if self.finding is None:
             return self.riskiest.risk
-        return self.evidence_risk + max(0.0, self.doubt_limit - self.evidence_risk) * self.riskiest.risk
+        # Doubt counts in full until it nears its limit, and keeps its order from there on.
+        knee = _KNEE * self.doubt_limit if self.doubt_limit < 1 else 0.0
+        doubt = np.interp(self.riskiest.risk, (0.0, knee, 1.0), (0.0, knee, self.doubt_limit))
+        return max(self.evidence_risk, float(doubt))
 
     @property
     def terms(self) -> Terms:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from glibguard.conversation import Intent
 from glibguard.method.case import Case, OpenClaim
 from glibguard.method.clustering import AGREES
 from glibguard.method.protocols import Policy
@@ -69,7 +70,8 @@ def still_answers(case: Case, actions: tuple[Action, ...]) -> bool:
     if case.answers and (pointed or first.finding is None):
         return any(span.answers and not span.location.vague for claim in served for span in claim.spans)
     # From memory, what follows an opening that has the subject wrong is about the wrong thing.
-    return first.finding is not None or first.statement.role is not Role.SENTENCE or served[0] is first
+    independent = first.finding is not None or turn.intent is Intent.WRITE
+    return independent or first.statement.role is not Role.SENTENCE or served[0] is first
 
 
 def _cause(case: Case, claim: OpenClaim, action: Action, policy: Policy) -> Cause:

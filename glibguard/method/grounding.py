@@ -12,7 +12,7 @@ from glibguard.method.sources import verify_rewrite
 from glibguard.text.statements import Role
 from glibguard.verdict import Action, Basis
 
-_QUESTION = "Statement: {}\nIs every detail of this statement supported by the text above? Answer Yes or No."
+POLL_QUESTION = "Statement: {}\nIs every detail of this statement supported by the text above? Answer Yes or No."
 #: Between these risks the classifier has left a claim open.
 _OPEN = (0.05, 0.9)
 _SUREST = 7.0
@@ -33,14 +33,22 @@ def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
         claim.rate(case.model, finding)
         for span in claim.spans:
             span.repeats = None
-            if span.answers:
-                placed = verifier.relevance(case.request.turn, case.text_of(span))
-                support = (placed * (1 - finding.contradicted) + finding.entailed) / 2
+            if span.answers and _is_own(case):
+                support = finding.entailed
+                # "Yes" stands nowhere in a passage, and its question has been read with its claim already.
+                if span.location.value not in ("yes", "no"):
+                    placed, answers = verifier.relevance(turn, statements, case.text_of(span))
+                    support = (placed * (1 - finding.contradicted) + answers + finding.entailed) / 3
                 span.signals = replace(span.signals, unsupported=1 - support)
                 span.rate(case.model)
         _limit_doubt(case, claim, policy)
         if turn.unmarked and is_sure:
             _flag_at_most(claim, policy)
+
+
+def _is_own(case: Case) -> bool:
+    """Whether the generator wrote the draft, and says how sure it was."""
+    return case.request.answer is None and case.draft.trace.logprob is not None
 
 
 def _flag_at_most(claim: OpenClaim, policy: Policy) -> None:
@@ -58,7 +66,7 @@ def _limit_doubt(case: Case, claim: OpenClaim, policy: Policy) -> None:
 
     It can flag such a claim, and never withhold it. Of text written elsewhere, it mostly doubts the wording.
     """
-    if claim.answers and case.request.answer is None and case.draft.trace.logprob is not None:
+    if claim.answers and _is_own(case):
         entailed = claim.basis is Basis.SUPPORTED and policy.abstain_above is not None
         claim.doubt_limit = min(1.0, policy.abstain_above or 0.0) if entailed else 1.0
 
@@ -68,7 +76,7 @@ def ask_generator(case: Case, policy: Policy) -> Program[None]:
     claims = [claim for claim in case.claims if claim.finding and _OPEN[0] < claim.evidence_risk < _OPEN[1]]
     if not claims or case.request.turn.unmarked:
         return
-    replies = yield Poll(tuple(_QUESTION.format(claim.statement.text) for claim in claims))
+    replies = yield Poll(tuple(POLL_QUESTION.format(claim.statement.text) for claim in claims))
     for claim, reply in zip(claims, replies, strict=False):
         assert claim.finding is not None and reply.trace.logprob is not None
         doubt = {"generator_bias": 1.0, "generator_doubt": -log_odds(math.exp(reply.trace.logprob[0]), _SUREST)}

@@ -91,8 +91,8 @@ class Verifies(Protocol):
     def verify(self, request: Request, statements: Sequence[Statement]) -> Sequence[Finding | None]:
         """What the turn's passages say of each statement. `None` leaves one to be judged from memory."""
 
-    def relevance(self, turn: Turn, answer: str) -> float:
-        """From 0 to 1: whether the answer's words stand where the passages treat the question."""
+    def relevance(self, turn: Turn, statements: Sequence[Statement], answer: str) -> tuple[float, float]:
+        """Two measures, from 0 to 1, of whether the passages give `answer` as the answer to this question."""
 
 
 class Fitted(Protocol):

@@ -28,7 +28,7 @@ Terms = Mapping[str, float]
 WEIGHTS: Mapping[str, float] = {
     # A span that answers the question.
     "bias": -0.8,
-    "context_bias": -2.0,
+    "context_bias": -1.9,
     "sample_bias": -1.85,
     "span_surprise": 0.1,
     "claim_surprise": 0.3,
@@ -37,7 +37,7 @@ WEIGHTS: Mapping[str, float] = {
     "least_spilled": 0.0,
     "marginal": 0.1,
     "vague": 2.1,
-    "unsupported": 2.6,
+    "unsupported": 3.0,
     "disagreement": 3.0,
     # Any other name, number or date.
     "fact_bias": -3.5,
