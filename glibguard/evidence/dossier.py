@@ -23,10 +23,11 @@ Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 Scores = Mapping[Pair, Sequence[float]]
 
 PREMISE_CHARACTERS = 600
-#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that a classifier
-#: rejects with at least the probability `_DECISIVE`, having read all that bears on it.
+#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that is refuted.
 _UNFOUNDED, _REFUTED = 0.7, 0.42
-_DECISIVE, _WHOLE = 0.85, 0.99
+#: A claim is refuted if it is clearly contradicted, or clearly not entailed by a premise that left nothing out. The
+#: classifiers often reject a sound summary of several sentences, so that holds only for a short claim.
+_CONTRADICTED, _UNENTAILED, _WHOLE, _PLAIN_WORDS = 0.85, 0.05, 0.99, 15
 _UNREAD = (0.0, 1.0, 0.0)
 #: Factors that a calculation may bring in from common knowledge, such as the months of a year.
 _CALENDAR = (7, 12, 24, 52, 60, 100, 365)
@@ -116,7 +117,8 @@ class Dossier:
             Evidence(self._passages[e.passage].id, e.start, e.end, self._passages[e.passage].text[e.start : e.end])
             for e in premise.cited
         )
-        refuted = max(contradicted, against) > _DECISIVE or (entailed < 1 - _DECISIVE and premise.complete > _WHOLE)
+        rejected = contradicted > _CONTRADICTED or (entailed < _UNENTAILED and premise.complete > _WHOLE)
+        refuted = against > _CONTRADICTED or (rejected and len(hypothesis.text.split()) <= _PLAIN_WORDS)
         if signals["unfounded_figure"] or not premise.text:
             least_risk = _UNFOUNDED
         else:

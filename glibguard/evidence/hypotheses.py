@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from glibguard.conversation import Turn
+from glibguard.conversation import Intent, Turn
 from glibguard.text.lexicon import NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.statements import Statement
@@ -38,21 +38,22 @@ class Hypothesis:
 def hypotheses(turn: Turn, statements: Sequence[Statement]) -> Iterator[Hypothesis]:
     """One for each statement. Each depends only on those before it."""
     ask, subject = read_question(turn.question), ""
-    question, tongue = ask.text[-_LONGEST_QUESTION:], language(turn.question)
+    question, spoken = ask.text[-_LONGEST_QUESTION:], language(turn.question)
     # A short follow-up takes its subject from the exchange before it.
-    topic = turn.in_context[-_LONGEST_QUESTION:] if len(content_keys(question, tongue)) < 2 else question
+    topic = turn.in_context[-_LONGEST_QUESTION:] if len(content_keys(question, spoken)) < 2 else question
+    asks = turn.intent is Intent.ASK and not ask.free
     for number, statement in enumerate(statements):
         text = statement.text
         opening = _OPENING.match(text) if number == 0 else None
         side = fold(opening[1] or opening[2]) if opening else ""
-        keys = content_keys(text, tongue)
+        keys, short = content_keys(text, spoken), not statement.path and len(text.split()) <= _BARE_WORDS
         if opening and side in YES | NO:
             rest, implied, denies = text[opening.end() :], _as_statement(question), side in NO
-            if content_keys(rest, tongue):
+            if content_keys(rest, spoken):
                 yield Hypothesis(rest[0].upper() + rest[1:], topic, implied, denies)
             else:
                 yield Hypothesis(f"It is not true that {implied}" if denies else implied, topic, implied, denies, True)
-        elif number == 0 and not statement.path and len(text.split()) <= _BARE_WORDS and not keys & ask.given:
+        elif number == 0 and asks and short and not keys & ask.given:
             yield Hypothesis(f"{question} {text}", topic)
         elif subject and (pronoun := _PRONOUN.match(text)):
             spelled = subject + "'s" * bool(pronoun[2]) + text[pronoun.end() :]
