@@ -41,6 +41,7 @@ class Cause(StrEnum):
     EMPTY = "empty"
     CUT = "cut"
     FILTERED = "filtered"
+    MALFORMED_CALL = "malformed_call"
 
 
 _REASONS = {
@@ -59,6 +60,7 @@ _REASONS = {
     Cause.EMPTY: "The model wrote no answer.",
     Cause.CUT: "The token limit cut the reply before its answer was complete.",
     Cause.FILTERED: "The model's server refused or filtered the reply.",
+    Cause.MALFORMED_CALL: "The model wrote a tool call that could not be read.",
 }
 
 

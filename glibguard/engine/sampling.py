@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from glibguard.generation import FinishReason, Generation
+from glibguard.text.structure import before_reply
 
 
 @dataclass(frozen=True)
@@ -15,17 +16,19 @@ class Wave:
 
     start: int
     count: int
+    #: Reasoning does not count towards it.
     max_new_tokens: int
     #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
     enough: Callable[[str], bool] | None = None
 
     def shorten(self, sample: Generation) -> Generation:
         """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
-        text, tokens = "", sample.trace.tokens
+        text, tokens, replied = "", sample.trace.tokens, 0
         for count, token in enumerate(tokens[:-1], 1):
             text += token
             done = self.enough is not None and self.enough(text)
-            if done or count == self.max_new_tokens:
+            replied += not before_reply(text, sample.starts_thinking)
+            if done or replied == self.max_new_tokens:
                 reason = FinishReason.STOP if done else FinishReason.LENGTH
                 return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
         return sample

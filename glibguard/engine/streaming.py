@@ -1,15 +1,19 @@
 """The events of a stream, and the rule for when text may leave."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from glibguard.errors import BackendError
 from glibguard.generation import Generation
+from glibguard.text.calls import MARKUP
 from glibguard.text.structure import answer_start
 from glibguard.text.words import first_word
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
+
+_UNFINISHED_TAG = re.compile(r"[<\[][^>\]\n]{0,24}")
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,11 @@ class StreamInterruptedError(BackendError):
 
 
 def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
-    """Whether a draft that begins like this can no longer turn out to be empty, which is always withheld."""
-    return first_word(text if live else text[answer_start(text, starts_thinking) :].removeprefix("<think")) is not None
+    """Whether a draft that begins like this can no longer turn out to be empty or a call, which may be withheld."""
+    if live:
+        return first_word(text) is not None
+    reply = text[answer_start(text, starts_thinking) :].lstrip()
+    return first_word(reply) is not None and not (_UNFINISHED_TAG.fullmatch(reply) or MARKUP.match(reply))
 
 
 class Gate:

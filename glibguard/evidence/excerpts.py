@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from glibguard.text.literals import Value
 from glibguard.text.markdown import Form, cells, labelled, plain, split_blocks
-from glibguard.text.structure import Value, json_values
+from glibguard.text.structure import json_values
 from glibguard.text.words import split_sentences
 
 #: A longer sentence is read in overlapping pieces.

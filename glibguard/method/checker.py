@@ -22,6 +22,7 @@ from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import SCORING_VERSION, RiskModel
 from glibguard.models.cache import Pair, PairCache
 from glibguard.text.discourse import refusal_in
+from glibguard.text.structure import has_broken_call
 from glibguard.verdict import Action, Calibrated, Cause, Verdict
 
 _UNCHECKED = Decision(Action.ANSWER, Cause.NOTHING_TO_CHECK)
@@ -93,9 +94,13 @@ class Checker:
         """The decision on a draft that has nothing to examine."""
         if case.draft.finish_reason is FinishReason.CONTENT_FILTER:
             return Decision(Action.ABSTAIN, Cause.FILTERED)
+        unusable = Action.ABSTAIN if self.policy.can_withhold else Action.FLAG
+        if has_broken_call(case.reading.reply, case.request.decoding.tools):
+            limited = case.draft.finish_reason is FinishReason.LENGTH
+            return Decision(unusable, Cause.CUT if limited else Cause.MALFORMED_CALL)
         if not case.reading.answers:
             if case.reading.cut:
-                return Decision(Action.ABSTAIN if self.policy.can_withhold else Action.FLAG, Cause.CUT)
+                return Decision(unusable, Cause.CUT)
             return Decision(Action.ABSTAIN, Cause.EMPTY)
         if not (self.needs_check(case.request.turn) if needed is None else needed):
             return _UNCHECKED

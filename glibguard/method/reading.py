@@ -11,6 +11,7 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.locators.base import Location, Locator
 from glibguard.locators.choices import ChoiceLocator, lettered_options
 from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.text.calls import MARKUP
 from glibguard.text.discourse import is_refusal, new_words, refusals
 from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
@@ -81,7 +82,7 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
     start = answer_start(text, generation.starts_thinking)
     reply = text[start:]
     if first_word(reply) is None:
-        return Reading(turn, text, start, cut=limited and start > 0)
+        return Reading(turn, text, start, cut=limited and (start > 0 or not text))
 
     values, prose = _json_locations(turn, reply)
     if turn.choices or lettered_options(turn.question):
@@ -94,7 +95,7 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
         words = split_words(prose) or split_words(reply)
         answers = [Location(words[0].start, words[-1].end, (0, len(reply)), vague=True)]
 
-    answers_last = bool(values) or opens_json(reply) or read_question(turn.question).calculation
+    answers_last = bool(values or MARKUP.search(reply)) or opens_json(reply) or read_question(turn.question).calculation
     unfinished = any(place.vague or not reply[place.end :].strip() for place in answers)
     cut = limited and not values and (answers_last or unfinished)
     return Reading(turn, text, start, tuple(_shifted(place, start) for place in answers), cut, answers_last)

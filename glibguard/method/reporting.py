@@ -20,8 +20,8 @@ def verdict_of(case: Case, policy: Policy, calibrated: Calibrated, decision: Dec
         segments: tuple[Segment, ...] = (Segment(own_words or policy.abstention_message),)
     else:
         segments = trimmed(case, claims, decision) if decision.cause is Cause.TRIMMED else whole(draft.text, claims)
-    calling = case.request.decoding.tools or "<tool_call>" in draft.text
-    calls = tool_calls(case.reading.reply) if calling and not withheld else ()
+    tools = case.request.decoding.tools
+    calls = tool_calls(case.reading.reply, tools) if (tools or "<tool_call>" in draft.text) and not withheld else ()
     spans = [_span(case, claim, span, policy) for claim in case.claims for span in claim.spans]
     return Verdict(
         action=decision.action,

@@ -95,7 +95,11 @@ def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
     if not offer.tools:
         return ()
     # An abstention carries no calls, yet shadow mode must serve them.
-    calls = tool_calls(verdict.draft[answer_start(verdict.draft) :]) if verdict.withholds else verdict.tool_calls
+    calls = (
+        tool_calls(verdict.draft[answer_start(verdict.draft) :], offer.tools)
+        if verdict.withholds
+        else verdict.tool_calls
+    )
     return tuple(
         Call(f"call_{uuid4().hex[:24]}", call.name, json.dumps(call.arguments))
         for call in (calls if offer.parallel else calls[:1])

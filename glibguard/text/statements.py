@@ -9,9 +9,10 @@ from enum import Enum, auto
 
 from glibguard.text import discourse
 from glibguard.text.lexicon import NO, YES
+from glibguard.text.literals import Value
 from glibguard.text.markdown import Block, Form, cells, labelled, plain, split_blocks
 from glibguard.text.questions import read_question
-from glibguard.text.structure import Value, json_values, opens_json, tool_calls
+from glibguard.text.structure import json_values, opens_json, outside_calls, tool_calls
 from glibguard.text.words import Kind, first_word, fold, split_sentences, split_words
 
 #: A longer sentence is split at its clauses, and a longer clause wherever it must be to fit a classifier's window.
@@ -55,7 +56,7 @@ def split_statements(question: str, reply: str) -> list[Statement]:
     starts = [value.start for value in values]
     blocks = [
         block
-        for block in split_blocks(reply)
+        for block in split_blocks(outside_calls(reply))
         if not (
             values and _is_json(reply[block.start : block.end], bisect(starts, block.end) - bisect(starts, block.start))
         )
@@ -76,7 +77,7 @@ def split_statements(question: str, reply: str) -> list[Statement]:
 
 def _is_json(text: str, values: int) -> bool:
     """Whether a block is part of a JSON document, and so is read by its values."""
-    rest = re.sub(r'"(?:[^"\\]|\\.)*"|</?tool_call>|\[TOOL_CALLS\]|true|false|null|\d[eE]', "", text)
+    rest = re.sub(r'"(?:[^"\\]|\\.)*"|true|false|null|\d[eE]', "", text)
     return (not re.search(r"[^\W\d]", rest) and bool(values or re.search(r"[{}\[\]<]|\":", text))) or (
         bool(values) and opens_json(text) and text.rstrip().endswith(("}", "]"))
     )

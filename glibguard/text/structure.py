@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from glibguard.text.calls import MARKUP, Call, MarkedCalls, call_in, marked_calls
+from glibguard.text.literals import MAX_KEY, Value
+
 _OPEN, _CLOSE = "<think>", "</think>"
-#: Every value's path repeats the keys above it, so they are cut to this many characters.
-_MAX_KEY = 200
-_WRAPPER = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|```(?:json)?")
-_OPENING = re.compile(r"\s*(?:<tool_call>|\[TOOL_CALLS\]|(?:```(?:json)?\s*)?(?:\{\s*\"|\[\s*[{\"]))")
-_DOCUMENT = re.compile(r"(?:\A|<tool_call>|\[TOOL_CALLS\]|```json|\A\s*```)\s*(?=[{\[])")
-# As far as a document can reach: outside its strings, JSON has no backslash and no wrapper.
-_EXTENT = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|(?!\[TOOL_CALLS\])[^"\\`<])*+')
+_FENCE = re.compile(r"```(?:json)?")
+_OPENING = re.compile(rf"\s*(?:{MARKUP.pattern}|(?:```(?:json)?\s*)?(?:\{{\s*\"|\[\s*[{{\"]))")
+_DOCUMENT = re.compile(r"(?:\A|```json|\A\s*+```)\s*+(?=[{\[])")
+# As far as a document can reach: outside its strings, JSON has no backslash and no fence.
+_EXTENT = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^"\\`<])*+')
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
 
@@ -26,15 +27,6 @@ class ToolCall:
     arguments: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Value:
-    """A JSON value at characters `start` to `end`, without its quotes, under the keys in `path`."""
-
-    start: int
-    end: int
-    path: str
-
-
 def answer_start(text: str, starts_thinking: bool = False) -> int:
     """Where the reply proper begins, after any reasoning. It is the text's length if the reasoning never ends."""
     closed = text.rfind(_CLOSE)
@@ -43,13 +35,24 @@ def answer_start(text: str, starts_thinking: bool = False) -> int:
     return len(text) if unfinished else start
 
 
+def is_thinking(text: str, starts_thinking: bool) -> bool:
+    """Whether more text would still be reasoning."""
+    return answer_start(text + ".", starts_thinking) > len(text)
+
+
+def before_reply(text: str, starts_thinking: bool) -> bool:
+    """Whether there is reasoning, and nothing yet after it but space."""
+    start = answer_start(text + ".", starts_thinking)
+    return start > 0 and not text[start:].strip()
+
+
 def opens_json(text: str) -> bool:
     """Whether a reply begins as JSON or a tool call."""
     return bool(_OPENING.match(text))
 
 
 def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
-    """JSON that is the whole reply, a fenced block or a tool call."""
+    """JSON that is the whole reply or a fenced block."""
     for found in _DOCUMENT.finditer(text):
         extent = _EXTENT.match(text, found.end())
         try:
@@ -58,8 +61,17 @@ def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
         except (ValueError, RecursionError):
             continue
         end = found.end() + length
-        if found[0].strip() or not _WRAPPER.sub("", text[end:]).strip():
+        if found[0].strip() or not _FENCE.sub("", text[end:]).strip():
             yield found.end(), end, parsed
+
+
+def _is_document(text: str) -> bool:
+    return text.lstrip().startswith(("{", "[")) and any(not text[:start].strip() for start, _, _ in _documents(text))
+
+
+def _marked(text: str) -> MarkedCalls:
+    """Markup in the strings of a JSON reply is only text."""
+    return MarkedCalls(rest=text) if _is_document(text) else marked_calls(text)
 
 
 def _refuse(constant: str) -> None:
@@ -67,9 +79,10 @@ def _refuse(constant: str) -> None:
 
 
 def json_values(text: str) -> list[Value]:
-    """Every string, number and boolean value of a JSON reply. Empty for prose."""
-    values = []
-    for number, (start, end, _) in enumerate(_documents(text)):
+    """Every string, number and boolean value of a reply's JSON and tool calls, in order. Empty for prose."""
+    marked = _marked(text)
+    values = marked.values
+    for number, (start, end, _) in enumerate(_documents(marked.rest), len(marked.calls)):
         path: list[str | int] = [number]
         tokens = list(_JSON_TOKEN.finditer(text, start, end))
         for token, following in pairwise(tokens):
@@ -78,22 +91,59 @@ def json_values(text: str) -> list[Value]:
             elif token[0] in ("}", "]"):
                 path.pop()
             elif following[0] == ":":
-                path[-1] = token[0].strip('"')[:_MAX_KEY]
+                path[-1] = token[0].strip('"')[:MAX_KEY]
             elif token[0] == "," and isinstance(path[-1], int):
                 path[-1] += 1
             elif token[0] not in (",", ":", '""'):
                 quoted = token[0].startswith('"')
                 values.append(Value(token.start() + quoted, token.end() - quoted, ".".join(map(str, path))))
-    return values
+    return sorted(values, key=lambda value: value.start)
 
 
-def tool_calls(text: str) -> tuple[ToolCall, ...]:
-    """The calls in a reply: `{"name": ..., "arguments": {...}}` objects, bare, in a list or in `<tool_call>` tags."""
-    calls = []
-    for _, _, parsed in _documents(text):
-        for item in parsed if isinstance(parsed, list) else [parsed]:
-            if isinstance(item, dict) and isinstance(item.get("name"), str):
-                arguments = item.get("arguments", item.get("parameters"))
-                if isinstance(arguments, dict):
-                    calls.append(ToolCall(item["name"], arguments))
-    return tuple(calls)
+def outside_calls(text: str) -> str:
+    """The reply with line breaks in place of the calls that it sets off with markup."""
+    return _marked(text).rest
+
+
+def tool_calls(text: str, tools: Sequence[Mapping[str, Any]] = ()) -> tuple[ToolCall, ...]:
+    """The calls in a reply, with markup or as bare JSON. `tools` say which arguments without quotes are strings."""
+    marked = _marked(text)
+    documents = (parsed for _, _, parsed in _documents(marked.rest))
+    bare = (call_in(item) for parsed in documents for item in (parsed if isinstance(parsed, list) else [parsed]))
+    schemas = {str(function.get("name")): function.get("parameters") for function in _functions(tools)}
+    return tuple(_typed(call, schemas.get(call.name)) for call in (*marked.calls, *bare) if call)
+
+
+def has_broken_call(text: str, tools: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether any of a reply looks like a call and is none. With no tools on offer, prose may quote such markup."""
+    rest = outside_calls(text)
+    if not tools:
+        return bool(MARKUP.match(rest.lstrip()))
+    if MARKUP.search(rest) and not _is_document(text):
+        return True
+    names = "|".join(re.escape(str(function.get("name"))) for function in _functions(tools))
+    unmarked = rf"""["']name["']\s*:\s*["'](?:{names})["']|\A[\s`\[]*+(?:call:)?(?:{names})[({{]"""
+    return bool(re.search(unmarked, rest)) and not tool_calls(rest)
+
+
+def _functions(tools: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return [function if isinstance(function := tool.get("function"), Mapping) else tool for tool in tools]
+
+
+def _typed(call: Call, schema: Any) -> ToolCall:
+    match schema:
+        case {"properties": Mapping() as properties}:
+            texts = {key: text for key, text in call.unquoted.items() if _is_text(properties.get(key), text)}
+            return ToolCall(call.name, {**call.arguments, **texts})
+    return ToolCall(call.name, call.arguments)
+
+
+def _is_text(schema: Any, text: str) -> bool:
+    match schema:
+        case {"type": "string"}:
+            return True
+        case {"type": [*kinds]}:
+            return "string" in kinds and text not in ("null", "None")
+        case {"anyOf": [*options]}:
+            return _is_text({"type": [option.get("type") for option in options if isinstance(option, Mapping)]}, text)
+    return False

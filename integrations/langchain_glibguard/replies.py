@@ -15,9 +15,8 @@ from langchain_core.outputs import ChatGenerationChunk
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import GlibGuardError
 from glibguard.evidence.citations import citing
+from glibguard.text.calls import MARKUP
 from glibguard.verdict import Action, Verdict
-
-_CALL_MARKERS = ("<tool_call>", "[TOOL_CALLS]")
 
 
 class AbstentionError(GlibGuardError):
@@ -78,9 +77,9 @@ class Reply:
 
 def _calls(verdict: Verdict) -> list[ToolCallChunk]:
     calls: list[tuple[str | None, str]] = [(call.name, json.dumps(call.arguments)) for call in verdict.tool_calls]
-    if not calls and any(marker in verdict.text for marker in _CALL_MARKERS):
+    if not calls and (markup := MARKUP.search(verdict.text)):
         # With its marker it is no JSON, so LangChain files it as invalid. It would complete cut JSON and run it.
-        calls = [(None, verdict.text[min(at for at in map(verdict.text.find, _CALL_MARKERS) if at >= 0) :])]
+        calls = [(None, verdict.text[markup.start() :])]
     return [
         tool_call_chunk(name=name, args=arguments, id=f"call_{uuid4().hex}", index=index)
         for index, (name, arguments) in enumerate(calls)

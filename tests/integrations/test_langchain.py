@@ -168,7 +168,7 @@ async def test_a_tool_call_is_never_content(checks):
 
 
 def test_a_cut_call_is_invalid_and_not_completed():
-    guard = scripted_guard((CALL % "George Eliot")[:-20], triage=FixedTriage(checks=False))
+    guard = scripted_guard((CALL % "George Eliot")[:-20], policy=GhostGuard(abstain_above=None))
     reply = ChatGlibGuard(guard=guard).bind_tools([Author]).invoke(QUESTION)
     assert (reply.content, reply.tool_calls, len(reply.invalid_tool_calls)) == ("", [], 1)
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from glibguard.backends.local.calling import input_device, unwrap
+from glibguard.backends.local.channels import END_THINK, THINK_TAGS
 from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.loading import load_generator
@@ -122,6 +123,10 @@ class LocalBackend:
             raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
         form = Form.of(decoding)
         prompt = self.codec.prompt(form.told(request.messages) if form else request.messages, decoding)
+        # A given answer is scored as an answer, and a grammar can wait only for a thought in tags.
+        given = request.answer is not None and END_THINK not in request.answer
+        if given or (form and self.codec.channels is not THINK_TAGS):
+            prompt = self.codec.answering(prompt)
         answer: list[int] = []
         if request.answer is not None:
             # A base model's prompt ends in "Answer:", after which it expects a space.

@@ -20,7 +20,7 @@ from glibguard.backends.local.tokens import Codec
 from glibguard.conversation import Message, last_asked
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
-from glibguard.text.structure import answer_start
+from glibguard.text.structure import is_thinking
 
 #: The options that are read here, and not by `model.generate`.
 GRAMMAR_OPTIONS = ("response_format", "tool_choice")
@@ -163,7 +163,7 @@ class _Mask:
         new, self.read = ids[0, self.read :].tolist(), ids.shape[1]
         if self.thinking:
             tail = self.codec.decode(ids[0, -_TAG_TOKENS:].tolist(), special=True) if new else ""
-            self.thinking = answer_start(f"{tail}.", starts_thinking=True) > len(tail)
+            self.thinking = is_thinking(tail, starts_thinking=True)
         elif new:
             self.matcher.consume_tokens(new)
         if self.thinking:

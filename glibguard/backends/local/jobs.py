@@ -11,12 +11,14 @@ from torch import Tensor
 from glibguard.backends.local.energies import forced_trace
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import TokenSequence
+from glibguard.backends.local.thinking import ThinkingBudget
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.seeds import draft_seed, sample_seed
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Fork, Poll, Wave
 from glibguard.generation import FinishReason, Generation
-from glibguard.text.structure import answer_start
+from glibguard.text.questions import read_question
+from glibguard.text.structure import is_thinking
 from glibguard.trace import Trace
 
 _RESPACING = 32
@@ -48,6 +50,10 @@ class Job:
         """Read once, and only for a request that needs them."""
         return self.read_rules(False)
 
+    def transcript(self, prefix: Sequence[int] = ()) -> Transcript:
+        """An empty transcript of what follows the prompt and `prefix`."""
+        return Transcript.after(self.codec, prefix, self.prompt)
+
     def generation(self, trace: Trace, finish_reason: FinishReason | None) -> Generation:
         """What was written for this job."""
         reason = finish_reason or FinishReason.LENGTH
@@ -55,7 +61,13 @@ class Job:
 
     def written(self, seq: TokenSequence) -> Generation:
         """What one of its sequences wrote."""
-        return replace(self.generation(seq.trace(), seq.finish_reason), starts_thinking=seq.starts_thinking)
+        tokens, skipped = seq.transcript.tokens, 0
+        if not seq.is_draft and seq.thought and not self._samples_think and seq.thought.leading < len(tokens):
+            # The empty thought was not the model's choice, so its tokens are no part of the sample's energy.
+            skipped = seq.thought.leading
+            tokens = ["".join(tokens[: skipped + 1]), *tokens[skipped + 1 :]]
+        trace = replace(seq.trace(skipped), tokens=tuple(tokens))
+        return replace(self.generation(trace, seq.finish_reason), starts_thinking=seq.starts_thinking)
 
     def scored(self, logits: Tensor) -> Generation:
         """The given answer, from the logits before each of its tokens and after the last."""
@@ -74,21 +86,23 @@ class Job:
         sampled = decoding.temperature > 0
         rules = (self.read_rules(True) if sampled else self.sample_rules).fork(self.shared)
         rng = random.Random(draft_seed(self.request)) if sampled else None
-        written, budget = Transcript(self.codec), min(decoding.max_new_tokens, self.room)
+        written, budget = self.transcript(), min(decoding.max_new_tokens, self.room)
         return TokenSequence(
-            self.request, prompt_index, rules, written, budget, rng, is_draft=True, starts_thinking=self.starts_thinking
+            self.request, prompt_index, rules, written, budget, rng, True, self.starts_thinking, thinking=self._thinking
         )
 
     def wave_sequences(self, prompt_index: int, wave: Wave, early: Sequence[TokenSequence] = ()) -> list[TokenSequence]:
         """A wave's sequences. They go on from the first samples, which started `early`, if it wants those."""
         budget = min(wave.max_new_tokens, self.room)
         if (wave.start, wave.count) == (0, len(early)):
-            return [seq.within(Transcript(self.codec), budget, wave.enough) for seq in early]
+            return [seq.within(self.transcript(), budget, wave.enough) for seq in early]
         seeds = [sample_seed(self.request, number) for number in range(wave.start, wave.start + wave.count)]
-        return [
+        thinking = self._thinking if self._samples_think else replace(self._thinking, limit=0)
+        seqs = (
             self._sample_sequence(prompt_index, random.Random(seed), budget, wave.enough, self.starts_thinking)
             for seed in seeds
-        ]
+        )
+        return [replace(seq, thinking=thinking) for seq in seqs]
 
     def branch_sequences(self, prompt_index: int, branches: Branches, draft: Generation) -> list[TokenSequence]:
         """The sequences of every fork, or none if the context window has no room for one of them."""
@@ -98,16 +112,28 @@ class Job:
 
     def poll_turns(self, poll: Poll) -> list[list[int]]:
         """The ids that follow the prompt for each question, or none if one of them cannot be asked."""
-        thinking = self.codec.opens_thinking(self.prompt)
-        turns = [self.codec.follow_up(question, thinking) for question in poll.questions]
+        turns = [self.codec.follow_up(question, self.prompt) for question in poll.questions]
         return turns if all(0 < len(ids) <= self.room for ids in turns) else []
+
+    @cached_property
+    def _thinking(self) -> ThinkingBudget:
+        decoding = self.request.decoding
+        closing = self.codec.end_of_thinking(may_call=bool(decoding.tools))
+        # In a tight window, the reply keeps its budget or else half of the room.
+        spare = max(self.room - decoding.max_new_tokens, self.room // 2) - len(closing)
+        limit = 0 if decoding.reasoning_effort == "none" else min(decoding.max_reasoning_tokens, spare)
+        return ThinkingBudget(max(0, limit), closing, self.room)
+
+    @cached_property
+    def _samples_think(self) -> bool:
+        """Samples ask what the model says without its reasoning, except where the working is what can go wrong."""
+        return read_question(self.request.turn.question).calculation
 
     def _fork_sequences(self, prompt_index: int, fork: Fork, draft: Trace) -> list[TokenSequence]:
         if not 0 <= fork.at <= len(draft):
             raise ValueError(f"A fork at token {fork.at} lies outside the draft.")
         prefix, text = (draft.token_ids or ())[: fork.at], "".join(draft.tokens[: fork.at])
-        # Whether more text would still be reasoning.
-        thinking = answer_start(text + ".", self.starts_thinking) > len(text)
+        thinking = is_thinking(text, self.starts_thinking)
         budget = min(fork.max_new_tokens, self.room - fork.at)
         seeds = [f"{sample_seed(self.request, n)} {fork.at}" for n in range(fork.start, fork.start + fork.count)]
         return [
@@ -124,7 +150,7 @@ class Job:
         starts_thinking: bool,
         prefix: Sequence[int] = (),
     ) -> TokenSequence:
-        rules, written = self.sample_rules.fork(self.shared).constraints_only(), Transcript.after(self.codec, prefix)
+        rules, written = self.sample_rules.fork(self.shared).constraints_only(), self.transcript(prefix)
         return TokenSequence(
             self.request, prompt_index, rules, written, budget, rng, False, starts_thinking, enough, prefix
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from glibguard.backends.local.energies import require_finite, summarise
 from glibguard.backends.local.rules import Rules
+from glibguard.backends.local.thinking import ThinkingBudget, Thought
 from glibguard.backends.local.tokens import Transcript
 from glibguard.engine.request import Request
 from glibguard.errors import BackendError
@@ -52,6 +53,9 @@ class TokenSequence:
     enough: Callable[[str], bool] | None = None
     #: The start of the draft, for a sequence that goes on from there.
     prefix: Sequence[int] = ()
+    #: With this, reasoning does not count towards `budget`.
+    thinking: ThinkingBudget | None = None
+    thought: Thought | None = field(init=False)
     #: It needs no further step.
     ended: bool = False
     finish_reason: FinishReason | None = None
@@ -60,6 +64,9 @@ class TokenSequence:
     entropy: list[float] = field(default_factory=list)
     _reported: int = 0
     _reported_characters: int = 0
+
+    def __post_init__(self) -> None:
+        self.thought = self.thinking and Thought(self.thinking, self.starts_thinking)
 
     @property
     def ids(self) -> list[int]:
@@ -114,15 +121,18 @@ class TokenSequence:
         return limited
 
     def _write(self, token: int) -> FinishReason | None:
-        written, rules = self.transcript, self.rules
+        written, rules, thought = self.transcript, self.rules, self.thought
         written.push(token, silent=token in rules.eos)
         if token in rules.eos:
             return FinishReason.STOP
-        if cut_at_stop(written, rules.stop):
+        if thought:
+            thought.follow(written)
+        replying = not (thought and thought.active)
+        if replying and (cut_at_stop(written, rules.stop) or (self.enough and self.enough(written.text))):
             return FinishReason.STOP
-        if (self.enough and self.enough(written.text)) or (rules.criteria and rules.criteria(self.history(), None)):
+        if rules.criteria and rules.criteria(self.history(), None):
             return FinishReason.STOP
-        if len(written.ids) >= self.budget:
+        if thought.is_over(written, self.budget) if thought else len(written.ids) >= self.budget:
             written.flush()
             return FinishReason.LENGTH
         return None
@@ -179,4 +189,8 @@ def _choose(logits: Tensor, seqs: Sequence[TokenSequence]) -> Tensor:
         cumulative = scores[index].softmax(-1).cumsum(-1)
         draws = cumulative.new_tensor([[1 - rng.random()] for _, rng in sampled]) * cumulative[:, -1:]
         tokens[index] = torch.searchsorted(cumulative, draws)[:, 0]
-    return tokens.where(best.isfinite(), -1)
+    tokens = tokens.where(best.isfinite(), -1)
+    for i, seq in enumerate(seqs):
+        if seq.thought and seq.thought.forced:
+            tokens[i] = seq.thought.forced[0]
+    return tokens

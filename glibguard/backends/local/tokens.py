@@ -1,6 +1,5 @@
 """Between text and token ids: chat templates on the way in, and each token's text on the way out."""
 
-import json
 import re
 import threading
 from collections.abc import Sequence
@@ -8,25 +7,23 @@ from functools import cached_property
 from typing import Any, Self
 
 from glibguard.backends.local.adapting import as_template_reads, standard_tokenizer
+from glibguard.backends.local.channels import THINK, THINK_TAGS, Channels, Speller, channels_of, is_mark
 from glibguard.backends.local.markers import TurnMarkers
+from glibguard.backends.local.templates import Support, with_short_ids
 from glibguard.conversation import Message
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
+from glibguard.text.structure import answer_start
 
 #: Ends the turn of a base model, which would otherwise go on to ask itself questions.
 BASE_MODEL_STOP = "\nQuestion:"
 _BASE_MODEL_LABELS = {"system": "", "user": "Question: ", "assistant": "Answer: ", "tool": "Result: "}
-_TOOL_PROMPT = (
-    "You can call these functions:\n{}\n"
-    'To call one, reply with only <tool_call>{{"name": "function_name", "arguments": {{"key": "value"}}}}</tool_call>'
-)
 # A Unicode noncharacter, reserved for a program's own use. It marks where to cut a prompt before tokenising it.
 _CUT = "\ufdd0"
 # Stands for the assistant's reply, in a turn that is closed only to ask something else.
 _SHORT_REPLY = "OK."
 # Enough for a character of four bytes, and one before it.
 _CONTEXT_TOKENS = 8
-_END_OF_THINKING = "\n</think>\n\n"
 
 
 class Codec:
@@ -65,10 +62,36 @@ class Codec:
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends by opening a reasoning block."""
-        return self.decode(prompt[-8:], special=True).rstrip().endswith("<think>")
+        return self._tail(prompt).endswith((THINK, self.channels.opening.strip()))
 
-    def follow_up(self, question: str, starts_thinking: bool) -> list[int]:
-        """The ids that end the turn which a prompt opened, ask `question`, and open a reply with no reasoning.
+    def opens_header(self, prompt: Sequence[int]) -> bool:
+        """Whether the prompt ends inside a message's header, which the model goes on to finish."""
+        header = self.channels.header
+        return bool(header) and self._tail(prompt).endswith((header, f"{header}assistant"))
+
+    def end_of_thinking(self, *, may_call: bool = False) -> list[int]:
+        """The ids that close a thought. Unless the model `may_call` a tool, they leave it nothing but to answer."""
+        return self._encode(self.channels.closing + self.channels.answering * (not may_call))
+
+    def answering(self, prompt: Sequence[int]) -> list[int]:
+        """The prompt, with any thought or header that it leaves open brought to where an answer's text begins."""
+        if self.opens_thinking(prompt):
+            return [*prompt, *self.end_of_thinking()]
+        return [*prompt, *(self._encode(self.channels.answering) if self.opens_header(prompt) else ())]
+
+    @cached_property
+    def channels(self) -> Channels:
+        """How this model sets its reasoning apart."""
+        return channels_of({token.content for token in self.tokenizer.added_tokens_decoder.values()})
+
+    @cached_property
+    def marks(self) -> dict[int, str]:
+        """The control tokens that give a reply its structure, by id."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {i: token.content for i, token in added if is_mark(token.content, self.channels, special=token.special)}
+
+    def follow_up(self, question: str, prompt: Sequence[int] = ()) -> list[int]:
+        """The ids that end the turn which `prompt` opened, ask `question`, and open a reply with no reasoning.
 
         There are none if the model cannot hold such a dialogue.
         """
@@ -77,15 +100,13 @@ class Codec:
         turns = [("user", "?"), ("assistant", _CUT + _SHORT_REPLY), ("user", self._defuse(question))]
         dialogue: list[Message] = [{"role": role, "content": content} for role, content in turns]
         try:
-            text = self._render(dialogue, Decoding(chat_template_kwargs={"enable_thinking": False})).partition(_CUT)[2]
+            text = self._render(dialogue, Decoding(reasoning_effort="none")).partition(_CUT)[2]
         except InputError:
             return []
         if not text:
             return []
         # Some templates open a reasoning block whatever they are told.
-        if text.rstrip().endswith("<think>"):
-            text += _END_OF_THINKING
-        return self._encode(_END_OF_THINKING * starts_thinking + text)
+        return self.answering(prompt)[len(prompt) :] + self.answering(self._encode(text))
 
     @cached_property
     def yes_and_no(self) -> tuple[int, int] | None:
@@ -100,16 +121,41 @@ class Codec:
             return found
         return [{"role": "user", "content": self.decode(ids)}]
 
+    def _tail(self, prompt: Sequence[int]) -> str:
+        return self.decode(prompt[-_CONTEXT_TOKENS:], special=True).rstrip()
+
     def _render(self, messages: list[Message], decoding: Decoding) -> str:
         tools = self._defuse(list(decoding.tools))
-        if "tool" not in self.template:
-            messages = _with_tools_as_text(messages, tools)
+        if self.channels is not THINK_TAGS:
+            # Earlier replies were served with their reasoning in a markup that this model does not know.
+            messages = [_without_reasoning(message) for message in messages]
+        if "[TOOL_CALLS]" in self.template:
+            messages = with_short_ids(messages)
+        messages = self._defuse(self._support.fit(messages, tools))
         if not self.template:
             if self._encoder_decoder:
                 return "\n".join(message["content"] for message in messages)
             return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
+        effort, own = decoding.reasoning_effort, self._defuse(dict(decoding.chat_template_kwargs))
+        switches = {} if effort is None else dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
+        level = {"reasoning_effort": effort} if effort and (effort != "none" or self._knows_no_effort) else {}
+        return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own})
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support.probe(lambda messages, tools: self._apply(messages, tools, {})) if self.template else Support()
+
+    @cached_property
+    def _knows_no_effort(self) -> bool:
+        """Whether the template takes "none" as a level of reasoning. For some it is only a switch."""
         try:
-            arguments = {"tools": tools or None, "add_generation_prompt": True, **decoding.chat_template_kwargs}
+            return bool(self._apply([{"role": "user", "content": "?"}], [], {"reasoning_effort": "none"}))
+        except InputError:
+            return False
+
+    def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any]) -> str:
+        try:
+            arguments = {"tools": tools or None, "add_generation_prompt": True, **options}
             messages = as_template_reads(messages, self.template)
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
         except Exception as error:
@@ -149,31 +195,18 @@ class Codec:
         return TurnMarkers(self._render, self._controls)
 
 
-def _with_tools_as_text(messages: list[Message], tools: Sequence[Any]) -> list[Message]:
-    """Write tools, calls and results into the text, for a template that knows nothing of them."""
-    written: list[Message] = []
-    for message in messages:
-        calls = [call.get("function", call) for call in message.get("tool_calls") or ()]
-        content = message["content"] + "".join(f"<tool_call>{_json(call)}</tool_call>" for call in calls)
-        is_result = message["role"] == "tool"
-        content = f"<tool_response>{content}</tool_response>" if is_result else content
-        written.append({"role": "user" if is_result else message["role"], "content": content})
-    if not tools:
-        return written
-    system = [written.pop(0)["content"]] if written[0]["role"] == "system" else []
-    offer = _TOOL_PROMPT.format("\n".join(_json(tool.get("function", tool)) for tool in tools))
-    return [{"role": "system", "content": "\n\n".join([*system, offer])}, *written]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _without_reasoning(message: Message) -> Message:
+    text = message["content"]
+    return {**message, "content": text[answer_start(text) :].lstrip()} if message["role"] == "assistant" else message
 
 
 class Transcript:
     """The text that each generated token adds, found without tokenising anything again."""
 
-    def __init__(self, codec: Codec, ids: Sequence[int] = ()) -> None:
-        self._codec = codec
+    def __init__(self, codec: Codec, ids: Sequence[int] = (), prompt: Sequence[int] = ()) -> None:
+        self._codec, self._speller = codec, Speller(codec.opens_header(prompt))
+        #: Whether the latest token was part of a message's header.
+        self.was_header = False
         self.ids: list[int] = []
         self.tokens: list[str] = []
         self.text = ""
@@ -185,28 +218,32 @@ class Transcript:
             self.push(token)
 
     @classmethod
-    def after(cls, codec: Codec, earlier: Sequence[int]) -> Self:
+    def after(cls, codec: Codec, earlier: Sequence[int], prompt: Sequence[int] = ()) -> Self:
         """An empty transcript, whose first token is decoded as it would be after these."""
-        self = cls(codec, earlier[-_CONTEXT_TOKENS:])
+        self = cls(codec, earlier if codec.marks else earlier[-_CONTEXT_TOKENS:], prompt)
         self.ids, self.tokens, self.text = [], [], ""
         return self
 
     def push(self, token: int, *, silent: bool = False) -> None:
         """Add a token. A `silent` one, such as an end-of-sequence token, adds no text."""
-        if silent:
+        mark, in_header = self._codec.marks.get(token), self._speller.in_header
+        if silent or mark:
             self.flush()
         self.ids.append(token)
         self.tokens.append("")
         self._recent.append(token)
         if silent:
             self._written = len(self._recent)
+        elif mark:
+            self._write(self._speller.mark(mark))
         elif (added := self._unwritten()) and not added.endswith("\ufffd"):
-            self._write(added)
+            self._write(self._speller.text(added))
+        self.was_header = in_header or self._speller.in_header
 
     def flush(self) -> None:
         """Write out a character that was left unfinished."""
         if self.tokens and self._written < len(self._recent):
-            self._write(self._unwritten())
+            self._write(self._speller.text(self._unwritten()))
 
     def truncate(self, length: int) -> None:
         """Drop the text past `length` characters, keeping its tokens."""

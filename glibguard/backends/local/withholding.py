@@ -8,7 +8,7 @@ from torch import Tensor
 
 from glibguard.backends.local.record import CallRecord
 from glibguard.backends.local.rules import eos_ids
-from glibguard.backends.local.tokens import Codec
+from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.engine.streaming import may_flow
 from glibguard.verdict import Action, Verdict
 
@@ -73,7 +73,7 @@ class HeldStreamer:
     """
 
     def __init__(self, streamer: Any, codec: Codec, starts_thinking: bool | None) -> None:
-        self._streamer, self._codec, self._starts_thinking = streamer, codec, starts_thinking
+        self._streamer, self._written, self._starts_thinking = streamer, Transcript(codec), starts_thinking
         self._tokens: list[int] | None = None
         self._sent = 0
 
@@ -86,7 +86,9 @@ class HeldStreamer:
             self._streamer.put(value)
         elif self._starts_thinking is not None:
             self._tokens += value.flatten().tolist()
-            if self._sent or may_flow(self._codec.decode(self._tokens), starts_thinking=self._starts_thinking):
+            for token in value.flatten().tolist():
+                self._written.push(token)
+            if self._sent or may_flow(self._written.text, starts_thinking=self._starts_thinking):
                 self.finish(torch.tensor([self._tokens]))
 
     def end(self) -> None:

@@ -18,7 +18,6 @@ from glibguard.backends.local.recorder import Recorder
 from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, stop_strings
 from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
-from glibguard.backends.local.tokens import Transcript
 from glibguard.backends.local.withholding import HeldStreamer, withhold
 from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.engine.backend import Backend
@@ -153,7 +152,7 @@ class _Call:
         eos, stop, written = (
             eos_ids(record.config),
             stop_strings(record.config.stop_strings),
-            Transcript(self._backend.codec),
+            job.transcript(),
         )
         ended, length = False, None
         for token in trace.token_ids or ():
