@@ -43,8 +43,9 @@ class GuardedGenerator:
     """A model that answers, flags or abstains. It is safe to share between threads, and never changes the model.
 
     The `options` of its methods are `context`, `choices`, `seed`, `max_new_tokens` (256), `temperature` (0), `top_p`,
-    `stop`, `tools`, `chat_template_kwargs`, `whole_draft`, and any other option of the back end, such as
-    `repetition_penalty`. A draft that is sure to be withheld is stopped there, unless `whole_draft` is true.
+    `stop`, `tools`, `reasoning_effort`, `max_reasoning_tokens`, `chat_template_kwargs`, `whole_draft`, and any other
+    option of the back end, such as `repetition_penalty`. A draft that is sure to be withheld is stopped there,
+    unless `whole_draft` is true.
     """
 
     def __init__(

@@ -67,6 +67,14 @@ def test_a_models_text_stays_text(backend):
     assert "\x1b" not in shown
 
 
+@pytest.mark.parametrize("command", [["ask", "Who?"], ["chat"]])
+def test_settings_for_reasoning_reach_the_guard(command, backend):
+    settings = ["--reasoning-effort", "low", "--max-reasoning-tokens", 9, "--chat-template-kwargs", '{"mode": 1}']
+    invoke(*command, *settings, typed="Who?\n")
+    asked = backend.batches[-1][0].decoding
+    assert (asked.reasoning_effort, asked.max_reasoning_tokens, asked.chat_template_kwargs) == ("low", 9, {"mode": 1})
+
+
 def test_chat_keeps_what_was_shown_as_history(backend):
     backend.draft = lambda request: written("Jane Austen.", 6.0 * ("2" in request.turn.question))
     invoke("chat", FORCED, "--abstention-message", "Pass.", typed="Who 1?\nWho 2?\n\nWho 3?\n/new\nWho 4?\n")

@@ -129,12 +129,12 @@ def test_a_forks_sample_depends_on_its_place_and_number_alone(family, tokenizer)
 def test_a_fork_goes_on_from_where_a_grammar_stood(tokenizer):
     class Spell:
         def __init__(self):
-            self.left = tokenizer.encode("<think>a</think> one two three")
+            self.left = [*tokenizer.encode("<think>a</think> one two three"), tokenizer.eos_token_id]
 
         def __call__(self, _, scores):
             return torch.full_like(scores, -torch.inf).index_fill_(1, torch.tensor(self.left.pop(0)), 0)
 
-    count = len(Spell().left)
+    count = len(Spell().left) - 1
     request = Request.build("Count.", logits_processor=[Spell()], max_new_tokens=count)
     branches = Branches((Fork(count - 2, 0, 1, 2), Fork(3, 0, 1, count - 3)))
     ((_, (late, early)),) = write(LocalBackend(tiny(), tokenizer), [request], branches)

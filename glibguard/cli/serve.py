@@ -29,7 +29,7 @@ def serve(
         list[str] | None, typer.Option(help="With no key, a name to answer to besides localhost. Repeat it for more.")
     ] = None,
     max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = ServerSettings.max_body_bytes,
-    max_tokens: Annotated[int, _limit("The longest draft, whatever a client asks for.")] = ServerSettings.max_tokens,
+    max_tokens: Annotated[int, _limit("The most tokens in a reply, and in its reasoning.")] = ServerSettings.max_tokens,
     max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
     deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = ServerSettings.deadline,
     details: Annotated[bool, _shows("--details", "Per-token energies, and the clusters of sampled answers.")] = False,

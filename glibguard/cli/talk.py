@@ -10,7 +10,7 @@ import typer
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import Encoding, read_passages
 from glibguard.conversation import Message, as_messages
-from glibguard.errors import GlibGuardError
+from glibguard.errors import GlibGuardError, InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,11 +20,27 @@ if TYPE_CHECKING:
 Files = Annotated[list[Path] | None, typer.Option(help="A text file to answer from, cited by its name. Repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system prompt.")]
 Budget = Annotated[int | None, typer.Option(help="The most tokens in a reply. Default: 256.", min=1)]
+Effort = Annotated[str | None, typer.Option(help="How hard a reasoning model thinks, such as none, low or high.")]
+ThinkingBudget = Annotated[int | None, typer.Option(help="The most tokens of reasoning. Default: 1024.", min=0)]
+TemplateArguments = Annotated[str | None, typer.Option(help="A JSON object of arguments for the chat template.")]
 Seed = Annotated[int | None, typer.Option(help="Seeds the samples.")]
 
 
 def _opening(system: str | None) -> list[Message]:
     return [{"role": "system", "content": system}] if system else []
+
+
+def _reasoning(effort: str | None, budget: int | None, template_arguments: str | None) -> dict[str, Any]:
+    """The guard's options, refused before the model loads if they are bad."""
+    from glibguard.engine.request import Decoding
+
+    try:
+        arguments = json.loads(template_arguments or "{}")
+    except ValueError:
+        raise InputError("""--chat-template-kwargs must be JSON, such as '{"enable_thinking": false}'.""") from None
+    given = {"reasoning_effort": effort, "max_reasoning_tokens": budget, "chat_template_kwargs": arguments}
+    Decoding.from_options(given)
+    return given
 
 
 @with_guard_options
@@ -36,6 +52,9 @@ def ask(
     choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
     system: System = None,
     max_new_tokens: Budget = None,
+    reasoning_effort: Effort = None,
+    max_reasoning_tokens: ThinkingBudget = None,
+    chat_template_kwargs: TemplateArguments = None,
     seed: Seed = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show each token's energies.")] = False,
@@ -48,9 +67,12 @@ def ask(
 
     messages = as_messages([*_opening(system), {"role": "user", "content": question}])
     passages = read_passages(context, encoding)
+    reasoning = _reasoning(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
     guard = options.build()
     with Console(stderr=True).status("Answering"):
-        verdict = guard.ask(messages, context=passages, choices=choice, max_new_tokens=max_new_tokens, seed=seed)
+        verdict = guard.ask(
+            messages, context=passages, choices=choice, max_new_tokens=max_new_tokens, seed=seed, **reasoning
+        )
     if as_json:
         print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
         return
@@ -67,6 +89,9 @@ def chat(
     encoding: Encoding = None,
     system: System = None,
     max_new_tokens: Budget = None,
+    reasoning_effort: Effort = None,
+    max_reasoning_tokens: ThinkingBudget = None,
+    chat_template_kwargs: TemplateArguments = None,
     seed: Seed = None,
 ) -> None:
     """Talk to the guarded model. /new starts again, and /quit or Ctrl-D leaves."""
@@ -75,6 +100,7 @@ def chat(
     from glibguard.cli.display import printable
 
     passages = read_passages(context, encoding)
+    reasoning = _reasoning(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
     guard, console, history = options.build(), Console(), _opening(system)
     while True:
         try:
@@ -88,7 +114,9 @@ def chat(
         elif said:
             asked = [*history, {"role": "user", "content": said}]
             try:
-                text = _turn(guard, console, asked, context=passages, max_new_tokens=max_new_tokens, seed=seed)
+                text = _turn(
+                    guard, console, asked, context=passages, max_new_tokens=max_new_tokens, seed=seed, **reasoning
+                )
                 history = [*asked, {"role": "assistant", "content": text}]
             except GlibGuardError as error:
                 console.print(f"Error: {printable(str(error))}", style="red", markup=False)

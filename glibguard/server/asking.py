@@ -1,5 +1,6 @@
 """What the requests for a reply have in common, and the guard's options for one."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +9,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field
 
 from glibguard.conversation import Prompt
-from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
+from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS, DEFAULT_MAX_REASONING_TOKENS
 from glibguard.server.bodies import Body, Choices, Context, Part, bad
 
 Limit = Annotated[int | None, Field(ge=1)]
 Mode = Literal["auto", "none", "required"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-_MAX_STOPS = 16
+_MAX_STOPS = _MAX_SWITCHES = 16
+# A template writes its arguments into the prompt as they are, so a client's are single words.
+_Word = Annotated[str, Field(pattern=r"^\w{1,32}$")]
+# These would replace the operator's template, or change how the conversation is rendered.
+_RENDERING = re.compile(
+    r"chat_template|conversations?|messages|tools|documents|add_generation_prompt|continue_final_message|tokenize\w*"
+    r"|padding|truncation|max_length|return_\w+|\w+_token"
+)
 
 
 class Named(Part):
@@ -93,6 +102,9 @@ class AskBody(Body):
     stop: str | Annotated[list[str], Field(max_length=_MAX_STOPS)] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
+    reasoning_effort: Effort | None = None
+    max_reasoning_tokens: int | None = Field(default=None, ge=0)
+    chat_template_kwargs: dict[_Word, bool | int | _Word] | None = Field(default=None, max_length=_MAX_SWITCHES)
     glibguard: _Grounds | None = None
 
     @property
@@ -104,6 +116,11 @@ class AskBody(Body):
     @abstractmethod
     def limit(self) -> int | None:
         """The most tokens that the client wants."""
+
+    @property
+    def effort(self) -> Effort | None:
+        """How hard the model should reason."""
+        return self.reasoning_effort
 
     @property
     def offer(self) -> Offer:
@@ -123,7 +140,7 @@ class AskBody(Body):
     @property
     def cuts(self) -> bool:
         """Whether the client has a say in where the draft ends."""
-        return bool(self.stop or self.limit)
+        return bool(self.stop or self.limit) or self.max_reasoning_tokens is not None
 
     @property
     def streams_usage(self) -> bool:
@@ -132,13 +149,17 @@ class AskBody(Body):
 
     def options(self, max_tokens: int) -> dict[str, Any]:
         """The options of `GuardedGenerator.ask`, under the operator's token limit."""
-        offer = self.offer
+        offer, thinking = self.offer, self.max_reasoning_tokens
+        if name := next(filter(_RENDERING.fullmatch, self.chat_template_kwargs or ()), None):
+            raise bad("chat_template_kwargs", f"A client cannot set '{name}' in chat_template_kwargs. Remove it.")
         return {
+            "max_reasoning_tokens": min(DEFAULT_MAX_REASONING_TOKENS if thinking is None else thinking, max_tokens),
+            "reasoning_effort": self.effort,
             "max_new_tokens": min(self.limit or DEFAULT_MAX_NEW_TOKENS, max_tokens),
             "tools": offer.tools,
             "tool_choice": "required" if offer.required else None,
             "response_format": self.json_format,
-            **self.model_dump(include={"seed", "stop"}),
+            **self.model_dump(include={"seed", "stop", "chat_template_kwargs"}),
             # A `top_p` of 0 leaves the likeliest token alone, as the default temperature does.
             **({} if self.top_p == 0 else self.model_dump(include={"temperature", "top_p"})),
             **(self.glibguard or _Grounds()).model_dump(),

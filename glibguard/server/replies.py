@@ -79,6 +79,9 @@ class Reply:
                 return replace(reply, calls=calls, finish_reason=FinishReason.TOOL_CALLS)
             if verdict.finish_reason is not FinishReason.TOOL_CALLS:
                 reply = replace(reply, finish_reason=verdict.finish_reason)
+            if body.structured:
+                # A program will parse it.
+                text = text[answer_start(text) :]
         elif body.structured:
             return replace(reply, refusal=text)
         is_prose = not (body.structured or opens_json(text[answer_start(text) :]))

@@ -127,7 +127,7 @@ def has_broken_call(text: str, tools: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _functions(tools: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    return [function if isinstance(function := tool.get("function"), Mapping) else tool for tool in tools]
+    return [tool["function"] if isinstance(tool.get("function"), Mapping) else tool for tool in tools]
 
 
 def _typed(call: Call, schema: Any) -> ToolCall:

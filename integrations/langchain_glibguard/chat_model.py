@@ -38,6 +38,7 @@ class ChatGlibGuard(BaseChatModel):
     max_tokens: int | None = None
     temperature: float | None = None
     stop: list[str] | None = None
+    reasoning_effort: str | None = None
     #: Other options for every call, such as `seed` or `top_p`.
     model_kwargs: dict[str, Any] = Field(default_factory=dict)
     #: Raise `AbstentionError` in place of replying with the abstention message, as `with_fallbacks` needs.
@@ -59,7 +60,7 @@ class ChatGlibGuard(BaseChatModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """LangChain's cache is keyed by these, so a lax guard's reply is never served for a strict one."""
-        settings = ("max_tokens", "temperature", "model_kwargs", "raise_on_abstain", "reveal")
+        settings = ("max_tokens", "temperature", "reasoning_effort", "model_kwargs", "raise_on_abstain", "reveal")
         return {
             **self.guard.identity,
             **{name: getattr(self, name) for name in settings},
@@ -147,7 +148,12 @@ class ChatGlibGuard(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None, given: dict[str, Any]
     ) -> tuple[list[Message], dict[str, Any], Reply]:
         """The guard's prompt and options for one call, and the reply that will take its events."""
-        defaults = {"max_new_tokens": self.max_tokens, "temperature": self.temperature, "stop": self.stop}
+        defaults: dict[str, Any] = {
+            "max_new_tokens": self.max_tokens,
+            "temperature": self.temperature,
+            "stop": self.stop,
+        }
+        defaults["reasoning_effort"] = self.reasoning_effort
         options = {**defaults, **self.model_kwargs, **given, **({} if stop is None else {"stop": stop})}
         options.pop("stream", None)
         if "max_tokens" in options:

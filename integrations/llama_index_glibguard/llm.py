@@ -50,6 +50,7 @@ class GlibGuardLLM(LLM):
     guard: GuardedGenerator = Field(exclude=True, repr=False)
     max_tokens: int = Field(default=DEFAULT_MAX_NEW_TOKENS, gt=0)
     temperature: float | None = None
+    reasoning_effort: str | None = None
     #: How many tokens engines may fill. By default most of a local model's window.
     context_window: int | None = Field(default=None, gt=0)
     #: Other options for every call, such as `seed` or `stop`.
@@ -154,7 +155,8 @@ class GlibGuardLLM(LLM):
         return Reply([as_message(message) for message in messages], self.reveal)
 
     def _options(self, given: dict[str, Any], *, streamed: bool = False) -> dict[str, Any]:
-        options = {"temperature": self.temperature, **self.additional_kwargs, **given}
+        defaults = {"temperature": self.temperature, "reasoning_effort": self.reasoning_effort}
+        options = {**defaults, **self.additional_kwargs, **given}
         if options.get("tools"):
             raise InputError("GlibGuardLLM makes no native tool calls. Use ReActAgent, or guard.ask(..., tools=).")
         if not streamed:

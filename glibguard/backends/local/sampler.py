@@ -66,7 +66,7 @@ class TokenSequence:
     _reported_characters: int = 0
 
     def __post_init__(self) -> None:
-        self.thought = self.thinking and Thought(self.thinking, self.starts_thinking)
+        self.thought = Thought(self.thinking, self.starts_thinking) if self.thinking else None
 
     @property
     def ids(self) -> list[int]:

@@ -24,6 +24,8 @@ _CUT = "\ufdd0"
 _SHORT_REPLY = "OK."
 # Enough for a character of four bytes, and one before it.
 _CONTEXT_TOKENS = 8
+# Enough to spell what opens a thought or a header, a byte at a time.
+_TAIL_TOKENS = 16
 
 
 class Codec:
@@ -122,7 +124,7 @@ class Codec:
         return [{"role": "user", "content": self.decode(ids)}]
 
     def _tail(self, prompt: Sequence[int]) -> str:
-        return self.decode(prompt[-_CONTEXT_TOKENS:], special=True).rstrip()
+        return self.decode(prompt[-_TAIL_TOKENS:], special=True).rstrip()
 
     def _render(self, messages: list[Message], decoding: Decoding) -> str:
         tools = self._defuse(list(decoding.tools))

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from glibguard.conversation import Prompt
-from glibguard.server.asking import AskBody, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.server.asking import AskBody, Effort, Function, Limit, Mode, Named, Offer, Schema
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import Arguments, ChatMessage
 
@@ -38,6 +38,10 @@ class _Text(Part):
     format: _Format | None = None
 
 
+class _Reasoning(Part):
+    effort: Effort | None = None
+
+
 class ResponsesBody(AskBody):
     """A request for a response."""
 
@@ -48,8 +52,7 @@ class ResponsesBody(AskBody):
     tool_choice: Mode | Named | None = None
     parallel_tool_calls: bool | None = None
     text: _Text | None = None
-    #: Ignored. The Agents SDK sends it for its default model.
-    reasoning: dict[str, Any] | None = None
+    reasoning: _Reasoning | None = None
 
     @property
     def prompt(self) -> Prompt:
@@ -73,6 +76,10 @@ class ResponsesBody(AskBody):
     @property
     def limit(self) -> int | None:
         return self.max_output_tokens
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.reasoning.effort if self.reasoning else super().effort
 
     @cached_property
     def offer(self) -> Offer:
