@@ -81,6 +81,8 @@ def work(parser, text):
 @example("1", " million")
 @example("", "```json\n[")
 @example("", '<tool_call>["')
+@example("", "<tool_call>f{a:1}")
+@example("<function=f>", "<parameter=a>[1</parameter>")
 @example("1", ",1")
 @example("1", " + 1 = 2")
 def test_work_is_linear(parser, opening, repeated):

@@ -37,7 +37,7 @@ _FUNCTION = re.compile(rf'{_ELEMENT}([\w.-]++)"?>')
 _FUNCTION_END = re.compile(rf"\s*+</{_SPACE}?(?:function|invoke)>")
 _PARAMETER = re.compile(rf'\s*+<{_SPACE}?param(?:eter)?(?:=| name=")(?P<key>[^"<>]++)"?(?: string="(?P<text>\w+)")?>')
 _PARAMETER_VALUE = re.compile(
-    rf"(?:<!\[CDATA\[(?P<data>.*?)\]\]>|\n?(?P<value>(?:(?!<{_SPACE}?param(?:eter)?[= ]).)*?)\n?)"
+    rf"(?:<!\[CDATA\[(?P<data>.*?)\]\]>|(?!<!\[CDATA\[)\n?(?P<value>(?:(?!<{_SPACE}?param(?:eter)?[= ]).)*?)\n?)"
     rf"</{_SPACE}?param(?:eter)?>",
     re.DOTALL,
 )

@@ -66,7 +66,8 @@ def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
 
 
 def _is_document(text: str) -> bool:
-    return text.lstrip().startswith(("{", "[")) and any(not text[:start].strip() for start, _, _ in _documents(text))
+    first = next(_documents(text), None) if text.lstrip().startswith(("{", "[")) else None
+    return first is not None and not text[: first[0]].strip()
 
 
 def _marked(text: str) -> MarkedCalls:
