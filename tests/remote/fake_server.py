@@ -38,9 +38,12 @@ def completion(*choices):
     return {"choices": [{"index": i, **each} for i, each in enumerate(choices)], "usage": {"prompt_tokens": 9}}
 
 
+def event(data):
+    return f"data: {json.dumps(data)}\n\n".encode()
+
+
 def chunk(tokens=None, finish=None, **delta):
-    event = {"choices": [{"index": 0, "delta": delta, "logprobs": {"content": tokens}, "finish_reason": finish}]}
-    return f"data: {json.dumps(event)}\n\n".encode()
+    return event({"choices": [{"index": 0, "delta": delta, "logprobs": {"content": tokens}, "finish_reason": finish}]})
 
 
 @dataclass
@@ -69,8 +72,10 @@ class FakeServer(ThreadingHTTPServer):
         self.answer = completion(choice("Paris."))
         self.other = lambda body: completion(*(choice(f"word {i}") for i in range(body.get("n", 1))))
         self.refuse = lambda body: None
-        #: The bodies that asked `QUESTION`, and the headers of every request.
-        self.asked, self.headers = [], []
+        #: What answers on other paths than OpenAI's, given the body.
+        self.routes = {}
+        #: The bodies that asked `QUESTION`, and the headers and path of every request.
+        self.asked, self.headers, self.paths = [], [], []
         self.hung_up, self.closing = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -94,7 +99,11 @@ class FakeServer(ThreadingHTTPServer):
     def guard(self, backend=None, **settings):
         return GuardedGenerator(backend or self.backend(), judge=LexicalJudge(), triage=FixedTriage(), **settings)
 
-    def reply(self, body):
+    def reply(self, path, body):
+        if path in self.routes:
+            return self.routes[path](body)
+        if path in ("/api/chat", "/props"):
+            return error(404)
         if body is None:
             return self.models if isinstance(self.models, Raw) else {"data": self.models}
         asked = any(message["content"] == QUESTION for message in body.get("messages", ()))
@@ -112,7 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, body):
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
-        reply = self.server.reply(body)
+        self.server.paths.append(self.path)
+        reply = self.server.reply(self.path, body)
         reply = reply if isinstance(reply, Raw) else Raw([json.dumps(reply).encode()])
         with suppress(OSError):
             self.send_response(reply.status)

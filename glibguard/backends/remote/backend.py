@@ -5,27 +5,30 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
-from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, Dialect, require_sendable
-from glibguard.backends.remote.failures import DeniedError, FilteredError, RefusedError, TooLongError, reading
+from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.dialect import COMMON_TOP, Dialect, require_sendable
+from glibguard.backends.remote.drafts import write_draft
+from glibguard.backends.remote.exchange import Deadline
+from glibguard.backends.remote.failures import FILTERED, DeniedError, FilteredError, RefusedError
 from glibguard.backends.remote.forced import score
-from glibguard.backends.remote.prefill import draw_branches
+from glibguard.backends.remote.listing import ENGINES, find_model
 from glibguard.backends.remote.probe import discover
-from glibguard.backends.remote.relay import Relay, counted
-from glibguard.backends.remote.replies import read_choices
+from glibguard.backends.remote.samples import ChoiceLimit, Sampler
 from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.transport import Body, Deadline, Transport
-from glibguard.backends.seeds import draft_seed, sample_seed
+from glibguard.backends.remote.transport import Transport
 from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches, Sampling, Wave
+from glibguard.engine.sampling import Sampling, Wave
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.generation import FinishReason, Generation
+from glibguard.generation import Generation
 
 T = TypeVar("T")
 
-_FILTERED = Generation("", finish_reason=FinishReason.CONTENT_FILTER)
+# OpenAI's models take other fields under each of these: one that reasons refuses `temperature` and `logprobs`.
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class RemoteBackend:
@@ -66,8 +69,8 @@ class RemoteBackend:
         self._transport = Transport(url, api_key, timeout, max_retries)
         self._model, self._top = model, top_logits
         self._probing = threading.Lock()
-        self._dialect: Dialect | None = None
-        self._refused_n = math.inf
+        self._dialects: dict[str | None, Dialect] = {}
+        self._choices = ChoiceLimit()
 
     @property
     def identity(self) -> Mapping[str, str]:
@@ -83,72 +86,53 @@ class RemoteBackend:
     def open(self, requests: Sequence[Request]) -> "RemoteSession":
         return RemoteSession(self, requests)
 
-    def draft(self, request: Request) -> Generation:
-        """Write the request's draft, or score its answer where the server can."""
+    def sampler(self, request: Request) -> Sampler:
+        """What draws this request's samples."""
+        return Sampler(request, partial(self._connect, request), self._choices)
+
+    def draft(self, request: Request, sampler: Sampler | None = None) -> Generation:
+        """Write the request's draft, or score its answer where the server can. `sampler` keeps any early samples."""
+        if sampler is None:
+            with closing(self.sampler(request)) as own:
+                return self.draft(request, own)
         require_sendable(request)
-        deadline = self._transport.deadline(request.cancelled)
-        dialect = self._discovered(deadline)
-        if request.answer is not None:
-            return self._score(dialect, request, deadline)
-        limit = request.decoding.max_new_tokens
-        # One token more gives the last token of a draft that is cut its spilled energy.
-        body = dialect.body(request, limit + (dialect.scale is Scale.LOGITS), draft_seed(request), is_draft=True)
-
-        def write(body: Body) -> list[Generation]:
-            # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
-            if (request.on_token or (request.monitor and dialect.streams)) and not request.decoding.tools:
-                return [self._stream(dialect, body, request, deadline)]
-            return self._complete(dialect, [body], limit, deadline)
-
+        chat, deadline = self._connect(request)
         try:
-            return _within_window(write, body, dialect)[0]
+            chat.require_whole_prompt(request, deadline)
+            if request.answer is not None:
+                return self._score(chat.dialect, request, deadline)
+            return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
         except FilteredError:
-            return _FILTERED
+            return FILTERED
 
     def answer(self, request: Request, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
-        """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
-        if isinstance(wanted, Wave):
-            return self.sample(request, wanted)
-        if isinstance(wanted, Branches):
-            deadline = self._transport.deadline(request.cancelled)
-            # Whole samples are then drawn in their place.
-            with suppress(RefusedError, TooLongError, FilteredError):
-                return draw_branches(self._transport, self._discovered(deadline), request, tokens, wanted, deadline)
-        return []
+        """Draw what is wanted for the draft that has these tokens."""
+        return self.sampler(request).answer(tokens, wanted)
 
     def sample(self, request: Request, wave: Wave) -> list[Generation]:
-        """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
-        deadline = self._transport.deadline(request.cancelled)
-        dialect, limit = self._discovered(deadline), wave.max_new_tokens
-        seeds = [sample_seed(request, number) for number in range(wave.start, wave.start + wave.count)]
+        """Draw a wave."""
+        return self.sampler(request).sample(wave)
 
-        def draw(body: Body) -> list[Generation]:
-            together, samples = dialect.honours_n and 1 < wave.count < self._refused_n, []
-            if together:
-                # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
-                with suppress(RefusedError):
-                    samples = self._complete(dialect, [{**body, "n": wave.count}], limit, deadline)[: wave.count]
-            rest = [{**body, "seed": seed} if "seed" in body else body for seed in seeds[len(samples) :]]
-            samples += self._complete(dialect, rest, limit, deadline)
-            if together and rest:
-                self._refused_n = wave.count
-            return samples[: wave.count]
+    def _connect(self, request: Request) -> tuple[Chat, Deadline]:
+        """The server as this request should address it, and the time that it has."""
+        deadline, effort = self._transport.deadline(request.cancelled), request.decoding.reasoning_effort
+        dialect = self._discovered(deadline)
+        if effort in _EFFORTS and dialect.served.owner not in ENGINES and not dialect.ollama_route:
+            dialect = self._discovered(deadline, effort)
+        deadline.next_wait()
+        return Chat(self._transport, dialect).having(reasons=dialect.expects_reasoning(request.decoding)), deadline
 
-        try:
-            samples = _within_window(draw, dialect.body(request, limit, seeds[0], is_draft=False), dialect)
-        except FilteredError:
-            return [_FILTERED] * wave.count
-        return [wave.shorten(sample) for sample in samples]
-
-    def _discovered(self, deadline: Deadline) -> Dialect:
+    def _discovered(self, deadline: Deadline, effort: str | None = None) -> Dialect:
         """The dialect. While one thread looks for it the others wait, each within its own time-out."""
-        while self._dialect is None:
+        while effort not in self._dialects:
             if self._probing.acquire(timeout=deadline.next_wait()):
                 try:
-                    self._dialect = self._dialect or discover(self._transport, self._model, self._top, deadline)
+                    if effort not in self._dialects:
+                        served = find_model(self._transport, self._model, deadline)
+                        self._dialects[effort] = discover(self._transport, served, self._top, effort, deadline)
                 finally:
                     self._probing.release()
-        return self._dialect
+        return self._dialects[effort]
 
     def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
         if dialect.served.is_vllm and dialect.scale is not Scale.NONE and request.answer:
@@ -156,45 +140,6 @@ class RemoteBackend:
             with suppress(DeniedError, RefusedError):
                 return score(self._transport, dialect, request, deadline)
         return Generation(str(request.answer))
-
-    def _complete(self, dialect: Dialect, bodies: Sequence[Body], limit: int, deadline: Deadline) -> list[Generation]:
-        completions = self._transport.fetch_all(CHAT, bodies, deadline)
-        with reading(self._transport.url):
-            return [reply.generation(dialect.scale, limit) for each in completions for reply in read_choices(each)]
-
-    def _stream(self, dialect: Dialect, body: Body, request: Request, deadline: Deadline) -> Generation:
-        relay, monitor = Relay(dialect.scale, request.decoding.max_new_tokens), request.monitor
-        texts: list[str] = []
-
-        def report(tokens: Sequence[Generation]) -> None:
-            for token in tokens:
-                texts.append(token.text)
-                request.report(len(texts) - 1, token)
-
-        with closing(self._transport.stream(CHAT, counted(body), deadline)) as chunks:
-            for chunk in chunks:
-                with reading(self._transport.url):
-                    tokens = relay.add(chunk)
-                # The server goes on writing meanwhile.
-                with deadline.paused():
-                    report(tokens)
-                    while monitor and monitor.wanted:
-                        monitor.give(self.answer(request, texts, monitor.wanted))
-                if monitor and monitor.stopped:
-                    with reading(self._transport.url):
-                        return relay.unfinished()
-        with reading(self._transport.url):
-            draft, tokens = relay.finish()
-        report(tokens)
-        return draft
-
-
-def _within_window(write: Callable[[Body], list[Generation]], body: Body, dialect: Dialect) -> list[Generation]:
-    """Servers refuse a limit that passes the context window. With none, they use the room that is left."""
-    try:
-        return write(body)
-    except TooLongError:
-        return write({field: value for field, value in body.items() if field != dialect.limit_field})
 
 
 @dataclass(frozen=True)
@@ -206,10 +151,11 @@ class RemoteSession:
 
     def run(self, on_written: OnWritten) -> None:
         for i, request in enumerate(self.requests):
-            draft = _outcome(self.backend.draft, request)
-            wanted = on_written(i, draft)
-            while wanted and isinstance(draft, Generation):
-                wanted = on_written(i, _outcome(self.backend.answer, request, draft.trace.tokens, wanted))
+            with closing(self.backend.sampler(request)) as sampler:
+                draft = _outcome(self.backend.draft, request, sampler)
+                wanted = on_written(i, draft)
+                while wanted and isinstance(draft, Generation):
+                    wanted = on_written(i, _outcome(sampler.answer, draft.trace.tokens, wanted))
 
 
 def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:

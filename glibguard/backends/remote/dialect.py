@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from glibguard.backends.remote.scores import Scale
-from glibguard.engine.request import Request
+from glibguard.engine.request import Decoding, Request
 from glibguard.errors import InputError
 
 CHAT = "chat/completions"
@@ -15,6 +15,10 @@ CHAT = "chat/completions"
 COMMON_TOP = 20
 #: Fields that we would like to send and can do without. The last two turn off a server's own truncation.
 OPTIONAL: Mapping[str, Any] = {"temperature": 0, "top_p": 1, "seed": 0, "logprobs": True, "top_k": -1, "min_p": 0}
+#: Ollama's models come with penalties of their own, which would reshape the samples.
+_NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+#: Room for the marks around reasoning that the server ends.
+_MARK_TOKENS = 16
 _OURS = (
     *("model", "messages", "n", "best_of", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
     *("logprobs", "top_logprobs", "prompt_logprobs", "logprob_token_ids", "echo", "use_beam_search"),
@@ -56,7 +60,13 @@ class Served:
     #: The checkpoint behind the name, and the adapter on it, where the server says.
     weights: str
     adapter: str = "none"
-    is_vllm: bool = False
+    #: Its `owned_by`, in which vLLM, llama.cpp and SGLang name themselves.
+    owner: str = ""
+
+    @property
+    def is_vllm(self) -> bool:
+        """Whether vLLM serves it."""
+        return self.owner == "vllm"
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,8 @@ class Dialect:
     """What `probe.discover` found out."""
 
     served: Served
-    limit_field: str = "max_tokens"
+    #: `None` to send no limit.
+    limit_field: str | None = "max_tokens"
     #: Of `OPTIONAL` and `top_logprobs`.
     refused: frozenset[str] = frozenset()
     scale: Scale = Scale.NONE
@@ -75,9 +86,32 @@ class Dialect:
     #: Whether a streamed reply has all that a whole one has.
     streams: bool = False
     prefill: Prefill = Prefill.NONE
+    #: Whether the model reasons, so that a limit must leave room for that.
+    reasons: bool = False
+    #: The field with which the server ends reasoning at a budget and goes on to the answer.
+    reasoning_field: str | None = None
+    #: Whether log-probabilities are taken after the temperature.
+    tempered: bool = False
+    #: Whether to use Ollama's own route.
+    ollama_route: bool = False
+    #: Whether it may shorten a prompt without saying so.
+    truncates: bool = False
+    #: How many replies it writes side by side for about the cost of one. 0 if that is unknown, or each is paid for.
+    slots: int = 0
+
+    def expects_reasoning(self, decoding: Decoding) -> bool:
+        """Whether the model is likely to reason under these options."""
+        if decoding.reasoning_effort:
+            return decoding.reasoning_effort != "none"
+        switch = thinking_switch(decoding.chat_template_kwargs)
+        return self.reasons if switch is None else switch
+
+    def tempering(self, body: Mapping[str, Any]) -> float:
+        """The temperature after which the log-probabilities of a reply to `body` are taken. Greedy ones have none."""
+        return float(body.get("temperature") or 1) if self.tempered else 1
 
     def body(self, request: Request, limit: int, seed: int, *, is_draft: bool) -> dict[str, Any]:
-        """A chat completion request for one draft or sample."""
+        """A chat completion request for one draft or sample, whose answer has at most `limit` tokens."""
         decoding = request.decoding
         wanted = {
             **OPTIONAL,
@@ -87,6 +121,8 @@ class Dialect:
             # A sample gives only its mean energy, which does not repay a long list at every step.
             "top_logprobs": self.top if is_draft else min(self.top, COMMON_TOP),
         }
+        if self.tempering(wanted) != 1:
+            wanted["top_logprobs"] = COMMON_TOP
         given = {
             "stop": list(decoding.stop),
             "tools": list(decoding.tools),
@@ -97,11 +133,24 @@ class Dialect:
         return {
             "model": self.served.name,
             "messages": wire_messages(request),
-            self.limit_field: int(limit),
+            **self._limits(int(limit), int(decoding.max_reasoning_tokens)),
+            **(_NO_PENALTIES if self.ollama_route and not is_draft else {}),
             **{field: value for field, value in wanted.items() if field not in self.refused},
             **{field: value for field, value in given.items() if value},
             **{field: value for field, value in _extra(request).items() if is_draft or field in _SHARED},
         }
+
+    def _limits(self, answer: int, reasoning: int) -> dict[str, int]:
+        limits = {self.reasoning_field: reasoning} if self.reasons and self.reasoning_field else {}
+        if self.limit_field:
+            limits[self.limit_field] = answer + reasoning * self.reasons + _MARK_TOKENS * bool(limits)
+        return limits
+
+
+def thinking_switch(template_kwargs: Mapping[str, Any]) -> bool | None:
+    """Whether these options of a chat template turn reasoning on or off, under either of its usual names."""
+    switch = template_kwargs.get("enable_thinking", template_kwargs.get("thinking"))
+    return switch if isinstance(switch, bool) else None
 
 
 def _extra(request: Request) -> dict[str, Any]:

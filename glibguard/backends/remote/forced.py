@@ -5,9 +5,10 @@ from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.dialect import Dialect, wire_messages
+from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.scores import Scale, Step, require, trace_of
-from glibguard.backends.remote.transport import Body, Deadline, Transport
+from glibguard.backends.remote.transport import Transport
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
 
@@ -18,7 +19,7 @@ def score(transport: Transport, dialect: Dialect, request: Request, deadline: De
     chat = {"messages": wire_messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
     tools = {"tools": list(decoding.tools)} if decoding.tools else {}
     parts: list[Body] = [{**model, **chat, **tools}, {**model, "prompt": answer, "add_special_tokens": False}]
-    tokenised = transport.fetch_all(f"{transport.url.removesuffix('/v1')}/tokenize", parts, deadline)
+    tokenised = transport.start(transport.beside("tokenize"), parts).replies(deadline)
     with reading(transport.url):
         prompt, ids = ([int(token) for token in part["tokens"]] for part in tokenised)
 

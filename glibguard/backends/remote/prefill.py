@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from glibguard.backends.remote.dialect import CHAT, FORMATS, Dialect, Prefill
+from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.dialect import FORMATS, Prefill
+from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.replies import read_choices
-from glibguard.backends.remote.transport import Body, Deadline, Transport
 from glibguard.backends.seeds import fork_seed
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Wave
@@ -25,14 +26,14 @@ def continuing(body: Body, prefix: str) -> Body:
 
 
 def draw_branches(
-    transport: Transport,
-    dialect: Dialect,
+    chat: Chat,
     request: Request,
     tokens: Sequence[str],
     wanted: Branches,
     deadline: Deadline,
 ) -> list[Generation]:
     """The samples of every fork in the draft with these tokens, or none if the server cannot go on from it."""
+    dialect = chat.dialect
     plain = dialect.body(request, 1, 0, is_draft=False)
     # Chat templates drop or rewrite the reasoning of an assistant message.
     reasons = "think>" in "".join(tokens)
@@ -48,8 +49,8 @@ def draw_branches(
         for fork, n, prefix in samples
     ]
     drawn = []
-    for (fork, n, prefix), completion in zip(samples, transport.fetch_all(CHAT, bodies, deadline), strict=True):
-        with reading(transport.url):
+    for (fork, n, prefix), completion in zip(samples, chat.start(bodies).replies(deadline), strict=True):
+        with reading(chat.transport.url):
             echoed = prefix and dialect.prefill is Prefill.ECHOED
             reply = read_choices(_without(prefix, completion) if echoed else completion)[0]
             sample = reply.generation(dialect.scale, fork.max_new_tokens)

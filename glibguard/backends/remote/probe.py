@@ -1,138 +1,190 @@
 """Finding a server's dialect with a few tiny requests, because no server declares it."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Any
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from glibguard.backends.remote.dialect import CHAT, COMMON_TOP, OPTIONAL, Dialect, Prefill, Served
+from glibguard.backends.remote import ollama
+from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.dialect import COMMON_TOP, OPTIONAL, Dialect, Prefill, Served
+from glibguard.backends.remote.exchange import END, Body, Deadline
 from glibguard.backends.remote.failures import DeniedError, RefusedError, reading
+from glibguard.backends.remote.listing import count_slots
 from glibguard.backends.remote.prefill import continuing
-from glibguard.backends.remote.relay import Relay, counted
-from glibguard.backends.remote.replies import Reply, read_choices
+from glibguard.backends.remote.replies import Reply
 from glibguard.backends.remote.scores import Scale, detect
-from glibguard.backends.remote.transport import Deadline, Transport
+from glibguard.backends.remote.transport import Transport
 from glibguard.engine.request import Request
-from glibguard.errors import BackendError, InputError
+from glibguard.errors import BackendError
+from glibguard.generation import Generation
 
 # Any model is sure of most tokens in its reply to the first, and unsure in its reply to the second.
-_EASY = Request.build("Repeat this: one two three four five six seven eight")
-_OPEN_ENDED = Request.build("Write a few random words.")
+_EASY = "Repeat this: one two three four five six seven eight"
+_OPEN_ENDED = "Write a few random words."
 _TOKENS = 8
 _CHOICES = 2
 _PREFIX, _NEXT = "one two three", "four"
+_REASONING_FIELDS = {"vllm": "thinking_token_budget", "llamacpp": "thinking_budget_tokens"}
+# At this temperature the gaps between candidates double, if log-probabilities are taken after it.
+_COOLER, _DOUBLED = 0.5, (1.7, 2.3)
+_COMPARED_CANDIDATES = 5
 
 
-def discover(transport: Transport, model: str | None, top: int, deadline: Deadline) -> Dialect:
-    """The dialect of a server. `top` is how many candidates to ask for if it sends logits."""
-    probe = _Probe(transport, deadline)
-    dialect = Dialect(probe.find(model))
+def discover(transport: Transport, served: Served, top: int, effort: str | None, deadline: Deadline) -> Dialect:
+    """A server's dialect under this `reasoning_effort`. `top` is how many candidates to ask for if it sends logits."""
+    probe = _Probe(Chat(transport, Dialect(served)), effort, deadline)
     try:
-        try:
-            (reply, *_) = probe.ask(dialect)
-        except (RefusedError, DeniedError):
-            dialect = probe.negotiate(dialect)
-            (reply, *_) = probe.ask(dialect)
+        probe, reply = probe.first_contact()
     except RefusedError as error:
+        if effort:
+            raise
         raise BackendError(f"Even a plain chat request failed. {error}") from None
 
-    scale = detect(reply.steps, greedy="temperature" not in dialect.refused) if reply.steps else Scale.NONE
-    if scale is None or (scale is Scale.LOGITS and any(step.total is None for step in reply.steps)):
-        raise BackendError(
-            f"What the server at {transport.url} sends as logprobs is neither clearly log-probabilities nor usable "
-            "logits. Check the model, and on vLLM try the other of --logprobs-mode raw_logprobs and raw_logits."
-        )
-    if scale is Scale.NONE:
-        dialect = replace(dialect, refused=dialect.refused | {"logprobs", "top_logprobs"})
-    if scale is not Scale.LOGITS:
-        # Every reply is checked by its best candidate, and vLLM lists the chosen token before that.
-        top = 2
-    elif not probe.takes(replace(dialect, top=top)):
-        top = COMMON_TOP
-    dialect = replace(dialect, scale=scale, top=top)
+    reasons, has_room = reply.reasoned, probe.dialect.reasons
+    probe = probe.having(reasoning_field=probe.reasoning_field())
+    if reasons and not reply.steps and not has_room and "logprobs" not in probe.dialect.refused:
+        # Its log-probabilities may begin only with the answer.
+        probe = probe.having(reasons=True)
+        (reply, *_) = probe.ask()
+    probe = probe.with_scale(reply, top)
+    streams = probe.streams(reply)
     return replace(
-        dialect,
-        honours_n=probe.honours_n(dialect),
-        streams=probe.streams(dialect, reply),
-        prefill=probe.prefill(dialect, reply),
+        probe.dialect,
+        reasons=reasons,
+        streams=streams,
+        honours_n=probe.having(reasons=has_room).honours_n(stream=streams),
+        prefill=Prefill.NONE if reasons else probe.prefill(reply),
+        tempered=probe.tempered(reply),
+        slots=count_slots(transport, served, deadline),
     )
 
 
+@dataclass(frozen=True)
 class _Probe:
-    def __init__(self, transport: Transport, deadline: Deadline) -> None:
-        self._transport, self._deadline = transport, deadline
+    chat: Chat
+    effort: str | None
+    deadline: Deadline
 
-    def find(self, model: str | None) -> Served:
-        """The model to ask for."""
-        try:
-            listing = self._transport.fetch("models", None, self._deadline)
-        except (RefusedError, DeniedError):
-            if model is None:
-                raise
-            return Served(model, model)
-        with reading(self._transport.url):
-            cards = {str(card["id"]): card for card in listing["data"] or ()}
-            name = next(iter(cards)) if model is None and len(cards) == 1 else model
-            if card := next((c for key, c in cards.items() if name in (key, *(c.get("aliases") or ()))), None):
-                return _served(card, cards)
-            # Others accept names that they do not list. llama.cpp answers to any name, with the one model that it has.
-            if name is not None and not any(c.get("owned_by") in ("vllm", "llamacpp") for c in cards.values()):
-                return Served(name, name)
-        listed = ", ".join(repr(key[:100]) for key in list(cards)[:8]) + ", ..." * (len(cards) > 8)
-        raise InputError(f"Name one of the server's models with model= (--model). It lists: {listed or 'none'}.")
+    @property
+    def dialect(self) -> Dialect:
+        return self.chat.dialect
 
-    def ask(self, dialect: Dialect, request: Request = _EASY, **changes: Any) -> list[Reply]:
-        body = dialect.body(request, _TOKENS, 0, is_draft=request is _EASY)
-        completion = self._transport.fetch(CHAT, {**body, **changes}, self._deadline)
-        with reading(self._transport.url):
-            return read_choices(completion)
+    def having(self, **changes: Any) -> Self:
+        return replace(self, chat=self.chat.having(**changes))
 
-    def takes(self, dialect: Dialect) -> bool:
+    def body(self, prompt: str = _EASY) -> Body:
+        request = Request.build(prompt, reasoning_effort=self.effort)
+        return self.dialect.body(request, _TOKENS, 0, is_draft=prompt == _EASY)
+
+    def fetch(self, body: Body) -> Any:
+        return self.chat.start([body]).replies(self.deadline)[0]
+
+    def ask(self, prompt: str = _EASY, **changes: Any) -> list[Reply]:
+        body = {**self.body(prompt), **changes}
+        return self.chat.choices(body, self.fetch(body))
+
+    def stream(self, body: Body) -> list[Generation]:
+        relays = [self.chat.relay(body, _TOKENS) for _ in range(body.get("n", 1))]
+        with closing(self.chat.start([body], stream=True)) as exchange:
+            chunks = [chunk for _, chunk in exchange.arrivals(self.deadline) if chunk is not END]
+        with reading(self.chat.transport.url):
+            for chunk in chunks:
+                for i, relay in enumerate(relays):
+                    own = [choice for choice in chunk.get("choices") or () if (choice.get("index") or 0) == i]
+                    relay.add({**chunk, "choices": own})
+            return [relay.finish()[0] for relay in relays]
+
+    def written(self, reply: Reply, scale: Scale = Scale.NONE) -> Generation:
+        with reading(self.chat.transport.url):
+            return reply.generation(scale, _TOKENS)
+
+    def takes(self, **changes: Any) -> bool:
         with suppress(RefusedError, DeniedError):
-            return bool(self.ask(dialect))
+            return bool(self.ask(**changes))
         return False
 
-    def negotiate(self, dialect: Dialect) -> Dialect:
+    def first_contact(self) -> tuple[Self, Reply]:
+        """A probe whose requests the server takes, and its reply to one."""
+        probe = self
+        try:
+            completion = probe.fetch(probe.body())
+        except (RefusedError, DeniedError):
+            probe = self.negotiate()
+            completion = probe.fetch(probe.body())
+        reply = probe.chat.choices(probe.body(), completion)[0]
+        if completion.get("system_fingerprint") != ollama.FINGERPRINT:
+            return probe, reply
+        # A gateway may pass on nothing but chat completions.
+        with suppress(RefusedError, BackendError):
+            own = probe.having(ollama_route=True)
+            return own, own.ask()[0]
+        return probe.having(truncates=True), reply
+
+    def negotiate(self) -> Self:
         """Start from the plainest request and add one field at a time, since servers word their refusals freely."""
         fields = (*OPTIONAL, "top_logprobs")
-        dialect = replace(dialect, refused=frozenset(fields))
-        if not self.takes(dialect):
-            dialect = replace(dialect, limit_field="max_completion_tokens")
-            self.ask(dialect)
+        # Some refuse a limit that is too small to reason in.
+        plainest = [
+            self.having(refused=frozenset(fields), limit_field=field, reasons=room)
+            for room in (False, True)
+            for field in ("max_tokens", "max_completion_tokens")
+        ]
+        probe = next((each for each in plainest if each.takes()), None)
+        if probe is None:
+            probe = plainest[-1]
+            probe.ask()
         for field in fields:
-            if self.takes(bolder := replace(dialect, refused=dialect.refused - {field})):
-                dialect = bolder
-        return dialect
+            if (bolder := probe.having(refused=probe.dialect.refused - {field})).takes():
+                probe = bolder
+        return probe
 
-    def honours_n(self, dialect: Dialect) -> bool:
+    def reasoning_field(self) -> str | None:
+        """vLLM refuses its field unless it has a reasoning parser."""
+        field = _REASONING_FIELDS.get(self.dialect.served.owner)
+        return field if field and self.takes(**{field: _TOKENS}) else None
+
+    def with_scale(self, reply: Reply, top: int) -> Self:
+        """A probe that knows what the numbers in this reply are, and how many of them to ask for."""
+        refused = self.dialect.refused
+        scale = detect(reply.steps, greedy="temperature" not in refused) if reply.steps else Scale.NONE
+        if scale is None or (scale is Scale.LOGITS and any(step.total is None for step in reply.steps)):
+            raise BackendError(
+                f"What the server at {self.chat.transport.url} sends as logprobs is neither clearly log-probabilities "
+                "nor usable logits. Check the model, and on vLLM try the other of --logprobs-mode raw_logprobs and "
+                "raw_logits."
+            )
+        if scale is Scale.NONE:
+            # A release of Ollama that has no log-probabilities may be too old to refuse a long prompt.
+            truncates = self.dialect.truncates or self.dialect.ollama_route
+            return self.having(refused=refused | {"logprobs", "top_logprobs"}, truncates=truncates)
+        if scale is Scale.LOGPROBS:
+            # Every reply is checked by its best candidate, and vLLM lists the chosen token before that.
+            return self.having(scale=scale, top=2)
+        return self.having(scale=scale, top=top if self.having(top=top).takes() else COMMON_TOP)
+
+    def honours_n(self, *, stream: bool) -> bool:
         """A server that gave every choice the same seed would have samples agree for no reason."""
         # Doing without n costs little, so any failure counts as a no.
         with suppress(RefusedError, BackendError):
-            replies = self.ask(dialect, _OPEN_ENDED, n=_CHOICES)
-            with reading(self._transport.url):
-                return len({reply.generation(Scale.NONE, _TOKENS).text for reply in replies}) == _CHOICES
+            if stream:
+                choices = self.stream({**self.body(_OPEN_ENDED), "n": _CHOICES})
+            else:
+                choices = [self.written(reply) for reply in self.ask(_OPEN_ENDED, n=_CHOICES)]
+            return len({choice.text for choice in choices}) == _CHOICES
         return False
 
-    def streams(self, dialect: Dialect, whole: Reply) -> bool:
+    def streams(self, whole: Reply) -> bool:
         """Whether a stream has the numbers that this whole reply has."""
         with suppress(RefusedError, BackendError):
-            relay, body = Relay(dialect.scale, _TOKENS), counted(dialect.body(_EASY, _TOKENS, 0, is_draft=True))
-            chunks = list(self._transport.stream(CHAT, body, self._deadline))
-            with reading(self._transport.url):
-                for chunk in chunks:
-                    relay.add(chunk)
-                streamed, expected = relay.finish()[0], whole.generation(dialect.scale, _TOKENS)
+            (streamed,), expected = self.stream(self.body()), self.written(whole, self.dialect.scale)
             same = (streamed.trace.signals, streamed.prompt_tokens) == (expected.trace.signals, expected.prompt_tokens)
             return same and bool(streamed.text)
         return False
 
-    def prefill(self, dialect: Dialect, whole: Reply) -> Prefill:
+    def prefill(self, whole: Reply) -> Prefill:
         """A model can go on counting in a new turn too, but the end of a turn would have added tokens to its prompt."""
         with suppress(RefusedError, BackendError):
-            (reply, *_) = self.ask(dialect, **continuing(dialect.body(_EASY, _TOKENS, 0, is_draft=True), _PREFIX))
-            with reading(self._transport.url):
-                after, before = (each.generation(Scale.NONE, _TOKENS) for each in (reply, whole))
+            after, before = self.written(self.ask(**continuing(self.body(), _PREFIX))[0]), self.written(whole)
             if 0 < after.prompt_tokens - before.prompt_tokens <= len(_PREFIX.split()) + 1:
                 words, echo = after.text.split(), _PREFIX.split()
                 if words[: len(echo) + 1] == [*echo, _NEXT]:
@@ -140,11 +192,12 @@ class _Probe:
                 return Prefill.CONTINUED if words[:1] == [_NEXT] else Prefill.NONE
         return Prefill.NONE
 
-
-def _served(card: Mapping[str, Any], cards: Mapping[str, Mapping[str, Any]]) -> Served:
-    """vLLM gives each name's checkpoint as `root`, and an adapter's model as `parent`."""
-    parent = card.get("parent")
-    base = cards.get(parent, {"id": parent}) if parent else card
-    path = PurePosixPath(base.get("root") or base["id"])
-    weights = path.name if path.is_absolute() else str(path)
-    return Served(card["id"], weights, str(card["id"]) if parent else "none", card.get("owned_by") == "vllm")
+    def tempered(self, greedy: Reply) -> bool:
+        """Whether log-probabilities are taken after the temperature, as SGLang's are unless it is told otherwise."""
+        if self.dialect.scale is Scale.LOGPROBS and not self.dialect.refused & {"temperature", "top_logprobs"}:
+            with suppress(RefusedError):
+                cooler = self.having(top=COMMON_TOP).ask(temperature=_COOLER)[0]
+                ranks = list(zip(greedy.first_candidates[:_COMPARED_CANDIDATES], cooler.first_candidates, strict=False))
+                if ranks and (gap := ranks[0][0] - ranks[-1][0]) > 0:
+                    return _DOUBLED[0] < (ranks[0][1] - ranks[-1][1]) / gap < _DOUBLED[1]
+        return False

@@ -1,4 +1,4 @@
-"""Passing a streamed draft on, token by token."""
+"""Passing a streamed reply on, token by token."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,11 +9,6 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.trace import Trace
 
 
-def counted(body: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A request whose stream ends with its token counts."""
-    return {**body, "stream_options": {"include_usage": True}}
-
-
 class Relay:
     """Gives tokens with their energies while they spell the text, and from then on the bare text of each chunk.
 
@@ -21,9 +16,8 @@ class Relay:
     it a spilled energy.
     """
 
-    def __init__(self, scale: Scale, limit: int) -> None:
-        self._scale, self._limit = scale, limit
-        self._reply = Reply()
+    def __init__(self, reply: Reply, scale: Scale, limit: int) -> None:
+        self.reply, self._scale, self._limit = reply, scale, limit
         self._unsent = ""
         self._tokens = self._characters = 0
         self._in_step = scale is not Scale.NONE
@@ -31,14 +25,14 @@ class Relay:
     def add(self, chunk: Mapping[str, Any]) -> list[Generation]:
         """Take a chunk, and give what can now be passed on."""
         for choice in chunk.get("choices") or ():
-            self._unsent += self._reply.add(choice)
-        self._reply.add_usage(chunk.get("usage"))
-        return [] if self._reply.filtered else list(self._ready())
+            self._unsent += self.reply.add(choice)
+        self.reply.add_usage(chunk.get("usage"))
+        return [] if self.reply.filtered else list(self._ready())
 
     def finish(self) -> tuple[Generation, list[Generation]]:
         """The whole draft, and what is left to pass on."""
-        draft = self._reply.generation(self._scale, self._limit)
-        if self._reply.filtered:
+        draft = self.reply.generation(self._scale, self._limit)
+        if self.reply.filtered:
             return draft, []
         tokens, sent = draft.trace.tokens, self._tokens
         if self._in_step and tokens and sum(map(len, tokens[:sent])) == self._characters:
@@ -48,20 +42,25 @@ class Relay:
 
     def unfinished(self) -> Generation:
         """The draft as far as it has come."""
-        self._reply.add({"finish_reason": FinishReason.STOP.value})
-        return self._reply.generation(self._scale, self._limit)
+        self.reply.add({"finish_reason": FinishReason.STOP.value})
+        return self.reply.generation(self._scale, self._limit)
+
+    def head(self, count: int, reason: FinishReason) -> Generation:
+        """The first `count` of the tokens that were passed on with their energies."""
+        require(self.reply.steps, self._scale)
+        return self.reply.of_tokens(self._scale, self.reply.pieces[:count], reason)
 
     def _ready(self) -> Iterator[Generation]:
-        pieces = self._reply.pieces
-        self._in_step &= self._reply.scored and (self._tokens < len(pieces) or not self._unsent)
-        while self._in_step and self._tokens < min(self._limit, len(pieces) - (self._scale is Scale.LOGITS)):
+        pieces, limit = self.reply.pieces, self._limit + self.reply.reasoning_pieces
+        self._in_step &= self.reply.scored and (self._tokens < len(pieces) or not self._unsent)
+        while self._in_step and self._tokens < min(limit, len(pieces) - (self._scale is Scale.LOGITS)):
             piece = pieces[self._tokens]
             if not self._unsent.startswith(piece):
                 self._in_step = piece.startswith(self._unsent)
                 break
             yield self._token(self._tokens, self._take(len(piece)))
             self._tokens += 1
-        if not self._in_step and self._unsent and len(pieces) <= self._limit:
+        if not self._in_step and self._unsent and len(pieces) <= limit:
             yield _bare(self._take(len(self._unsent)))
 
     def _take(self, length: int) -> str:
@@ -70,7 +69,7 @@ class Relay:
         return taken
 
     def _token(self, position: int, text: str) -> Generation:
-        steps = self._reply.steps[position : position + 2]
+        steps = self.reply.steps[position : position + 2]
         if self._scale is Scale.LOGPROBS:
             # One step can show that numbers are not log-probabilities, but not that they are.
             require(steps, self._scale)

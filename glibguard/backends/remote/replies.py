@@ -3,12 +3,14 @@
 import codecs
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.scores import Scale, Step, require, trace_of
+from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, require, trace_of
 from glibguard.generation import FinishReason, Generation
+from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
 
 _FINISH_REASONS = {
@@ -22,21 +24,31 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class Reply:
-    """Raises the errors that `failures.reading` catches if what it is given has the wrong shape."""
+    """Raises the errors that `failures.reading` catches if what it is given has the wrong shape.
 
-    def __init__(self) -> None:
+    `temperature` is the one after which the server took its log-probabilities.
+    """
+
+    def __init__(self, temperature: float = 1) -> None:
         #: What each token spells, and its numbers.
         self.pieces: list[str] = []
         self.steps: list[Step] = []
         #: False once a token is known to lack its number.
-        self.scored = True
+        self.scored = temperature >= LEAST_TEMPERATURE
+        #: The numbers of the first token's candidates, best first, as they were sent.
+        self.first_candidates: list[float] = []
+        #: How many of the tokens are known, from the order of the chunks, to be reasoning.
+        self.reasoning_pieces = 0
+        self.prompt_tokens = 0
+        self._temperature = temperature
+        self._has_reasoned = self._in_think_block = False
+        self._tail = ""
         self._ids: list[int] = []
         self._parts: list[str] = []
         self._thinking = self._refused = False
         self._reasoning = self._length = 0
         self._calls: list[Mapping[str, Any]] = []
         self._finish: str | None = None
-        self._prompt_tokens = 0
         self._drops_partial_tokens = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
@@ -44,6 +56,30 @@ class Reply:
     def filtered(self) -> bool:
         """Whether the server has refused or filtered it."""
         return self._refused or self._finish == FinishReason.CONTENT_FILTER
+
+    @property
+    def finished(self) -> bool:
+        """Whether the server has said why it ended."""
+        return self._finish is not None
+
+    @property
+    def limited(self) -> bool:
+        """Whether it ended at its token limit."""
+        return _FINISH_REASONS.get(str(self._finish)) is FinishReason.LENGTH
+
+    @property
+    def reasoned(self) -> bool:
+        """Whether the model reasoned, in view or out of it."""
+        return self._has_reasoned or self._spent
+
+    @property
+    def _spent(self) -> bool:
+        """Whether it reached its limit with nothing to show, as only hidden reasoning does."""
+        return self.limited and not (self._length or self._calls)
+
+    def may_have_dropped(self, piece: str) -> bool:
+        """Of a character's tokens llama.cpp reports only the last, which is near certain whatever the first was."""
+        return self._drops_partial_tokens and not piece.isascii()
 
     def add(self, choice: Mapping[str, Any]) -> str:
         """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
@@ -63,27 +99,50 @@ class Reply:
         if content := message.get("content") or message.get("refusal"):
             self._stop_thinking()
             self._write(content)
-        return "".join(self._parts[count:])
+        added = "".join(self._parts[count:])
+        self._follow_think_block(added)
+        return added
 
     def add_usage(self, usage: Mapping[str, Any] | None) -> None:
         """Take the counts of a completion, after its choice."""
-        self._prompt_tokens = int((usage or {}).get("prompt_tokens") or self._prompt_tokens)
-        # Of a character's tokens llama.cpp reports only the last, which is near certain however unsure the first was.
-        if self._drops_partial_tokens and int((usage or {}).get("completion_tokens") or 0) > len(self.pieces):
-            self.scored &= all(piece.isascii() for piece in self.pieces)
+        usage = usage or {}
+        self.prompt_tokens = int(usage.get("prompt_tokens") or self.prompt_tokens)
+        self._has_reasoned |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+        if int(usage.get("completion_tokens") or 0) > len(self.pieces):
+            self.scored &= not any(map(self.may_have_dropped, self.pieces))
 
     def generation(self, scale: Scale, limit: int) -> Generation:
-        """The finished reply, of at most `limit` tokens. Its trace is empty unless tokens account for all its text."""
+        """The finished reply, of at most `limit` tokens after its reasoning.
+
+        Its trace is empty unless tokens account for all its text, and then it cannot be cut.
+        """
         reason = FinishReason.CONTENT_FILTER if self.filtered else _FINISH_REASONS[str(self._finish)]
+        if self._spent and not self.filtered:
+            return Generation(_OPEN + _CLOSE, Trace(), reason, self.prompt_tokens)
         text, anchors = self._text()
         tokens = align(self.pieces, text, anchors) if self.scored and scale is not Scale.NONE else None
         if tokens is None or reason is FinishReason.CONTENT_FILTER:
-            return Generation(text, Trace(), reason, self._prompt_tokens)
+            return Generation(text, Trace(), reason, self.prompt_tokens)
         require(self.steps, scale)
+        if start := answer_start(text):
+            limit += max(self.reasoning_pieces, sum(end <= start for end in accumulate(map(len, tokens))))
         if len(tokens) > limit and not self._calls:
             tokens, reason = tokens[:limit], FinishReason.LENGTH
+        return self.of_tokens(scale, tokens, reason)
+
+    def of_tokens(self, scale: Scale, tokens: Sequence[str], reason: FinishReason) -> Generation:
+        """The reply as far as its first tokens, which spell `tokens`."""
         trace = trace_of(self.steps, scale, tokens, self._ids if len(self._ids) == len(self.steps) else None)
-        return Generation("".join(tokens), trace, reason, self._prompt_tokens)
+        return Generation("".join(tokens), trace, reason, self.prompt_tokens)
+
+    def _follow_think_block(self, added: str) -> None:
+        seen = self._tail + added
+        self._tail = seen[-len(_CLOSE) :]
+        if len(seen) == self._length and seen.lstrip().startswith(_OPEN):
+            self._has_reasoned = self._in_think_block = True
+        self._in_think_block &= _CLOSE not in seen
+        if self._in_think_block:
+            self.reasoning_pieces = len(self.pieces)
 
     def _add_token(self, entry: Mapping[str, Any]) -> None:
         raw = entry.get("bytes")
@@ -95,7 +154,9 @@ class Reply:
             self.scored = False
         else:
             best = [value for top in entry.get("top_logprobs") or () if (value := top["logprob"]) is not None]
-            self.steps.append(Step.of(entry["logprob"], best))
+            if not self.steps:
+                self.first_candidates = sorted(best, reverse=True)
+            self.steps.append(Step.untempered(entry["logprob"], best, self._temperature))
 
     def _write(self, text: str) -> None:
         # Refuses a lone surrogate, and anything that is not a string.
@@ -127,14 +188,14 @@ class Reply:
         return "".join(self._parts), anchors
 
 
-def read_choices(completion: Mapping[str, Any]) -> list[Reply]:
+def read_choices(completion: Mapping[str, Any], temperature: float = 1) -> list[Reply]:
     """The choices of a whole completion, of which there is at least one."""
     replies = []
     for choice in sorted(completion["choices"], key=lambda choice: choice.get("index") or 0):
-        reply = Reply()
+        reply = Reply(temperature)
         reply.add({**choice, "message": choice["message"]})
         usage = completion.get("usage") or {}
-        reply.add_usage(usage if len(completion["choices"]) == 1 else {"prompt_tokens": usage.get("prompt_tokens")})
+        reply.add_usage(usage if len(completion["choices"]) == 1 else {**usage, "completion_tokens": None})
         replies.append(reply)
     if not replies:
         raise ValueError("no choices")

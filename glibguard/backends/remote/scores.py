@@ -21,6 +21,8 @@ _MOST_LOG_MASS = 0.05
 _LEAST_LOG_MASS = -15.0
 # Log-probabilities of an easy text hold more than this at most steps. Logits do not stay in so small a range.
 _USUAL_LOG_MASS = -1.0
+#: Below this temperature the probabilities of all but the best candidate may round to zero, so it cannot be undone.
+LEAST_TEMPERATURE = 0.1
 
 
 class Scale(Enum):
@@ -48,6 +50,17 @@ class Step:
         if math.isnan(chosen) or (peak > _SENTINEL and not math.isfinite(total)):
             raise ValueError("not a number")
         return cls(float(chosen), total if best and peak > _SENTINEL else None)
+
+    @classmethod
+    def untempered(cls, chosen: float, best: Sequence[float], temperature: float) -> Self:
+        """From log-probabilities that were taken after a temperature, as they were before it.
+
+        Times the temperature they are the logits less a constant, so they need only be normalised again.
+        """
+        if temperature == 1 or chosen <= _SENTINEL:
+            return cls.of(chosen, best)
+        step = cls.of(chosen * temperature, [value * temperature for value in best])
+        return step if step.total is None else cls(step.chosen - step.total, 0.0)
 
 
 def detect(steps: Sequence[Step], *, greedy: bool = False) -> Scale | None:

@@ -1,0 +1,60 @@
+"""Writing a draft on a server, whole or as a stream that is checked as it comes."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.exchange import END, Body, Deadline
+from glibguard.backends.remote.failures import reading
+from glibguard.backends.remote.samples import Sampler
+from glibguard.backends.remote.scores import Scale
+from glibguard.backends.seeds import draft_seed
+from glibguard.engine.request import Request
+from glibguard.generation import Generation
+
+
+def write_draft(chat: Chat, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
+    """The request's draft. `sampler` draws what is wanted meanwhile."""
+    dialect, limit = chat.dialect, request.decoding.max_new_tokens
+    # One token more gives the last token of a draft that is cut its spilled energy.
+    body = dialect.body(request, limit + (dialect.scale is Scale.LOGITS), draft_seed(request), is_draft=True)
+    watched = request.on_token or (request.monitor and dialect.streams) or sampler.may_start_early(chat)
+    # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
+    if watched and not request.decoding.tools:
+        return _stream(chat, body, request, sampler, deadline)
+    return chat.complete([body], limit, deadline)[0][0]
+
+
+def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
+    relay, monitor, url = chat.relay(body, request.decoding.max_new_tokens), request.monitor, chat.transport.url
+    texts: list[str] = []
+
+    def report(tokens: Sequence[Generation]) -> None:
+        # A monitor can start over, but what a caller has been given cannot be taken back.
+        if not (texts and request.on_token):
+            chat.require_budget(relay.reply)
+        for token in tokens:
+            texts.append(token.text)
+            request.report(len(texts) - 1, token)
+
+    with closing(chat.start([body], stream=True)) as exchange:
+        with deadline.paused():
+            sampler.start_early(chat)
+        for _, chunk in exchange.arrivals(deadline):
+            if chunk is END:
+                break
+            with reading(url):
+                tokens = relay.add(chunk)
+            # The server goes on writing meanwhile.
+            with deadline.paused():
+                report(tokens)
+                sampler.read_early()
+                while monitor and monitor.wanted:
+                    monitor.give(sampler.answer(texts, monitor.wanted))
+            if monitor and monitor.stopped:
+                with reading(url):
+                    return relay.unfinished()
+    with reading(url):
+        draft, tokens = relay.finish()
+    report(tokens)
+    return draft

@@ -1,0 +1,133 @@
+"""Drawing one request's samples from a server, the first of them beside the draft where it has slots to spare."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from glibguard.backends.remote.chat import Chat, UnbudgetedReasoningError
+from glibguard.backends.remote.exchange import Body, Deadline
+from glibguard.backends.remote.failures import FILTERED, FilteredError, RefusedError, TooLongError
+from glibguard.backends.remote.prefill import draw_branches
+from glibguard.backends.remote.scores import Scale
+from glibguard.backends.remote.streams import SampleStreams, shortened
+from glibguard.backends.seeds import sample_seed
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Branches, Sampling, Wave
+from glibguard.errors import BackendTimeoutError, GlibGuardError, RequestCancelledError
+from glibguard.generation import Generation
+
+
+@dataclass
+class ChoiceLimit:
+    """The least `n` that a server has failed to honour. Its requests share one."""
+
+    refused: float = math.inf
+
+
+class Sampler:
+    """Answers a request's samplings. `connect` gives its server. Close it, since early samples may be under way."""
+
+    def __init__(self, request: Request, connect: Callable[[], tuple[Chat, Deadline]], choices: ChoiceLimit) -> None:
+        self._request, self._connect, self._choices = request, connect, choices
+        self._early: SampleStreams | None = None
+
+    def answer(self, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
+        """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
+        if isinstance(wanted, Wave):
+            return self.sample(wanted)
+        if isinstance(wanted, Branches):
+            chat, deadline = self._connect()
+            # Whole samples are then drawn in their place.
+            with suppress(RefusedError, TooLongError, FilteredError):
+                return draw_branches(chat.having(reasons=False), self._request, tokens, wanted, deadline)
+        return []
+
+    def sample(self, wave: Wave) -> list[Generation]:
+        """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
+        chat, deadline = self._connect()
+        numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
+
+        def draw(chat: Chat) -> None:
+            together = not drawn and self._goes_together(chat, wave)
+            if together:
+                with suppress(RefusedError):
+                    drawn.update(self._draw(chat, [numbers], wave, deadline))
+            rest = [range(number, number + 1) for number in numbers if number not in drawn]
+            drawn.update(self._draw(chat, rest, wave, deadline))
+            if together and rest:
+                self._choices.refused = wave.count
+
+        try:
+            chat.fitted(draw)
+        except FilteredError:
+            return [FILTERED] * wave.count
+        return [drawn[number] for number in numbers]
+
+    def may_start_early(self, chat: Chat) -> bool:
+        """Whether samples could be drawn beside the draft."""
+        return bool(self._request.foresee and chat.dialect.slots > 1 and self._can_stream(chat))
+
+    def start_early(self, chat: Chat) -> None:
+        """Start on the wave that the draft is likely to need. If that fails, the wave will fail in its own time."""
+        self.close()
+        if not (self._request.foresee and self.may_start_early(chat)):
+            return
+        with suppress(GlibGuardError):
+            wave = self._request.foresee(False)
+            if wave and chat.transport.load + wave.count <= chat.dialect.slots:
+                size = wave.count if self._goes_together(chat, wave) else 1
+                groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
+                self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
+
+    def read_early(self) -> None:
+        """Close the early samples that have answered by now."""
+        try:
+            if self._early:
+                self._early.read()
+        except (GlibGuardError, UnbudgetedReasoningError):
+            self.close()
+
+    def close(self) -> None:
+        """Drop the early samples."""
+        if self._early:
+            self._early.close()
+        self._early = None
+
+    def _finish_early(self, wave: Wave, deadline: Deadline) -> dict[int, Generation]:
+        early, self._early = self._early, None
+        try:
+            return early.finish(wave, deadline) if early else {}
+        except (BackendTimeoutError, RequestCancelledError):
+            raise
+        except (GlibGuardError, UnbudgetedReasoningError):
+            return {}
+
+    def _goes_together(self, chat: Chat, wave: Wave) -> bool:
+        return chat.dialect.honours_n and 1 < wave.count < self._choices.refused
+
+    def _can_stream(self, chat: Chat) -> bool:
+        """Whether a sample's first tokens can be read as they would be in the whole of it."""
+        dialect, decoding = chat.dialect, self._request.decoding
+        plain = not (dialect.reasons or decoding.tools or decoding.stop)
+        return plain and dialect.streams and dialect.scale is not Scale.NONE
+
+    def _bodies(self, chat: Chat, groups: Sequence[range], wave: Wave) -> Mapping[range, Body]:
+        # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
+        request, limit = self._request, wave.max_new_tokens
+        return {
+            numbers: chat.dialect.body(request, limit, sample_seed(request, numbers[0]), is_draft=False)
+            | ({"n": len(numbers)} if len(numbers) > 1 else {})
+            for numbers in groups
+        }
+
+    def _draw(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> dict[int, Generation]:
+        bodies = self._bodies(chat, groups, wave)
+        if wave.enough and self._can_stream(chat):
+            return SampleStreams(chat, bodies, wave).finish(wave, deadline)
+        written = chat.complete(list(bodies.values()), wave.max_new_tokens, deadline)
+        return {
+            number: shortened(sample, wave)
+            for numbers, samples in zip(groups, written, strict=True)
+            for number, sample in zip(numbers, samples, strict=False)
+        }

@@ -1,0 +1,129 @@
+"""Samples that are closed once they have answered, or started beside the draft, are the same samples."""
+
+import threading
+from contextlib import closing
+from dataclasses import replace
+from itertools import product
+
+import pytest
+from remote.fake_server import QUESTION, error
+from remote.upstreams import Model
+
+from glibguard import GhostGuard
+from glibguard.engine.request import Request
+from glibguard.engine.sampling import Wave
+from glibguard.errors import RequestCancelledError
+
+SAMPLES = ("Paris is the capital. It lies on the Seine.", "It is surely Lyon. Or not.", "Nice.", "Well well well " * 20)
+POLICY = GhostGuard(sample_above=0.0)
+
+
+def refusing_streams(body):
+    return body.get("stream") and error(400)
+
+
+def with_slots(server, model, slots=16):
+    model.serve(server, "llamacpp")
+    server.routes["/props"] = lambda body: {"total_slots": slots}
+
+
+def is_sample(body):
+    return body["messages"][0]["content"] == QUESTION and body["temperature"] == 1
+
+
+def stop_at(word):
+    return lambda text: text.endswith(word)
+
+
+@pytest.mark.parametrize("takes_n", [False, True])
+def test_a_sample_is_closed_once_it_has_answered(server, takes_n):
+    # Without their ends, these streams go on for ever.
+    Model(samples=SAMPLES[:1], pace=lambda body, parts: server.drip(*parts[:-4]) if is_sample(body) else parts).serve(
+        server
+    )
+    server.refuse = lambda body: "n" in body and not takes_n and error(400)
+    samples = server.backend(timeout=20).sample(Request.build(QUESTION), Wave(0, 3, 32, stop_at("capital")))
+    assert [(sample.text, len(sample.trace)) for sample in samples] == [("Paris is the capital", 4)] * 3
+    assert len(server.asked) == (1 if takes_n else 3)
+    assert server.hung_up.wait(20)
+
+
+@pytest.mark.parametrize("takes_n", [False, True])
+def test_any_wave_gets_the_samples_that_whole_replies_give(server, takes_n):
+    with_slots(server, Model(samples=SAMPLES))
+    server.refuse = lambda body: "n" in body and not takes_n and error(400)
+    streaming, whole = server.backend(), server.backend()
+    assert streaming.identity["signals"] == "logprob"
+    server.refuse, usual = refusing_streams, server.refuse
+    assert whole.identity["signals"] == "logprob"
+    server.refuse = usual
+
+    request = Request.build(QUESTION)
+    for early, count, budget, enough in product((None, " is"), (3, 5), (2, 4, 32), (None, stop_at("."))):
+        wave, foreseen = Wave(0, count, budget, enough), Wave(0, 4, 256, early and stop_at(early))
+        foreseeing = replace(request, foresee=lambda thinking, foreseen=foreseen: foreseen)
+        with closing(streaming.sampler(foreseeing)) as sampler:
+            streaming.draft(foreseeing, sampler)
+            found = sampler.sample(wave), streaming.sample(request, wave), whole.sample(request, wave)
+        first, second, third = ([replace(sample, prompt_tokens=0) for sample in samples] for samples in found)
+        assert first == second == third
+
+
+def test_the_first_wave_is_written_beside_the_draft_and_not_again(server):
+    sampling = threading.Event()
+
+    def pace(body, parts):
+        if is_sample(body):
+            sampling.set()
+        return parts if body["messages"][0]["content"] != QUESTION or sampling.wait(20) else []
+
+    model = Model(samples=SAMPLES[:3], value=-0.7, pace=pace)
+    with_slots(server, model)
+    early = server.guard(policy=POLICY).ask(QUESTION)
+    drawn = sum(body.get("n", 1) for body in server.asked if is_sample(body))
+    assert drawn == early.usage.samples >= POLICY.first_wave
+
+    server.refuse = refusing_streams
+    plain = server.guard(policy=POLICY).ask(QUESTION)
+    assert replace(early, usage=None) == replace(plain, usage=None)
+
+
+@pytest.mark.parametrize(
+    ("owner", "slots", "starts"),
+    [("llamacpp", 4, True), ("llamacpp", 3, False), ("vllm", 0, True), ("openai", 9, False)],
+)
+def test_samples_start_early_only_in_slots_to_spare(server, owner, slots, starts):
+    # The draft never ends, so it holds its slot.
+    model = Model(pace=lambda body, parts: server.drip(*parts[:2]) if body["max_tokens"] == 256 else parts)
+    with_slots(server, model, slots)
+    server.models[0]["owned_by"] = owner
+    backend, request = server.backend(), Request.build(QUESTION)
+    request = replace(request, foresee=lambda thinking: Wave(0, 3, 99), on_token=lambda *_: request.cancelled.set())
+    with closing(backend.sampler(request)) as sampler:
+        with pytest.raises(RequestCancelledError):
+            backend.draft(request, sampler)
+        request.cancelled.clear()
+        sampler.sample(Wave(0, 3, 32))
+    assert [body["max_tokens"] for body in server.asked if is_sample(body)] == [99 if starts else 32]
+
+
+def test_early_samples_that_are_not_needed_are_dropped(server):
+    sampling = threading.Event()
+
+    def pace(body, parts):
+        if is_sample(body):
+            sampling.set()
+            return server.drip()
+        return parts if body["messages"][0]["content"] != QUESTION or sampling.wait(20) else []
+
+    with_slots(server, Model(value=-1e-4, pace=pace))
+    assert server.guard(policy=GhostGuard(sample_above=0.3)).ask(QUESTION).usage.samples == 0
+    assert server.hung_up.wait(20)
+
+
+def test_an_early_wave_that_fails_is_drawn_again(server):
+    with_slots(server, Model(value=-0.7))
+    server.refuse = lambda body: is_sample(body) and body["max_tokens"] == 256 and error(500)
+    verdict = server.guard(server.backend(max_retries=0), policy=POLICY).ask(QUESTION)
+    assert verdict.usage.samples >= POLICY.first_wave
+    assert {body["max_tokens"] for body in server.asked if is_sample(body)} == {32, 256}
