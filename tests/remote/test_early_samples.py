@@ -7,14 +7,20 @@ from itertools import product
 
 import pytest
 from remote.fake_server import QUESTION, error
-from remote.upstreams import Model
+from remote.upstreams import LlamaCpp, Model
 
 from glibguard import GhostGuard
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import RequestCancelledError
 
-SAMPLES = ("Paris is the capital. It lies on the Seine.", "It is surely Lyon. Or not.", "Nice.", "Well well well " * 20)
+SAMPLES = (
+    "Paris is the capital. It lies on the Seine.",
+    "It is surely Lyon. Or not.",
+    "Nice.",
+    "Nice or not",
+    "Well well well " * 20,
+)
 POLICY = GhostGuard(sample_above=0.0)
 
 
@@ -28,7 +34,7 @@ def with_slots(server, model, slots=16):
 
 
 def is_sample(body):
-    return body["messages"][0]["content"] == QUESTION and body["temperature"] == 1
+    return body["messages"][-1]["content"] == QUESTION and body["temperature"] == 1
 
 
 def stop_at(word):
@@ -48,9 +54,10 @@ def test_a_sample_is_closed_once_it_has_answered(server, takes_n):
     assert server.hung_up.wait(20)
 
 
-@pytest.mark.parametrize("takes_n", [False, True])
-def test_any_wave_gets_the_samples_that_whole_replies_give(server, takes_n):
-    with_slots(server, Model(samples=SAMPLES))
+@pytest.mark.parametrize(("kind", "owner", "takes_n"), [(LlamaCpp, "llamacpp", True), (Model, "vllm", False)])
+def test_any_wave_gets_the_samples_that_whole_replies_give(server, kind, owner, takes_n):
+    with_slots(server, kind(samples=SAMPLES))
+    server.models[0]["owned_by"] = owner
     server.refuse = lambda body: "n" in body and not takes_n and error(400)
     streaming, whole = server.backend(), server.backend()
     assert streaming.identity["signals"] == "logprob"
@@ -69,23 +76,25 @@ def test_any_wave_gets_the_samples_that_whole_replies_give(server, takes_n):
         assert first == second == third
 
 
-def test_the_first_wave_is_written_beside_the_draft_and_not_again(server):
+@pytest.mark.parametrize("whole_draft", [False, True])
+def test_the_first_wave_is_written_beside_the_draft_and_not_again(server, whole_draft):
     sampling = threading.Event()
 
-    def pace(body, parts):
+    def answer(body):
         if is_sample(body):
             sampling.set()
-        return parts if body["messages"][0]["content"] != QUESTION or sampling.wait(20) else []
+        return model(body) if sampling.wait(20) else error(400)
 
-    model = Model(samples=SAMPLES[:3], value=-0.7, pace=pace)
+    model = LlamaCpp(samples=SAMPLES[:3], value=-0.7)
     with_slots(server, model)
-    early = server.guard(policy=POLICY).ask(QUESTION)
+    server.answer = answer
+    early = server.guard(policy=POLICY).ask(QUESTION, whole_draft=whole_draft)
     drawn = sum(body.get("n", 1) for body in server.asked if is_sample(body))
     assert drawn == early.usage.samples >= POLICY.first_wave
 
-    server.refuse = refusing_streams
-    plain = server.guard(policy=POLICY).ask(QUESTION)
-    assert replace(early, usage=None) == replace(plain, usage=None)
+    server.other = lambda body: refusing_streams(body) or model(body)
+    plain = server.guard(policy=POLICY).ask(QUESTION, whole_draft=whole_draft)
+    assert (early.claims, early.usage.sample_tokens) == (plain.claims, plain.usage.sample_tokens)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +103,7 @@ def test_the_first_wave_is_written_beside_the_draft_and_not_again(server):
 )
 def test_samples_start_early_only_in_slots_to_spare(server, owner, slots, starts):
     # The draft never ends, so it holds its slot.
-    model = Model(pace=lambda body, parts: server.drip(*parts[:2]) if body["max_tokens"] == 256 else parts)
+    model = LlamaCpp(pace=lambda body, parts: server.drip(*parts[:2]) if body["max_tokens"] == 256 else parts)
     with_slots(server, model, slots)
     server.models[0]["owned_by"] = owner
     backend, request = server.backend(), Request.build(QUESTION)
@@ -116,13 +125,13 @@ def test_early_samples_that_are_not_needed_are_dropped(server):
             return server.drip()
         return parts if body["messages"][0]["content"] != QUESTION or sampling.wait(20) else []
 
-    with_slots(server, Model(value=-1e-4, pace=pace))
+    with_slots(server, LlamaCpp(value=-1e-4, pace=pace))
     assert server.guard(policy=GhostGuard(sample_above=0.3)).ask(QUESTION).usage.samples == 0
     assert server.hung_up.wait(20)
 
 
 def test_an_early_wave_that_fails_is_drawn_again(server):
-    with_slots(server, Model(value=-0.7))
+    with_slots(server, LlamaCpp(value=-0.7))
     server.refuse = lambda body: is_sample(body) and body["max_tokens"] == 256 and error(500)
     verdict = server.guard(server.backend(max_retries=0), policy=POLICY).ask(QUESTION)
     assert verdict.usage.samples >= POLICY.first_wave

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from glibguard.backends.remote import ollama
 from glibguard.backends.remote.dialect import CHAT, Dialect
-from glibguard.backends.remote.exchange import Body, Deadline, Exchange
+from glibguard.backends.remote.exchange import Body, Deadline, Exchange, Meanwhile
 from glibguard.backends.remote.failures import TooLongError, reading, too_long
 from glibguard.backends.remote.relay import Relay
 from glibguard.backends.remote.replies import Reply, read_choices
@@ -52,10 +52,12 @@ class Chat:
         """A reader for one choice of a streamed reply to `body`."""
         return Relay(Reply(self.dialect.tempering(body)), self.dialect.scale, limit)
 
-    def complete(self, bodies: Sequence[Body], limit: int, deadline: Deadline) -> list[list[Generation]]:
+    def complete(
+        self, bodies: Sequence[Body], limit: int, deadline: Deadline, meanwhile: Meanwhile = None
+    ) -> list[list[Generation]]:
         """Each request's choices, with answers of at most `limit` tokens."""
         written = []
-        for body, completion in zip(bodies, self.start(bodies).replies(deadline), strict=True):
+        for body, completion in zip(bodies, self.start(bodies).replies(deadline, meanwhile), strict=True):
             replies = self.choices(body, completion)
             for reply in replies:
                 self.require_budget(reply)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.exchange import END, Body, Deadline
@@ -18,11 +19,10 @@ def write_draft(chat: Chat, request: Request, sampler: Sampler, deadline: Deadli
     dialect, limit = chat.dialect, request.decoding.max_new_tokens
     # One token more gives the last token of a draft that is cut its spilled energy.
     body = dialect.body(request, limit + (dialect.scale is Scale.LOGITS), draft_seed(request), is_draft=True)
-    watched = request.on_token or (request.monitor and dialect.streams) or sampler.may_start_early(chat)
     # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
-    if watched and not request.decoding.tools:
+    if (request.on_token or (request.monitor and dialect.streams)) and not request.decoding.tools:
         return _stream(chat, body, request, sampler, deadline)
-    return chat.complete([body], limit, deadline)[0][0]
+    return chat.complete([body], limit, deadline, partial(sampler.look_ahead, chat))[0][0]
 
 
 def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
@@ -38,9 +38,7 @@ def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline
             request.report(len(texts) - 1, token)
 
     with closing(chat.start([body], stream=True)) as exchange:
-        with deadline.paused():
-            sampler.start_early(chat)
-        for _, chunk in exchange.arrivals(deadline):
+        for _, chunk in exchange.arrivals(deadline, partial(sampler.look_ahead, chat)):
             if chunk is END:
                 break
             with reading(url):
@@ -48,7 +46,6 @@ def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline
             # The server goes on writing meanwhile.
             with deadline.paused():
                 report(tokens)
-                sampler.read_early()
                 while monitor and monitor.wanted:
                     monitor.give(sampler.answer(texts, monitor.wanted))
             if monitor and monitor.stopped:

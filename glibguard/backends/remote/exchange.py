@@ -17,6 +17,8 @@ from glibguard.errors import RequestCancelledError
 
 Body = Mapping[str, Any]
 Inbox = queue.SimpleQueue[tuple[int, Any]]
+#: Other work, which is done again and again while replies are awaited.
+Meanwhile = Callable[[], None] | None
 
 #: Follows the last part of a reply.
 END = object()
@@ -61,9 +63,12 @@ class Exchange:
     #: Puts what arrives into OpenAI's format.
     translate: Callable[[Any], Any] | None = None
 
-    def arrivals(self, deadline: Deadline | None) -> Iterator[tuple[int, Any]]:
+    def arrivals(self, deadline: Deadline | None, meanwhile: Meanwhile = None) -> Iterator[tuple[int, Any]]:
         """Each reply, or its chunks, and then `END`. With no deadline, only what has come already."""
         while self.calls and (deadline or not self.inbox.empty()):
+            if deadline and meanwhile:
+                with deadline.paused():
+                    meanwhile()
             try:
                 number, arrival = self.inbox.get(timeout=deadline.next_wait() if deadline else None)
             except queue.Empty:
@@ -74,7 +79,7 @@ class Exchange:
                 yield number, self._parsed(arrival)
                 continue
             self.drop(number)
-            if arrival is not END:
+            if isinstance(arrival, Exception):
                 body = self.bodies[number] or {}
                 error = explain(arrival, self.url, body)
                 # Of several choices, others may have had an answer.
@@ -83,10 +88,10 @@ class Exchange:
                 yield number, _SPENT
             yield number, END
 
-    def replies(self, deadline: Deadline) -> list[Any]:
+    def replies(self, deadline: Deadline, meanwhile: Meanwhile = None) -> list[Any]:
         """The whole replies, in order. If one fails the others are dropped."""
         try:
-            replies = {number: reply for number, reply in self.arrivals(deadline) if reply is not END}
+            replies = {number: reply for number, reply in self.arrivals(deadline, meanwhile) if reply is not END}
         finally:
             self.close()
         return [replies[number] for number in range(len(self.bodies))]

@@ -66,7 +66,7 @@ def _request(body: Body) -> Body:
 
 def _message(message: Mapping[str, Any], tool_names: Mapping[str, str]) -> Mapping[str, Any]:
     content = message.get("content") or ""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
     calls = [
         {"id": call["id"], "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"])}}
         for call in message.get("tool_calls") or ()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glibguard.backends.remote.chat import Chat
-from glibguard.backends.remote.dialect import FORMATS, Prefill
+from glibguard.backends.remote.dialect import FORMATS, Dialect, Prefill
 from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.replies import read_choices
@@ -15,6 +15,12 @@ from glibguard.generation import Generation
 
 #: A grammar would start over after the prefix, and the others change how it is read.
 _UNSUITED = (*FORMATS, "tools", "chat_template", "add_generation_prompt", "continue_final_message")
+
+
+def can_continue(dialect: Dialect, body: Body) -> bool:
+    """Whether the server can go on from a part of its reply to `body`."""
+    unsuited = body["messages"][-1]["role"] == "assistant" or any(name in body for name in _UNSUITED)
+    return dialect.prefill is not Prefill.NONE and not unsuited
 
 
 def continuing(body: Body, prefix: str) -> Body:
@@ -34,11 +40,8 @@ def draw_branches(
 ) -> list[Generation]:
     """The samples of every fork in the draft with these tokens, or none if the server cannot go on from it."""
     dialect = chat.dialect
-    plain = dialect.body(request, 1, 0, is_draft=False)
     # Chat templates drop or rewrite the reasoning of an assistant message.
-    reasons = "think>" in "".join(tokens)
-    unsuited = reasons or plain["messages"][-1]["role"] == "assistant" or any(name in plain for name in _UNSUITED)
-    if dialect.prefill is Prefill.NONE or unsuited:
+    if "think>" in "".join(tokens) or not can_continue(dialect, dialect.body(request, 1, 0, is_draft=False)):
         return []
     samples = [(fork, n, "".join(tokens[: fork.at])) for fork in wanted.forks for n in range(fork.count)]
     bodies = [

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, require, trace_of
@@ -49,7 +49,7 @@ class Reply:
         self._reasoning = self._length = 0
         self._calls: list[Mapping[str, Any]] = []
         self._finish: str | None = None
-        self._drops_partial_tokens = False
+        self._from_llama_cpp = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     @property
@@ -77,9 +77,21 @@ class Reply:
         """Whether it reached its limit with nothing to show, as only hidden reasoning does."""
         return self.limited and not (self._length or self._calls)
 
+    @property
+    def lacks_end(self) -> bool:
+        """Whether the end token is missing. llama.cpp lists it in a whole reply, and not in a stream."""
+        return self._from_llama_cpp and self._finish == FinishReason.STOP and self.pieces[-1] != ""
+
+    def add_end(self, continuation: Self) -> None:
+        """Take the end token from a reply that went on from this one, if it has only that."""
+        if continuation.pieces == [""] and continuation.scored:
+            self.pieces += continuation.pieces
+            self.steps += continuation.steps
+            self._ids += continuation._ids
+
     def may_have_dropped(self, piece: str) -> bool:
         """Of a character's tokens llama.cpp reports only the last, which is near certain whatever the first was."""
-        return self._drops_partial_tokens and not piece.isascii()
+        return self._from_llama_cpp and not piece.isascii()
 
     def add(self, choice: Mapping[str, Any]) -> str:
         """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
@@ -149,7 +161,7 @@ class Reply:
         self.pieces.append(self._decoder.decode(bytes(list(raw))) if raw else entry["token"] or "")
         if entry.get("id") is not None:
             self._ids.append(int(entry["id"]))
-            self._drops_partial_tokens = True
+            self._from_llama_cpp = True
         if entry.get("logprob") is None:
             self.scored = False
         else:

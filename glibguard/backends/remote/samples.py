@@ -1,16 +1,16 @@
 """Drawing one request's samples from a server, the first of them beside the draft where it has slots to spare."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from glibguard.backends.remote.chat import Chat, UnbudgetedReasoningError
 from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import FILTERED, FilteredError, RefusedError, TooLongError
-from glibguard.backends.remote.prefill import draw_branches
+from glibguard.backends.remote.prefill import can_continue, draw_branches
 from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.streams import SampleStreams, shortened
+from glibguard.backends.remote.streams import SampleStreams, Streamed, shortened
 from glibguard.backends.seeds import sample_seed
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Sampling, Wave
@@ -31,6 +31,7 @@ class Sampler:
     def __init__(self, request: Request, connect: Callable[[], tuple[Chat, Deadline]], choices: ChoiceLimit) -> None:
         self._request, self._connect, self._choices = request, connect, choices
         self._early: SampleStreams | None = None
+        self._foresee = request.foresee
 
     def answer(self, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
         """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
@@ -48,43 +49,33 @@ class Sampler:
         chat, deadline = self._connect()
         numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
 
-        def draw(chat: Chat) -> None:
+        def draw(chat: Chat) -> list[Generation]:
             together = not drawn and self._goes_together(chat, wave)
             if together:
                 with suppress(RefusedError):
                     drawn.update(self._draw(chat, [numbers], wave, deadline))
-            rest = [range(number, number + 1) for number in numbers if number not in drawn]
+            rest = _apart(number for number in numbers if number not in drawn)
             drawn.update(self._draw(chat, rest, wave, deadline))
             if together and rest:
                 self._choices.refused = wave.count
+            again = self._draw_whole(chat, _apart(number for number in numbers if not drawn[number]), wave, deadline)
+            return [drawn[number] or again[number] for number in numbers]
 
         try:
-            chat.fitted(draw)
+            return chat.fitted(draw)
         except FilteredError:
             return [FILTERED] * wave.count
-        return [drawn[number] for number in numbers]
 
-    def may_start_early(self, chat: Chat) -> bool:
-        """Whether samples could be drawn beside the draft."""
-        return bool(self._request.foresee and chat.dialect.slots > 1 and self._can_stream(chat))
-
-    def start_early(self, chat: Chat) -> None:
-        """Start on the wave that the draft is likely to need. If that fails, the wave will fail in its own time."""
-        self.close()
-        if not (self._request.foresee and self.may_start_early(chat)):
-            return
-        with suppress(GlibGuardError):
-            wave = self._request.foresee(False)
-            if wave and chat.transport.load + wave.count <= chat.dialect.slots:
-                size = wave.count if self._goes_together(chat, wave) else 1
-                groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
-                self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
-
-    def read_early(self) -> None:
-        """Close the early samples that have answered by now."""
+    def look_ahead(self, chat: Chat) -> None:
+        """Start on the wave that the draft is likely to need, or close those of its samples that have answered."""
         try:
             if self._early:
                 self._early.read()
+            elif self._foresee:
+                foresee, self._foresee = self._foresee, None
+                if chat.dialect.slots > 1 and self._can_stream(chat) and (wave := foresee(False)):
+                    self._start_early(chat, wave)
+        # Whatever failed will fail again if it is needed.
         except (GlibGuardError, UnbudgetedReasoningError):
             self.close()
 
@@ -94,7 +85,13 @@ class Sampler:
             self._early.close()
         self._early = None
 
-    def _finish_early(self, wave: Wave, deadline: Deadline) -> dict[int, Generation]:
+    def _start_early(self, chat: Chat, wave: Wave) -> None:
+        if chat.transport.load + wave.count <= chat.dialect.slots:
+            size = wave.count if self._goes_together(chat, wave) else 1
+            groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
+            self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
+
+    def _finish_early(self, wave: Wave, deadline: Deadline) -> Streamed:
         early, self._early = self._early, None
         try:
             return early.finish(wave, deadline) if early else {}
@@ -110,6 +107,9 @@ class Sampler:
         """Whether a sample's first tokens can be read as they would be in the whole of it."""
         dialect, decoding = chat.dialect, self._request.decoding
         plain = not (dialect.reasons or decoding.tools or decoding.stop)
+        # Its streams lack the end token, which takes a continuation to make good.
+        if dialect.served.owner == "llamacpp":
+            plain = plain and can_continue(dialect, dialect.body(self._request, 1, 0, is_draft=False))
         return plain and dialect.streams and dialect.scale is not Scale.NONE
 
     def _bodies(self, chat: Chat, groups: Sequence[range], wave: Wave) -> Mapping[range, Body]:
@@ -121,13 +121,20 @@ class Sampler:
             for numbers in groups
         }
 
-    def _draw(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> dict[int, Generation]:
-        bodies = self._bodies(chat, groups, wave)
+    def _draw(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> Streamed:
         if wave.enough and self._can_stream(chat):
-            return SampleStreams(chat, bodies, wave).finish(wave, deadline)
-        written = chat.complete(list(bodies.values()), wave.max_new_tokens, deadline)
+            return SampleStreams(chat, self._bodies(chat, groups, wave), wave).finish(wave, deadline)
+        return {**self._draw_whole(chat, groups, wave, deadline)}
+
+    def _draw_whole(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> dict[int, Generation]:
+        written = chat.complete(list(self._bodies(chat, groups, wave).values()), wave.max_new_tokens, deadline)
         return {
             number: shortened(sample, wave)
             for numbers, samples in zip(groups, written, strict=True)
             for number, sample in zip(numbers, samples, strict=False)
         }
+
+
+def _apart(numbers: Iterable[int]) -> list[range]:
+    """A request for each of these samples."""
+    return [range(number, number + 1) for number in numbers]

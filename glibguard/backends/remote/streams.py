@@ -1,15 +1,20 @@
 """Samples as streams, each of which is closed once it has answered."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.exchange import END, Body, Deadline
-from glibguard.backends.remote.failures import reading
+from glibguard.backends.remote.failures import RefusedError, reading
+from glibguard.backends.remote.prefill import can_continue, continuing
 from glibguard.backends.remote.relay import Relay
 from glibguard.engine.sampling import Wave
 from glibguard.generation import FinishReason, Generation
+
+#: Samples by number. One that cannot be told from its stream is `None`, and one that the server did not draw is absent.
+Streamed = dict[int, Generation | None]
 
 
 def shortened(sample: Generation, wave: Wave) -> Generation:
@@ -23,7 +28,7 @@ class SampleStreams:
     def __init__(self, chat: Chat, bodies: Mapping[range, Body], wave: Wave) -> None:
         self._chat, self._wave, self._groups = chat, wave, list(bodies)
         self._samples = {
-            number: _Sample(chat.relay(body, wave.max_new_tokens), wave.max_new_tokens)
+            number: _Sample(body, chat.relay(body, wave.max_new_tokens), wave.max_new_tokens)
             for numbers, body in bodies.items()
             for number in numbers
         }
@@ -36,8 +41,8 @@ class SampleStreams:
                 self._add(self._groups[i], chunk)
             self._settle(i)
 
-    def finish(self, wave: Wave, deadline: Deadline) -> dict[int, Generation]:
-        """The samples of `wave` that these streams can give, by number. It may differ from the one that they began."""
+    def finish(self, wave: Wave, deadline: Deadline) -> Streamed:
+        """The samples of `wave`, which may differ from the one that was begun."""
         try:
             self._wave = wave
             for sample in self._samples.values():
@@ -47,9 +52,10 @@ class SampleStreams:
             self.read(deadline)
         finally:
             self.close()
+        samples = self._wanted(self._samples)
+        self._add_ends([each for each in samples.values() if not each.cut and each.relay.reply.lacks_end], deadline)
         with reading(self._chat.transport.url):
-            drawn = {number: sample.result(wave) for number, sample in self._wanted(self._samples).items()}
-        return {number: sample for number, sample in drawn.items() if sample is not None}
+            return {number: each.result(wave) for number, each in samples.items() if each.begun}
 
     def close(self) -> None:
         """Drop what is still being written."""
@@ -62,7 +68,7 @@ class SampleStreams:
         if len(numbers) == 1:
             # Its token counts come after its finish reason.
             sample = self._samples[numbers[0]]
-            sample.ended = chunk is END
+            sample.begun, sample.ended = True, chunk is END
             if not sample.ended:
                 sample.add(chunk)
         elif chunk is not END:
@@ -70,6 +76,17 @@ class SampleStreams:
                 sample = self._samples[numbers[choice["index"]]]
                 sample.add({"choices": [choice]})
                 sample.ended = sample.relay.reply.finished
+
+    def _add_ends(self, samples: Sequence["_Sample"], deadline: Deadline) -> None:
+        """A sample's energy counts its end token, which one more step gives again."""
+        if not samples or not can_continue(self._chat.dialect, samples[0].body):
+            return
+        step = {name: value for name, value in samples[0].body.items() if name != "n"}
+        step |= {"temperature": 0, self._chat.dialect.limit_field or "max_tokens": 1}
+        bodies = [continuing(step, "".join(sample.relay.reply.pieces)) for sample in samples]
+        with suppress(RefusedError):
+            for sample, completion in zip(samples, self._chat.start(bodies).replies(deadline), strict=True):
+                sample.relay.reply.add_end(self._chat.choices(step, completion)[0])
 
     def _settle(self, i: int) -> None:
         """Close a request once none of its samples needs more."""
@@ -82,9 +99,9 @@ class SampleStreams:
 
 
 class _Sample:
-    def __init__(self, relay: Relay, budget: int) -> None:
-        self.relay, self._budget = relay, budget
-        self.ended = False
+    def __init__(self, body: Body, relay: Relay, budget: int) -> None:
+        self.body, self.relay, self._budget = body, relay, budget
+        self.begun = self.ended = False
         #: Its first tokens, as far as they are sure to be those of the whole reply.
         self._tokens: list[str] = []
         self._sure = True
@@ -96,6 +113,7 @@ class _Sample:
         self._count, self._text = 0, ""
 
     def add(self, chunk: Mapping[str, Any]) -> None:
+        self.begun = True
         for token in self.relay.add(chunk):
             self._sure &= token.trace.logprob is not None and not self.relay.reply.may_have_dropped(token.text)
             if self._sure:
@@ -115,7 +133,7 @@ class _Sample:
         """What a request for `wave` alone would have given, or `None` if that cannot be told."""
         if self.cut:
             return self.relay.head(*self.cut)
-        if not self.ended:
+        if not self.ended or self.relay.reply.lacks_end:
             return None
         whole, budgets = self.relay.finish()[0], {self._budget, wave.max_new_tokens}
         return shortened(whole, wave) if len(budgets) == 1 or 0 < len(whole.trace) < min(budgets) else None
