@@ -10,6 +10,7 @@ from models import draft_of
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, InputError
+from glibguard.backends.local.channels import Speller
 from glibguard.engine.request import Request
 from glibguard.generation import FinishReason
 from glibguard.text.statements import Role, split_statements
@@ -92,6 +93,13 @@ def test_gpt_oss_may_name_its_recipient_after_the_channel():
         '<|start|>assistant<|channel|>commentary to=functions.sky json<|message|>{"city":"Oslo"}<|call|>'
     )
     assert drafted("gptoss", turn).text == '<think>Look.</think>One moment.<tool_call>sky{"city":"Oslo"}</tool_call>'
+
+
+def test_a_calls_id_is_no_part_of_its_name():
+    speller = Speller()
+    pieces = ["[TOOL_CALLS]", "sky", "[CALL_ID]", "abcdefghi", "[ARGS]", "{}"]
+    text = "".join(speller.mark(piece) if piece.startswith("[") else speller.text(piece) for piece in pieces)
+    assert tool_calls(text) == (ToolCall("sky", {}),)
 
 
 BROKEN = [

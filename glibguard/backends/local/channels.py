@@ -45,7 +45,7 @@ _SPELLINGS = {
     **dict.fromkeys(("[TOOL_CALLS]", "<|tool_call>", "<|tool_call|>", "<|tool_call_start|>", "<|python_tag|>"), CALL),
     **dict.fromkeys(("<tool_call|>", "<|/tool_call|>", "<|tool_call_end|>"), END_CALL),
     **{"<｜tool▁call▁begin｜>": CALL, "<｜tool▁sep｜>": " ", "<｜tool▁call▁end｜>": END_CALL, "｜DSML｜": "dsml:"},
-    **dict.fromkeys(("[ARGS]", "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"), ""),
+    **dict.fromkeys(("[ARGS]", "[CALL_ID]", "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"), ""),
 }
 #: Markup that is read as it is written, and must not be dropped where a tokenizer calls it special.
 _KEPT = re.compile(r"</?(?:think|tool_call|function|function_calls|param|parameter|arg_key|arg_value)[>=]?")
@@ -78,7 +78,9 @@ class Speller:
         self._closer = ""
         #: What will set the next message of text apart from the last.
         self._gap = ""
-        self._in_label = self._in_string = False
+        #: The rest of the line is a channel's name or a call's id, and no part of the reply.
+        self._in_label = False
+        self._in_string = False
 
     @property
     def in_header(self) -> bool:
@@ -97,7 +99,7 @@ class Speller:
 
     def mark(self, token: str) -> str:
         """For a control token."""
-        self._in_label = token == "<|channel>"
+        self._in_label = token in ("<|channel>", "[CALL_ID]")
         if token == _QUOTE:
             self._in_string = not self._in_string
             return '"'
