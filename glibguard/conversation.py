@@ -71,6 +71,16 @@ class Intent(Enum):
 
 
 @dataclass(frozen=True)
+class Asked:
+    """A request as its caller gave it."""
+
+    messages: tuple[Message, ...]
+    #: What was passed as `context`. Passages that stand in the messages are not repeated here.
+    context: tuple[Passage, ...] | None = None
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Turn:
     """What is being asked."""
 

@@ -1,11 +1,14 @@
 """The outcome of a guarded turn."""
 
+import operator
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 from enum import StrEnum
 from html import escape
 from typing import Any
+from uuid import uuid4
 
+from glibguard.conversation import Asked
 from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall
 from glibguard.trace import Trace
@@ -175,6 +178,17 @@ class Usage:
     judge_calls: int = 0
     seconds: float = field(default=0.0, compare=False)
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.sub, astuple(self), astuple(other)))
+
+
+def new_turn_id() -> str:
+    """An id that cannot be guessed, so that only who was served a turn can rate it."""
+    return uuid4().hex
+
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
@@ -198,12 +212,19 @@ class Verdict:
     #: Empty on an abstention, so that a withheld call cannot be run by mistake.
     tool_calls: tuple[ToolCall, ...] = ()
     calibrated: Calibrated = Calibrated.NONE
+    #: With that of any `earlier` verdict.
     usage: Usage = field(default_factory=Usage)
+    #: The model that wrote the draft, or that judged a given answer. `None` from a verifier alone.
+    model: str | None = None
+    #: If this is a fallback's verdict, the one that sent the turn on. None of its draft was served.
+    earlier: "Verdict | None" = None
+    turn_id: str = field(default_factory=new_turn_id, compare=False)
+    request: Asked | None = field(default=None, compare=False)
 
     @property
     def reason(self) -> str:
         """One sentence for a person. It never quotes the draft."""
-        blind = self.usage.samples and self.trace.logprob is None
+        blind = self._own_usage.samples and self.trace.logprob is None
         return _REASONS[self.cause] + " The back end gave no log-probabilities, so only agreement counted." * bool(
             blind
         )
@@ -226,7 +247,12 @@ class Verdict:
     @property
     def public_usage(self) -> Usage:
         """`usage` for an end user. With stop strings, the counts of a withheld draft would spell it out."""
-        return Usage(prompt_tokens=self.usage.prompt_tokens) if self.withholds else self.usage
+        own = self._own_usage
+        return Usage(prompt_tokens=own.prompt_tokens) if self.withholds else own
+
+    @property
+    def _own_usage(self) -> Usage:
+        return replace(self.usage - self.earlier.usage, seconds=0.0) if self.earlier else self.usage
 
     def to_dict(self, *, reveal: bool = False) -> dict[str, Any]:
         """Strict JSON. It omits what is withheld, and all that reveals, counts or measures it, unless `reveal`."""
@@ -238,6 +264,9 @@ class Verdict:
             "reason": self.reason,
             "signals": list(self.signals),
             "calibrated": self.calibrated.value,
+            "turn_id": self.turn_id,
+            "model": self.model,
+            "fell_back": self.earlier is not None,
         }
         if self.withholds and not reveal:
             return data | {
@@ -248,7 +277,7 @@ class Verdict:
             }
         return data | {
             "finish_reason": self.finish_reason.value,
-            "usage": asdict(self.usage),
+            "usage": asdict(self.usage if reveal else self.public_usage),
             "posterior": self.posterior and _plain(self.posterior),
             "draft": self.draft,
             "claims": [_plain_claim(claim) for claim in self.claims],

@@ -120,7 +120,7 @@ def test_a_reply_is_served_without_its_wrong_claims(reply, text):
 
 
 def test_nothing_that_is_shown_depends_on_the_length_of_a_gap():
-    short, long = (ask(f"{SOUND} {wrong} {ALSO}").to_dict() for wrong in (WRONG, f"{WRONG} {WRONG}"))
+    short, long = (ask(f"{SOUND} {wrong} {ALSO}").to_dict() | {"turn_id": ""} for wrong in (WRONG, f"{WRONG} {WRONG}"))
     assert short == long
     assert [short["text"][claim["start"] : claim["end"]] for claim in short["claims"]] == [SOUND, "[withheld]", ALSO]
 

@@ -33,6 +33,7 @@ def calibrate(
     from glibguard.guard import GuardedGenerator
     from glibguard.parts import build_checker
 
+    options.require_one_model("calibrate")
     require_writable([out], [source])
     if out.exists() and is_run(out):
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")

@@ -24,6 +24,10 @@ def _model(text: str, **settings: Any) -> Any:
     return typer.Option(help=text, rich_help_panel="Model", **settings)
 
 
+def _fallback(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Fallback")
+
+
 def _policy(*names: str, text: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Policy", show_default=False)
 
@@ -34,6 +38,16 @@ class Precision(StrEnum):
     FLOAT32 = auto()
     BFLOAT16 = auto()
     FLOAT16 = auto()
+
+
+class Trigger(StrEnum):
+    """The mildest action that sends a turn to the fallback."""
+
+    ABSTAIN = auto()
+    FLAG = auto()
+
+
+_FALLBACK_OPTIONS = ("fallback", "fallback_server", "fallback_calibration", "fallback_on")
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,16 @@ class GuardOptions:
     abstain_on_asides: Annotated[
         bool, _policy("--abstain-on-asides", text="Withhold a whole reply for one risky claim, instead of trimming it.")
     ] = False
+    fallback: Annotated[str | None, _fallback("A stronger model, which gets the turns that the first withholds.")] = (
+        None
+    )
+    fallback_server: Annotated[
+        str | None, _fallback("The URL of its server. That key is read from GLIBGUARD_FALLBACK_API_KEY.")
+    ] = None
+    fallback_calibration: Annotated[Path | None, _fallback("Its file from `glibguard calibrate`.")] = None
+    fallback_on: Annotated[Trigger | None, _fallback("With flag, it gets flagged and trimmed turns too.")] = None
+    #: The variable that holds the server's key.
+    _key_variable = "GLIBGUARD_SERVER_API_KEY"
 
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
@@ -85,17 +109,22 @@ class GuardOptions:
         """The verifier, for --verifier-only. `unused` holds the command's own options that need a generator."""
         unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", "calibration")}
         unused |= {"sample_above": self.sample_above, "max_samples": self.max_samples or None}
-        if given := [f"--{name.replace('_', '-')}" for name, value in unused.items() if value is not None]:
-            raise InputError(f"--verifier-only uses no generator. Leave out {' and '.join(given)}.")
+        if given := _named(unused):
+            raise InputError(f"--verifier-only uses no generator. Leave out {given}.")
         verifier: Verifier = self.settings()["verifier"]
         return verifier
+
+    def require_one_model(self, command: str) -> None:
+        """Refuse a fallback, for a command that measures or judges with one model."""
+        if given := _named({name: getattr(self, name) for name in _FALLBACK_OPTIONS}):
+            raise InputError(f"`{command}` works on one model at a time. Leave out {given}, and run it for each.")
 
     def backend(self) -> "Backend":
         """Load the model, or connect to its server."""
         if self.server is not None:
             from glibguard.backends.remote import RemoteBackend
 
-            return RemoteBackend(self.server, model=self.model, api_key=os.environ.get("GLIBGUARD_SERVER_API_KEY"))
+            return RemoteBackend(self.server, model=self.model, api_key=os.environ.get(self._key_variable))
         from glibguard.backends.local.backend import LocalBackend
 
         dtype = self.dtype and self.dtype.value
@@ -106,7 +135,30 @@ class GuardOptions:
         from glibguard.guard import GuardedGenerator
 
         settings = self.settings()
+        if behind := self._behind():
+            settings |= {"fallback": behind.build(), "fallback_on": (self.fallback_on or Trigger.ABSTAIN).value}
         return GuardedGenerator(self.backend(), allow_mismatch=self.allow_mismatch, **settings, **more)
+
+    def _behind(self) -> "GuardOptions | None":
+        """The fallback's options: its own model, server and calibration, and the rest as for the first."""
+        if self.fallback is None and self.fallback_server is None:
+            if given := _named({name: getattr(self, name) for name in _FALLBACK_OPTIONS}):
+                raise InputError(f"There is no fallback for {given}. Pass --fallback MODEL or --fallback-server URL.")
+            return None
+        own = {"model": self.fallback, "server": self.fallback_server, "calibration": self.fallback_calibration}
+        chosen: dict[str, Any] = vars(self) | dict.fromkeys(_FALLBACK_OPTIONS) | own
+        return _FallbackOptions(**chosen)
+
+
+class _FallbackOptions(GuardOptions):
+    """One server's key is never sent to another."""
+
+    _key_variable = "GLIBGUARD_FALLBACK_API_KEY"
+
+
+def _named(options: dict[str, object]) -> str:
+    """Those that were given, as they are spelt on the command line."""
+    return " and ".join(f"--{name.replace('_', '-')}" for name, value in options.items() if value is not None)
 
 
 def _threshold(name: str, text: str) -> float | None:

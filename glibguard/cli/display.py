@@ -45,6 +45,8 @@ def summary(verdict: Verdict) -> Text:
     risk = "" if verdict.risk is None else f"  risk {verdict.risk:.2f}"
     if samples := verdict.public_usage.samples:
         risk += f", {samples} samples"
+    if verdict.earlier:
+        risk += f", from the fallback {printable(str(verdict.model))}"
     action = (verdict.action.upper(), f"bold {_COLOURS[verdict.action]}")
     return Text.assemble(action, risk, (f"  {verdict.reason}", "dim"))
 

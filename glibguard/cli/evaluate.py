@@ -58,6 +58,7 @@ def evaluate(
     from glibguard.locators import LLMLocator
     from glibguard.parts import build_checker
 
+    options.require_one_model("eval")
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}
     questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
@@ -146,6 +147,7 @@ def check(
     from glibguard.evaluation.files import read_examples
     from glibguard.evaluation.logs import check_log
 
+    options.require_one_model("check")
     examples = read_examples(file, encoding=encoding)
     # Reading a row first refuses an unreadable file before the model loads.
     first = next(examples)
@@ -172,9 +174,13 @@ def _unfinished(rows: int, cause: str) -> BackendError:
 
 
 def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
+    from glibguard.turn_log import is_turn_log
+
     examples = read_questions(source, limit, encoding)
     if any(example.labelled for example in examples):
         return examples
+    if is_turn_log(Path(source)):
+        raise InputError(f"{source} has no rating of a reply that was served whole. Try again once it has some.")
     problem = next((f" {example.problem}" for example in examples if example.problem), "")
     raise InputError(f"{source} has no labels. Give gold `answers`, or a logged `answer` marked `correct`.{problem}")
 

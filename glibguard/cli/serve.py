@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.files import require_writable
 from glibguard.server import ServerSettings, create_app, require_extra
 from glibguard.server.settings import KEY_VARIABLE
 
@@ -19,9 +21,26 @@ def _shows(name: str, text: str) -> Any:
     return typer.Option(name, help=text, rich_help_panel="What clients see")
 
 
+def _recording(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Recording")
+
+
+def _take_settings(context: typer.Context, file: Path | None) -> None:
+    require_extra()
+    from glibguard.cli.settings import read_settings
+
+    context.default_map = read_settings(serve, file)
+
+
+_CONFIG = "A TOML file of options. GLIBGUARD_PORT and the like outrank it, and the command line outranks both."
+
+
 @with_guard_options
 def serve(
     options: GuardOptions,
+    config: Annotated[
+        Path | None, typer.Option(help=_CONFIG, envvar="GLIBGUARD_CONFIG", is_eager=True, callback=_take_settings)
+    ] = None,
     host: Annotated[str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     allow_no_key: Annotated[bool, typer.Option("--allow-no-key", help="Serve other machines with no key.")] = False,
@@ -36,9 +55,10 @@ def serve(
     reveal: Annotated[bool, _shows("--reveal", "A withheld draft, in the verdict.")] = False,
     shadow: Annotated[bool, _shows("--shadow", "Every draft. What would be withheld is only counted.")] = False,
     flag_notice: Annotated[str | None, _shows("--flag-notice", "Text to add at the end of a flagged reply.")] = None,
+    record: Annotated[Path | None, _recording("Keep each served turn in this file, and take ratings.")] = None,
+    max_record_bytes: Annotated[int, _recording("No turn is added past this size.")] = ServerSettings.max_record_bytes,
 ) -> None:
     """Serve an OpenAI-compatible API and a chat page."""
-    require_extra()
     from glibguard.server.listening import reserve, run
 
     settings = ServerSettings(
@@ -52,7 +72,10 @@ def serve(
         reveal=reveal,
         shadow=shadow,
         flag_notice=flag_notice,
+        record=record,
+        max_record_bytes=max_record_bytes,
     )
+    require_writable([record] if record else [], [])
     with reserve(host, port, may_expose=allow_no_key or settings.api_key is not None) as reserved:
         if host and host != reserved.getsockname()[0] and ":" not in host:
             # Clients will use the name that it was bound by.

@@ -71,7 +71,13 @@ def ask(
     guard = options.build()
     with Console(stderr=True).status("Answering"):
         verdict = guard.ask(
-            messages, context=passages, choices=choice, max_new_tokens=max_new_tokens, seed=seed, **reasoning
+            messages,
+            context=passages,
+            choices=choice,
+            max_new_tokens=max_new_tokens,
+            seed=seed,
+            whole_draft=reveal,
+            **reasoning,
         )
     if as_json:
         print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
@@ -134,7 +140,7 @@ def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message]
     from glibguard.engine.streaming import TextEvent
 
     text = ""
-    events = guard.stream(messages, live=not guard.policy.can_withhold, **options)
+    events = guard.stream(messages, live=guard.streams_live, **options)
     with closing(events), Live(Spinner("dots"), console=console, transient=True) as live:
         for event in events:
             if isinstance(event, TextEvent):

@@ -1,6 +1,7 @@
 """One turn to guard, validated once so that later stages can trust it."""
 
 import math
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -8,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from glibguard.conversation import (
+    Asked,
     Context,
     Message,
     Prompt,
@@ -22,9 +24,12 @@ from glibguard.engine.monitor import Monitor
 from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 from glibguard.generation import Generation
+from glibguard.verdict import new_turn_id
 
 DEFAULT_MAX_NEW_TOKENS = 256
 DEFAULT_MAX_REASONING_TOKENS = 1024
+
+_TURN_ID = re.compile("[!-~]{1,128}")
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ class Request:
     trims: bool = True
     #: Whether the draft is written to its end even once it is sure to be withheld.
     whole_draft: bool = False
+    turn_id: str = field(default_factory=new_turn_id, compare=False)
+    asked: Asked | None = field(default=None, compare=False, repr=False)
     #: Once this is set, back ends stop working on the request.
     cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
     #: Called in order with each draft token's position and that token alone, as soon as its trace is final.
@@ -114,16 +121,25 @@ class Request:
         context: Context = None,
         choices: Sequence[str] | None = None,
         whole_draft: bool | None = None,
+        turn_id: str | None = None,
         **options: Any,
     ) -> Self:
         """A request from the arguments of `GuardedGenerator.ask`."""
         if not isinstance(whole_draft, bool | None):
             raise InputError(f"whole_draft must be True or False, not {whole_draft!r}.")
+        if turn_id is not None and not (isinstance(turn_id, str) and _TURN_ID.fullmatch(turn_id)):
+            raise InputError("turn_id must be 1 to 128 printable ASCII characters with no spaces, such as a UUID.")
         messages = as_messages(prompt)
         turn = read_turn(messages, context, as_choices(choices))
         given = () if context is None else turn.context or ()
-        decoding = Decoding.from_options(options)
-        return cls(_written_in(messages, given, turn.choices), turn, decoding, whole_draft=bool(whole_draft))
+        return cls(
+            _written_in(messages, given, turn.choices),
+            turn,
+            Decoding.from_options(options),
+            whole_draft=bool(whole_draft),
+            turn_id=turn_id or new_turn_id(),
+            asked=Asked(messages, None if context is None else turn.passages, turn.choices),
+        )
 
     @classmethod
     def for_answer(cls, question: Prompt, answer: str, **options: Any) -> Self:

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from glibguard import journal
 from glibguard.engine.driver import batches
 from glibguard.errors import InputError
-from glibguard.evaluation import journal
 from glibguard.judges import NLIJudge, Pair, entailment
 
 Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]

@@ -15,6 +15,7 @@ from glibguard.evaluation.datasets import DATASETS, load_dataset
 from glibguard.evaluation.delimited import table_rows, text_rows
 from glibguard.evaluation.rows import FileRow, column_name, to_example
 from glibguard.grading.examples import Example
+from glibguard.turn_log import is_turn_log, read_turns
 
 Source = str | os.PathLike[str]
 
@@ -37,10 +38,16 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
     A row without an id gets its number, counted from 1 without headings and blank lines. `answer_is_gold` reads
     `answer` as the gold answer, for a file that has no other labels.
     """
-    path = Path(path)
+    path, number = Path(path), 0
+    if is_turn_log(path):
+        # Its answers are a model's, and never gold.
+        for number, (line, turn) in enumerate(read_turns(path), 1):
+            yield to_example(FileRow(f"Line {line}", turn), number)
+        if not number:
+            raise InputError(f"{path} has no turns yet. Try again once the server has answered some.")
+        return
     if (reader := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot tell the format of {path}. Save it as one of: {', '.join(_READERS)}.")
-    number = 0
     with open_text(path, encoding) as file:
         # Files that were joined end to end keep a byte-order mark at each joint.
         lines = (re.sub(r"\r\Z", "\n", line.removeprefix("\ufeff")) for line in file)

@@ -6,10 +6,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from glibguard import journal
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import batches
 from glibguard.errors import InputError
-from glibguard.evaluation import journal
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.recording import NO_ANSWER, Record, RecordingSettings, record_batch
 from glibguard.evaluation.setup import NO_GENERATOR

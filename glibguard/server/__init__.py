@@ -1,5 +1,6 @@
 """The guard behind OpenAI's HTTP API. Importing this stays cheap, for `--help`."""
 
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -7,16 +8,19 @@ from glibguard.errors import InputError
 from glibguard.server.settings import ServerSettings
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
+    from fastapi import FastAPI, Request
 
     from glibguard.guard import GuardedGenerator
 
-__all__ = ["ServerSettings", "create_app", "require_extra"]
+__all__ = ["ServerSettings", "create_app", "current_request", "require_extra"]
+
+#: The HTTP request in hand, for an `on_verdict` that wants its headers, `state.user` or `state.metadata`.
+current_request: "ContextVar[Request | None]" = ContextVar("current_request", default=None)
 
 
 def require_extra() -> None:
     """Refuse, with the install command, if the server's packages are missing."""
-    if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
+    if not all(map(find_spec, ("fastapi", "prometheus_client", "pydantic_settings", "uvicorn"))):
         raise InputError("The server needs more packages. Install them: pip install 'glibguard[server]'")
 
 
@@ -29,6 +33,8 @@ def create_app(guard: "GuardedGenerator", *, warm: bool = True, **settings: Any)
     from glibguard.server.app import build, warm_up
 
     chosen = ServerSettings(**settings)
+    if chosen.shadow and guard.fallback:
+        raise InputError("Shadow mode serves every draft, so a fallback would get no turns. Leave one of them out.")
     if warm:
         warm_up(guard)
     return build(guard, chosen)

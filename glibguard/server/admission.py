@@ -11,6 +11,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from glibguard.server import current_request
 from glibguard.server.exchange import Exchange
 from glibguard.server.hosts import require_known_site
 from glibguard.server.metrics import Metrics
@@ -18,8 +19,8 @@ from glibguard.server.refusals import RefusalError, log, refusal_for
 from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
-#: Answers a request's body, and returns the verdict that it sent.
-Handler = Callable[[bytes, Exchange], Coroutine[Any, Any, Verdict]]
+#: Answers a request's body, and returns the verdict that it sent, if any.
+Handler = Callable[[bytes, Exchange], Coroutine[Any, Any, Verdict | None]]
 
 _CLIENT_LEFT = 499
 
@@ -44,20 +45,24 @@ class Admission:
     async def handle(self, route: str, handler: Handler, exchange: Exchange) -> None:
         """See a request through to a reply or an error, and record it without its text."""
         started, status, verdict = time.perf_counter(), 200, None
+        serving = current_request.set(exchange.request)
         try:
             verdict = await self._admit(handler, exchange)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except Exception as error:
-            refusal = refusal_for(error)
+            refusal = refusal_for(error, exchange.turn_id)
             status = refusal.status
             await exchange.refuse(refusal)
+        finally:
+            current_request.reset(serving)
         seconds = time.perf_counter() - started
         self._metrics.record(route, status, seconds, verdict)
         outcome = f" {verdict.action} {verdict.cause} samples={verdict.usage.samples}" if verdict else ""
-        log.info("%s %d %.2fs%s", route, status, seconds, outcome)
+        outcome += " fell_back" if verdict and verdict.earlier else ""
+        log.info("%s %d %.2fs%s turn=%s", route, status, seconds, outcome, exchange.turn_id)
 
-    async def _admit(self, handler: Handler, exchange: Exchange) -> Verdict:
+    async def _admit(self, handler: Handler, exchange: Exchange) -> Verdict | None:
         await self.authorise(exchange.request)
         try:
             async with asyncio.timeout(self._settings.deadline):

@@ -1,7 +1,8 @@
 """The routes, put together."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
 from typing import Any, cast
@@ -20,12 +21,13 @@ from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.apis.chat import Chat
 from glibguard.server.apis.completions import Completions
 from glibguard.server.apis.responses import Responses
+from glibguard.server.feedback import Feedback
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
 
-_SCRIPTS = ("api", "chat", "conversation", "documents", "dom", "markdown", "reply", "vendor/markdown-it")
+_SCRIPTS = ("api", "chat", "conversation", "documents", "dom", "markdown", "reply", "thumbs", "vendor/markdown-it")
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/chat.css": ("chat.css", "text/css"),
@@ -53,22 +55,33 @@ def warm_up(guard: GuardedGenerator) -> None:
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
     # A wrong answer, since only that is put to the model that tells a contradiction.
     cast(Verifier, guard.checker.verifier).check("Who wrote it?", "Jane Austen wrote it.", "George Eliot wrote it.")
+    if guard.fallback:
+        warm_up(guard.fallback)
 
 
 def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
     """The app."""
     model, started, metrics = guard.backend.identity["model"], int(time.time()), Metrics()
-    admission, handlers = Admission(settings, metrics), Handlers(guard, model, settings, metrics)
+    admission, feedback = Admission(settings, metrics), Feedback(settings, metrics)
+    handlers = Handlers(guard, model, settings, metrics, feedback)
     keyed = [Depends(admission.authorise)]
     card = {"id": model, "object": "model", "created": started, "owned_by": "glibguard"}
+    if guard.fallback:
+        card["fallback"] = guard.fallback.backend.identity["model"]
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        feedback.close()
 
     # FastAPI's own documentation pages load scripts from a CDN.
-    app = FastAPI(title="glibguard", openapi_url=None)
+    app = FastAPI(title="glibguard", openapi_url=None, lifespan=lifespan)
     for path, endpoint in {
         "/v1/chat/completions": Endpoint("chat", partial(handlers.ask, Chat), admission),
         "/v1/completions": Endpoint("completions", partial(handlers.ask, Completions), admission),
         "/v1/responses": Endpoint("responses", partial(handlers.ask, Responses), admission),
         "/v1/check": Endpoint("check", handlers.check, admission),
+        "/v1/feedback": Endpoint("feedback", feedback.rate, admission),
     }.items():
         app.router.routes.append(Route(path, endpoint, methods=["POST"]))
     for path, (name, media_type) in _PAGE.items():

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from glibguard.server.refusals import RefusalError
+from glibguard.verdict import new_turn_id
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.request = Request(scope, receive)
         self.streaming = False
+        self.turn_id = new_turn_id()
         #: For the reply. A stream that has begun is past them.
         self.headers: dict[str, str] = {}
         self._send = send
@@ -57,7 +59,7 @@ class Exchange:
 
     async def reply(self, response: Response) -> None:
         """Send a whole reply."""
-        response.headers.update(self.headers)
+        response.headers.update(self._all_headers)
         await response(self.request.scope, self.request.receive, self._send)
 
     async def event(self, data: dict[str, Any]) -> None:
@@ -75,10 +77,14 @@ class Exchange:
         else:
             await self.reply(refusal.response())
 
+    @property
+    def _all_headers(self) -> dict[str, str]:
+        return self.headers | {"glibguard-turn-id": self.turn_id}
+
     async def _write(self, data: str, *, more: bool, name: str | None = None) -> None:
         if not self.streaming:
             self.streaming = True
-            headers = [*_STREAM, *((key.encode(), value.encode()) for key, value in self.headers.items())]
+            headers = [*_STREAM, *((key.encode(), value.encode()) for key, value in self._all_headers.items())]
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         text = (f"event: {name}\n" if name else "") + f"data: {data}\n\n"
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})

@@ -11,7 +11,9 @@ from glibguard.engine.streaming import VerdictEvent
 from glibguard.guard import GuardedGenerator
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.check import CheckBody
+from glibguard.server.bodies import Body
 from glibguard.server.exchange import Exchange
+from glibguard.server.feedback import Feedback
 from glibguard.server.metrics import Metrics
 from glibguard.server.replies import Json, Reply, headers_for, shown
 from glibguard.server.settings import ServerSettings
@@ -20,24 +22,28 @@ from glibguard.verdict import Verdict
 
 @dataclass(frozen=True)
 class Handlers:
-    """They keep nothing between requests, so any replica can answer any of them."""
+    """No reply depends on an earlier request, so any replica can answer any of them."""
 
     guard: GuardedGenerator
     model: str
     settings: ServerSettings
     metrics: Metrics
+    feedback: Feedback
 
     async def ask(self, kind: type[Api], raw: bytes, exchange: Exchange) -> Verdict:
         """A guarded reply, in one of OpenAI's APIs."""
-        api = kind(raw, self.model)
+        api = kind(raw, self.model, exchange.turn_id)
         body, options = api.body, api.body.options(self.settings.max_tokens)
-        options["whole_draft"] = self.settings.shadow
+        options |= {"whole_draft": self.settings.shadow or self.settings.reveal, "turn_id": exchange.turn_id}
+        _label(exchange, body)
         # Text is held while it may turn out to be a call or a refusal.
         if body.stream and not (body.offer.tools or body.structured):
             verdict, sent = await self._pass_on(api, options, exchange)
         else:
             verdict, sent = await self.guard.aask(body.prompt, **options), ""
         reply = Reply.of(verdict, body, self.settings)
+        reply.verdict["recorded"] = self.feedback.record(verdict)
+        api.model = verdict.model or self.model
         exchange.headers |= headers_for(reply.verdict)
         if body.stream:
             if rest := reply.rest(sent):
@@ -53,7 +59,9 @@ class Handlers:
     async def check(self, raw: bytes, exchange: Exchange) -> Verdict:
         """The verdict on an answer that was written elsewhere."""
         body = CheckBody.parse(raw)
-        verdict = await self.guard.acheck(body.prompt, body.answer, **body.options(self.settings.max_tokens))
+        _label(exchange, body)
+        options = body.options(self.settings.max_tokens)
+        verdict = await self.guard.acheck(body.prompt, body.answer, turn_id=exchange.turn_id, **options)
         field = shown(verdict, self.settings)
         exchange.headers |= headers_for(field)
         await exchange.reply(JSONResponse({"object": "check", "model": self.model, "glibguard": field}))
@@ -61,7 +69,7 @@ class Handlers:
 
     async def _pass_on(self, api: Api, options: dict[str, Any], exchange: Exchange) -> tuple[Verdict, str]:
         """Stream what the guard releases. Returns the verdict, and the text that was sent."""
-        events, sent = self.guard.astream(api.body.prompt, live=not self.guard.policy.can_withhold, **options), ""
+        events, sent = self.guard.astream(api.body.prompt, live=self.guard.streams_live, **options), ""
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, VerdictEvent):
@@ -71,6 +79,12 @@ class Handlers:
                     sent += event.text
                     await _send(api, api.text(event.text), exchange)
         return verdict, sent
+
+
+def _label(exchange: Exchange, body: Body) -> None:
+    """Leave the client's own labels where `on_verdict` can read them."""
+    for name in ("user", "metadata"):
+        setattr(exchange.request.state, name, (body.model_extra or {}).get(name))
 
 
 async def _send(api: Api, events: Iterable[Json], exchange: Exchange) -> None:

@@ -17,6 +17,8 @@ class Metrics:
         ProcessCollector(registry=own)
         self.queued = Gauge("glibguard_queued", "Requests that are waiting or running.", registry=own)
         self.shadowed = Counter("glibguard_shadow_withheld", "Drafts served only because of shadow mode.", registry=own)
+        self.unrecorded = Counter("glibguard_unrecorded_turns", "Turns that the record did not take.", registry=own)
+        self._fallbacks = Counter("glibguard_fallbacks", "Verdicts that came from the fallback.", registry=own)
         self._requests = Counter("glibguard_requests", "Requests, by outcome.", ["route", "status"], registry=own)
         self._verdicts = Counter("glibguard_verdicts", "Verdicts.", ["route", "action", "cause"], registry=own)
         self._risk = Histogram("glibguard_risk", "The risk of each checked turn.", buckets=_RISKS, registry=own)
@@ -32,5 +34,6 @@ class Metrics:
             self._seconds.labels(route).observe(seconds)
             self._verdicts.labels(route, verdict.action.value, verdict.cause.value).inc()
             self._samples.observe(verdict.usage.samples)
+            self._fallbacks.inc(verdict.earlier is not None)
             if verdict.risk is not None:
                 self._risk.observe(verdict.risk)

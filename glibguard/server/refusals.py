@@ -32,13 +32,13 @@ class RefusalError(GlibGuardError):
         return JSONResponse(self.to_dict(), self.status, _HEADERS.get(self.status))
 
 
-def refusal_for(error: Exception) -> RefusalError:
+def refusal_for(error: Exception, turn_id: str) -> RefusalError:
     """What to tell the client. The cause of a fault on our side goes to the log, as it may name private hosts."""
     if isinstance(error, RefusalError):
         return error
     if isinstance(error, InputError):
         return RefusalError(400, "invalid_request", str(error))
-    log.error("%s", _for_the_log(error))
+    log.error("turn=%s %s", turn_id, _for_the_log(error))
     if isinstance(error, StreamInterruptedError):
         return RefusalError(502, "stream_interrupted", str(error))
     if isinstance(error, BackendTimeoutError):

@@ -1,6 +1,7 @@
 """What the operator decides. Nothing in a request can change it."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,13 +37,19 @@ class ServerSettings:
     shadow: bool = False
     #: A last paragraph for flagged prose, since many clients show nothing but the text.
     flag_notice: str | None = None
+    #: The file in which to record each turn as it was served, and its rating.
+    record: str | os.PathLike[str] | None = None
+    #: Once that file is this large, no more turns are recorded.
+    max_record_bytes: int = 2**28
 
     def __post_init__(self) -> None:
-        for name in ("max_body_bytes", "max_tokens", "max_queue"):
+        for name in ("max_body_bytes", "max_tokens", "max_queue", "max_record_bytes"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
         if not isinstance(self.deadline, int | float) or not 0 < self.deadline < math.inf:
             raise InputError(f"deadline must be a number of seconds above 0, not {self.deadline!r}.")
+        if not isinstance(self.record, str | os.PathLike | None):
+            raise InputError(f"record must be the path of a file, such as 'turns.jsonl', not {self.record!r}.")
         hosts = self.allowed_hosts
         if not isinstance(hosts, list | tuple) or not all(isinstance(h, str) and _HOST.fullmatch(h) for h in hosts):
             raise InputError(

@@ -25,6 +25,13 @@ from langchain_glibguard.replies import Reply, require_call
 _HELD: dict[str, Any] = {"live": None}
 
 
+def _described(guard: GuardedGenerator) -> dict[str, Any]:
+    """All of a guard that decides its replies."""
+    fallback = {"fallback": _described(guard.fallback), "fallback_on": guard.fallback_on} if guard.fallback else {}
+    calibration = hashlib.sha256(repr(guard.checker.calibration).encode()).hexdigest()[:12]
+    return {**guard.identity, "policy": repr(guard.policy), "calibration": calibration, **fallback}
+
+
 class ChatGlibGuard(BaseChatModel):
     """A chat model that answers, flags or abstains. The verdict is in `response_metadata["glibguard"]`.
 
@@ -61,13 +68,7 @@ class ChatGlibGuard(BaseChatModel):
     def _identifying_params(self) -> dict[str, Any]:
         """LangChain's cache is keyed by these, so a lax guard's reply is never served for a strict one."""
         settings = ("max_tokens", "temperature", "reasoning_effort", "model_kwargs", "raise_on_abstain", "reveal")
-        return {
-            **self.guard.identity,
-            **{name: getattr(self, name) for name in settings},
-            "default_stop": self.stop,
-            "policy": repr(self.guard.policy),
-            "calibration": hashlib.sha256(repr(self.guard.checker.calibration).encode()).hexdigest()[:12],
-        }
+        return {**_described(self.guard), **{name: getattr(self, name) for name in settings}, "default_stop": self.stop}
 
     def bind_tools(
         self,
@@ -164,7 +165,6 @@ class ChatGlibGuard(BaseChatModel):
         tools, must_call = offer(options.pop("tools", None) or (), options.pop("tool_choice", None))
         prompt = [as_message(message) for message in messages]
         reply = Reply(
-            model_name=name,
             has_tools=bool(tools),
             reveal=self.reveal,
             raise_on_abstain=self.raise_on_abstain,

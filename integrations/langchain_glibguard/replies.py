@@ -34,7 +34,6 @@ class AbstentionError(GlibGuardError):
 class Reply:
     """One reply in the making."""
 
-    model_name: str
     has_tools: bool
     reveal: bool
     raise_on_abstain: bool
@@ -67,7 +66,7 @@ class Reply:
             tool_call_chunks=calls,
             usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
             response_metadata={
-                "model_name": self.model_name,
+                "model_name": verdict.model,
                 "finish_reason": "stop" if verdict.withholds else verdict.finish_reason.value,
                 "glibguard": data,
             },

@@ -64,7 +64,7 @@ class GlibGuardLLM(LLM):
 
     @property
     def metadata(self) -> LLMMetadata:
-        window = getattr(self.guard.backend, "window", None)
+        window = _window(self.guard)
         return LLMMetadata(
             context_window=self.context_window or (int(window * _WINDOW_SHARE) if window else DEFAULT_CONTEXT_WINDOW),
             num_output=self.max_tokens,
@@ -162,6 +162,12 @@ class GlibGuardLLM(LLM):
         if not streamed:
             options.pop("live", None)
         return {"max_new_tokens": options.pop("max_tokens", self.max_tokens), **options}
+
+
+def _window(guard: GuardedGenerator) -> int | None:
+    """The smallest window that is known, since a prompt must fit the fallback too."""
+    windows = (getattr(guard.backend, "window", None), _window(guard.fallback) if guard.fallback else None)
+    return min(filter(None, windows), default=None)
 
 
 def _once(text: str) -> TokenGen:

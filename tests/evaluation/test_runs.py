@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from glibguard import journal
 from glibguard.errors import InputError
-from glibguard.evaluation import journal
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
 from glibguard.generation import Generation

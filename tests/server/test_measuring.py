@@ -27,7 +27,8 @@ def cut_as_asked(request):
 
 def seen(response):
     """All of a reply or a stream but its id and its time."""
-    events = [line.removeprefix("data: ") for line in response.text.splitlines() if "{" in line]
+    text = response.text.replace(response.headers["glibguard-turn-id"], "")
+    events = [line.removeprefix("data: ") for line in text.splitlines() if "{" in line]
     return json.dumps([json.loads(event) | {"id": None, "created": None} for event in events])
 
 

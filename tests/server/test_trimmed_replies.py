@@ -45,6 +45,7 @@ def test_with_a_clients_cut_no_number_depends_on_the_gap(serve, cut):
     drafts = [written(DRAFT), written(DRAFT.replace(CANARY, "Ann Lee of Hull"), 1.5)]
     replies = [serve(trimming(draft)).post(ASKED, **cut, **GROUNDED).json() for draft in drafts]
     first, second = ({**reply, "id": None, "created": None} for reply in replies)
+    assert first["glibguard"].pop("turn_id") != second["glibguard"].pop("turn_id")
     assert first == second
     assert (first["glibguard"]["risk"], {claim["risk"] for claim in first["glibguard"]["claims"]}) == (1, {None})
     assert cited(first["glibguard"]) == [["ferry.md"], [], ["fares.md"]]

@@ -4,7 +4,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
-from uuid import uuid4
 
 from glibguard.server.asking import AskBody
 from glibguard.server.replies import Json, Reply
@@ -15,9 +14,11 @@ class Api(ABC):
 
     reads: ClassVar[type[AskBody]]
 
-    def __init__(self, raw: bytes, model: str) -> None:
+    def __init__(self, raw: bytes, model: str, turn_id: str) -> None:
         self.body = self.reads.parse(raw)
-        self._model, self._id, self._created = model, uuid4().hex, int(time.time())
+        #: It becomes the fallback's name once a verdict says so.
+        self.model = model
+        self._id, self._created = turn_id, int(time.time())
 
     @abstractmethod
     def whole(self, reply: Reply) -> Json:

@@ -91,7 +91,7 @@ class Chat(Api):
         return self._envelope("chat.completion.chunk", [choice])
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
-        names = {"id": f"chatcmpl-{self._id}", "object": kind, "model": self._model}
+        names = {"id": f"chatcmpl-{self._id}", "object": kind, "model": self.model}
         return names | {"created": self._created, "choices": choices}
 
 

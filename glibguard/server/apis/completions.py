@@ -52,6 +52,6 @@ class Completions(Api):
         return self._completion(text, reply.finish_reason) | {"glibguard": reply.verdict}
 
     def _completion(self, text: str, finish_reason: str | None = None) -> Json:
-        names = {"id": f"cmpl-{self._id}", "object": "text_completion", "model": self._model}
+        names = {"id": f"cmpl-{self._id}", "object": "text_completion", "model": self.model}
         choice = {"index": 0, "text": text, "logprobs": None, "finish_reason": finish_reason}
         return names | {"created": self._created, "choices": [choice]}

@@ -19,8 +19,8 @@ class Responses(Api):
     reads = ResponsesBody
     body: ResponsesBody
 
-    def __init__(self, raw: bytes, model: str) -> None:
-        super().__init__(raw, model)
+    def __init__(self, raw: bytes, model: str, turn_id: str) -> None:
+        super().__init__(raw, model, turn_id)
         self._numbers, self._writing = count(), False
         self._place = {"item_id": f"msg_{self._id}", "output_index": 0, "content_index": 0}
 
@@ -91,7 +91,7 @@ class Responses(Api):
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": self._created,
-            "model": self._model,
+            "model": self.model,
             "status": status,
             "error": None,
             "output": output,

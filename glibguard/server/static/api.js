@@ -27,8 +27,13 @@ async function call(path, key, options = {}) {
   throw new Failure(body?.error?.message ?? `The server answered ${status}.`, { code: body?.error?.code, status });
 }
 
-export async function modelName(key) {
-  return (await (await call("v1/models", key)).json()).data[0].id;
+// The model's `id`, and the name of its `fallback` if it has one.
+export async function modelCard(key) {
+  return (await (await call("v1/models", key)).json()).data[0];
+}
+
+export async function sendRating(turnId, rating, key) {
+  await call("v1/feedback", key, { method: "POST", body: JSON.stringify({ turn_id: turnId, rating }) });
 }
 
 // Passes each piece of the reply to `onText`, and returns its verdict and its finish reason.

@@ -1,6 +1,6 @@
 // The page's controls, and the life of a turn.
 
-import { complete, modelName } from "./api.js";
+import { complete, modelCard } from "./api.js";
 import { fail, finish, messages, save, session } from "./conversation.js";
 import { drawDocuments, setUpDocuments } from "./documents.js";
 import { byId, element, follower } from "./dom.js";
@@ -76,7 +76,9 @@ function askForKey() {
 
 async function connect() {
   try {
-    byId("model").textContent = await modelName(session.key);
+    const { id, fallback } = await modelCard(session.key);
+    byId("model").textContent = fallback ? `${id}, then ${fallback}` : id;
+    session.hasFallback = Boolean(fallback);
     byId("unlock").hidden = true;
     byId("key").value = "";
     byId("message").focus();

@@ -1,7 +1,8 @@
 // What the page knows, kept in the tab's session storage so that it outlasts a reload and no more.
 //
 // A turn has its `question`, the `text` that was served, and a `state`: "writing", "done", "stopped", "failed" or
-// "refused". One that is done has an `outcome`, and one that failed or was refused has a `problem`.
+// "refused". One that is done has an `outcome`, and one that failed or was refused has a `problem`. One that
+// the visitor has rated has a `rating`.
 
 const STORE = `glibguard:${location.pathname}`;
 const GAP = "[withheld]";
@@ -51,6 +52,8 @@ export function finish(turn, { verdict, finish }) {
   const revealed = verdict.draft !== undefined && verdict.draft !== text;
   const places = revealed ? { claims: servedClaims(verdict), spans: [] } : placesIn(text, verdict);
   const outcome = { action, cause, reason, risk, shadow, cut: finish === "length", ...places };
+  if (session.hasFallback || verdict.fell_back) outcome.model = verdict.model;
+  if (verdict.recorded) outcome.turnId = verdict.turn_id;
   Object.assign(turn, { state: "done", text, outcome, verdict });
 }
 

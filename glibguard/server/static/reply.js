@@ -3,6 +3,7 @@
 import { placesIn } from "./conversation.js";
 import { button, element } from "./dom.js";
 import { Markdown } from "./markdown.js";
+import { thumbs } from "./thumbs.js";
 
 // `offers` has the handlers `retry` and `resume`, and is for the last turn alone.
 export function drawReply(reply, turn, offers) {
@@ -11,6 +12,7 @@ export function drawReply(reply, turn, offers) {
   const said = outcome?.reason ?? turn.problem ?? "";
   const status = element("p", "status", element("b", "badge", label));
   if (typeof outcome?.risk === "number") status.append(element("span", "risk", `risk ${outcome.risk.toFixed(2)}`));
+  if (outcome?.model) status.append(element("span", "model", outcome.model));
   status.append(element("span", "reason", said));
   if (text && !outcome && state !== "writing") status.append(element("span", "", "This text has no verdict."));
   if (state === "refused") status.append(element("span", "", "This message is left out of the conversation."));
@@ -19,6 +21,7 @@ export function drawReply(reply, turn, offers) {
   if (outcome?.cut) parts.push(element("p", "cut", "The reply reached the token limit, and is incomplete."));
   if (offers && outcome?.cut) parts.push(button("Continue", offers.resume));
   if (offers && state !== "done" && state !== "writing") parts.push(button("Retry", offers.retry));
+  if (outcome?.turnId) parts.push(thumbs(turn));
   if (verdict) parts.push(...details(verdict, text));
   reply.className = `reply ${tone}`;
   reply.ariaBusy = state === "writing";

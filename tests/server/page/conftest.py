@@ -107,13 +107,13 @@ def visit(browser, serve, size):
     """Opens the page. At the end it must have raised no error, stayed on its server and kept to the screen's width."""
     errors, fetched = [], []
 
-    def visit(drafts, samples=("Mark Twain.",), *, policy=None, through=lambda url: url, **settings):
+    def visit(drafts, samples=("Mark Twain.",), *, policy=None, fallback=None, through=lambda url: url, **settings):
         model = Model(drafts, samples)
         parts = {"judge": LexicalJudge(), "triage": AllButStories(), "verifier": Verifier(NeverWeekly())}
-        served = serve(GuardedGenerator(model, policy=policy or GhostGuard(), **parts), **settings)
+        served = serve(GuardedGenerator(model, policy=policy or GhostGuard(), fallback=fallback, **parts), **settings)
         page.goto(through(served.url))
         if "api_key" not in settings:
-            expect(page.locator("#model")).to_have_text("scripted")
+            expect(page.locator("#model")).to_contain_text("scripted")
         return Chat(page, model, served)
 
     with browser.new_context(**size) as context:

@@ -32,6 +32,11 @@ class Journal:
         self.header = header
         self._start = self._end = file.tell()
 
+    @property
+    def size(self) -> int:
+        """The bytes up to the end of the last entry that was read or written."""
+        return self._end
+
     def entries(self) -> Iterator[Entry]:
         """Every whole entry, read lazily."""
         self._end = self._file.seek(self._start)
@@ -118,12 +123,15 @@ def reading(path: Path, kind: str) -> Iterator[Journal]:
 
 
 @contextmanager
-def writing(path: Path, kind: str, **made_with: Mapping[str, Any]) -> Iterator[Journal]:
-    """Start a journal, or reopen one that was made in the same way. Read its entries before appending."""
+def writing(path: Path, kind: str, *, private: bool = False, **made_with: Mapping[str, Any]) -> Iterator[Journal]:
+    """Start a journal, or reopen one that was made in the same way. Read its entries before appending.
+
+    A new one that is `private` can be read by its owner alone.
+    """
     first = _line({"format": kind, "version": VERSION, **made_with})
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file. Give the path of a file to write.")
-    with _opened(path, "a+b") as file:
+    with _opened(path, "a+b", 0o600 if private else 0o666) as file:
         _lock(path, file)
         file.seek(0)
         if len(start := file.read(len(first))) < len(first) and first.startswith(start):
@@ -142,9 +150,9 @@ def writing(path: Path, kind: str, **made_with: Mapping[str, Any]) -> Iterator[J
 
 
 @contextmanager
-def _opened(path: Path, mode: str) -> Iterator[Any]:
+def _opened(path: Path, mode: str, permissions: int = 0o666) -> Iterator[Any]:
     try:
-        with path.open(mode) as file:
+        with open(path, mode, opener=lambda name, flags: os.open(name, flags, permissions)) as file:
             yield file
     except BrokenPipeError:
         raise
