@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError, create_model
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsError, TomlConfigSettingsSource
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
 
 from glibguard.errors import InputError
 
 PREFIX = "GLIBGUARD_"
+
+# A setting that is not given keeps the command's own default.
+_READING = SettingsConfigDict(
+    env_prefix=PREFIX, env_ignore_empty=True, coerce_numbers_to_str=True, validate_default=False
+)
 
 
 def read_settings(command: Callable[..., None], file: Path | None) -> dict[str, Any]:
@@ -18,7 +23,9 @@ def read_settings(command: Callable[..., None], file: Path | None) -> dict[str, 
     if file is not None and not file.is_file():
         raise InputError(f"There is no settings file at {file}. Pass the path of a TOML file.")
 
-    class Sources(BaseSettings, env_prefix=PREFIX, env_ignore_empty=True, coerce_numbers_to_str=True):
+    class Sources(BaseSettings):
+        model_config = _READING
+
         @classmethod
         def settings_customise_sources(
             cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
@@ -39,10 +46,8 @@ def read_settings(command: Callable[..., None], file: Path | None) -> dict[str, 
                 "and keep keys in the environment."
             ) from None
         where = f"{PREFIX}{name.upper()}" + (f", or {name} in {file}" if file else "")
-        raise InputError(f"{fault['msg']}. Correct {where}.") from None
-    except SettingsError:
-        lists = " and ".join(f"{PREFIX}{name.upper()}" for name, kind in kinds.items() if "list" in str(kind))
-        raise InputError(f'{lists} must be a JSON list, such as ["guard.lan"].') from None
+        example = ', such as ["a", "b"]' if fault["type"] == "list_type" else ""
+        raise InputError(f"{fault['msg']}{example}. Correct {where}.") from None
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {file} as TOML: {error}.") from None
     return settings.model_dump(mode="json", exclude_unset=True)

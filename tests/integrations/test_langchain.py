@@ -66,7 +66,7 @@ async def test_every_way_gives_the_guards_verdict_and_usage(checks):
     for reply in await every_way(ChatGlibGuard(guard=guard)):
         verdict = reply.response_metadata["glibguard"]
         assert reply.content == "George Eliot."
-        assert verdict | {"usage": None} == expected | {"usage": None}
+        assert verdict | {"usage": None, "turn_id": None} == expected | {"usage": None, "turn_id": None}
         assert verdict["usage"]["samples"] == 2 * checks
         assert reply.usage_metadata == {
             "input_tokens": 7,

@@ -68,7 +68,7 @@ def test_every_option_has_a_variable(monkeypatch):
     [
         ('api_key = "sesame"', {}, "'api_key', which is not an option"),
         ("", {"max_queue": "sesame"}, "valid integer.*GLIBGUARD_MAX_QUEUE"),
-        ("", {"allow_host": "sesame"}, "GLIBGUARD_ALLOW_HOST must be a JSON list"),
+        ("", {"allow_host": "sesame"}, "valid list, such as.*GLIBGUARD_ALLOW_HOST"),
         ("model: sesame", {}, "as TOML"),
         ("", {"config": "missing.toml"}, "no settings file"),
         ("max_queue = 0", {}, "at least 1"),
