@@ -79,7 +79,7 @@ def test_chat_keeps_what_was_shown_as_history(backend):
     backend.draft = lambda request: written("Jane Austen.", 6.0 * ("2" in request.turn.question))
     invoke("chat", FORCED, "--abstention-message", "Pass.", typed="Who 1?\nWho 2?\n\nWho 3?\n/new\nWho 4?\n")
     sent = [[message["content"] for message in request.messages] for (request,) in backend.batches]
-    assert sent[2:] == [["Who 1?", "Jane Austen.", "Who 2?", "Pass.", "Who 3?"], ["Who 4?"]]
+    assert sent[2:] == [["Who 1?", "Jane Austen.", "Earlier, I asked: Who 2?\n\nNow: Who 3?"], ["Who 4?"]]
 
 
 def test_calibrate_with_and_without_labels(backend, tmp_path):

@@ -85,7 +85,10 @@ def test_answers_from_memory_are_answered_flagged_or_withheld(visit):
     expect(abstained.locator(".badge")).to_contain_text("Abstained")
     expect(flagged.locator(".badge")).to_contain_text("Flagged")
     expect(flagged.locator("mark .doubtful")).to_have_text("George Eliot")
-    assert chat.model.heard[1:4:2] == ["It was Jane Austen.", GhostGuard().abstention_message]
+    assert chat.model.heard[1:] == [
+        "It was Jane Austen.",
+        "Earlier, I asked: Who wrote Nothing?\n\nNow: Who wrote Middlemarch?",
+    ]
     assert "Zanzibar" not in chat.page.content()
 
     expect(flagged.locator(".tokens")).to_be_hidden()
