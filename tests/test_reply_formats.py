@@ -207,6 +207,13 @@ def test_a_whole_tool_loop_reaches_the_model(family):
     assert "Be brief." in prompt_of(family, messages[:2], tools=TOOLS)
 
 
+@pytest.mark.parametrize("family", ["smollm3", "qwen3"])
+def test_a_result_is_marked_as_one_just_once(family):
+    called = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    messages = [{"role": "user", "content": QUESTION}, called, {"role": "tool", "content": "Wet."}]
+    assert prompt_of(family, messages, tools=TOOLS).count("<tool_response>") == 1
+
+
 def test_an_earlier_call_with_bad_arguments_is_refused():
     called = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "sky", "arguments": "{"}}]}
     with pytest.raises(InputError, match="JSON as its 'arguments'"):

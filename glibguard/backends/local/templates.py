@@ -35,18 +35,20 @@ class Support:
     def probe(cls, render: Callable[[list[Message], list[Any]], str]) -> Self:
         """Found by rendering, since a template's source may name what it then drops."""
 
-        def shows(text: str, messages: list[Message], *tools: Any) -> bool:
+        def shown(messages: list[Message], *tools: Any) -> str:
             try:
-                return text in render(messages, list(tools))
+                return render(messages, list(tools))
             except InputError:
-                return False
+                return ""
 
-        tools, loop = shows("probe_tool", [_ASKED], _TOOL), [_ASKED, _CALLED, _RESULT]
+        tools, loop = "probe_tool" in shown([_ASKED], _TOOL), shown([_ASKED, _CALLED, _RESULT], _TOOL)
+        # A result that reads just like the user's words may be taken for a new request.
+        marks_results = loop != shown([_ASKED, _CALLED, {**_RESULT, "role": "user"}], _TOOL)
         return cls(
-            shows("probe_system", [{"role": "system", "content": "probe_system"}, _ASKED]),
+            "probe_system" in shown([{"role": "system", "content": "probe_system"}, _ASKED]),
             tools,
-            tools and shows("probe_value", loop, _TOOL),
-            tools and shows("probe_result", loop, _TOOL),
+            tools and "probe_value" in loop,
+            tools and "probe_result" in loop and marks_results,
         )
 
     def fit(self, messages: Sequence[Message], tools: Sequence[Any]) -> list[Message]:
