@@ -57,7 +57,7 @@ _REASONS = {
     Cause.DOUBTFUL_ASIDE: "The reply has a doubtful detail beside its answer.",
     Cause.TRIMMED: "Part of the reply could not be trusted, and was left out.",
     Cause.MISCALCULATED: "The reply's arithmetic is wrong.",
-    Cause.SUPPORTED: "The supplied context supports the reply.",
+    Cause.SUPPORTED: "The reply keeps to the supplied context.",
     Cause.UNSUPPORTED: "The supplied context does not support the reply.",
     Cause.DOES_NOT_KNOW: "The model said that it does not know.",
     Cause.EMPTY: "The model wrote no answer.",

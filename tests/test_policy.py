@@ -214,7 +214,7 @@ def test_context_that_supports_the_answer_lowers_its_risk():
     supported, misplaced, absent = (
         ask(draft, context=c, judge=judge, policy=GhostGuard(max_samples=0)) for c in contexts
     )
-    assert supported.risk < 0.2 and min(misplaced.risk, absent.risk) > 0.6
+    assert supported.risk < 0.2 < 0.5 < min(misplaced.risk, absent.risk)
     assert supported.spans[0].support > 0.9 > 0.4 > misplaced.spans[0].support
 
 

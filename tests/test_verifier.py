@@ -32,7 +32,7 @@ def verifier():
         ("What does shipping cost?", POLICY, "It costs six dollars [2].", "It costs €6 [2]."),
         ("How big is the Selma?", TABLE, "The Selma carries 410 passengers.", "The Selma carries 240 passengers."),
         ("How big is the Selma?", "Ferry,Seats\nNorvik,240\nSelma,410", "It has 410 seats.", "It has 510 seats."),
-        ("Describe it.", RECORD, "Cafe Ada offers takeout.", "Cafe Ada offers outdoor seating."),
+        ("Describe it.", RECORD, "Cafe Ada offers take-out.", "Cafe Ada offers outdoor seating."),
         ("Describe it.", RECORD, "Cafe Ada has no outdoor seating.", "Cafe Ada has no free wifi."),
         ("图书馆在哪里？", "图书馆在南京。", "它在南京。", "它在北京。"),
         (
@@ -65,6 +65,14 @@ def test_facts_are_joined_across_passages_far_longer_than_the_window(verifier):
     context = ["Ada Lind founded Norvik.", " ".join(filler), "Norvik builds ferries."]
     (claim,) = verifier.check("Who founded it?", "Ada Lind founded Norvik, which builds ferries.", context).claims
     assert (claim.basis, sorted(e.passage for e in claim.evidence)) == ("supported", [0, 2])
+
+
+def test_a_result_that_the_reply_works_out_may_be_used_later(verifier):
+    right, wrong = (
+        verifier.check("What do 12 parcels cost?", f"12 x $6 = $72\n\nSo they cost ${total}.", POLICY)
+        for total in (72, 82)
+    )
+    assert (right.claims[0].basis, right.withholds, wrong.claims[1].action) == ("supported", False, "abstain")
 
 
 def test_a_tools_result_is_evidence(verifier):

@@ -1,7 +1,7 @@
 """One turn's passages, prepared for checking any number of statements."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from glibguard.method.posterior import log_odds
 from glibguard.models.cache import Pair
 from glibguard.text.arithmetic import calculations
 from glibguard.text.quantities import Quantity
+from glibguard.text.words import first_word
 from glibguard.verdict import Evidence
 
 #: Gives entailment, neutral and contradiction for each premise and hypothesis.
@@ -25,9 +26,13 @@ Scores = Mapping[Pair, Sequence[float]]
 PREMISE_CHARACTERS = 600
 #: The least risk of a claim with a figure that the passages neither give nor imply, and of one that is refuted.
 _UNFOUNDED, _REFUTED = 0.7, 0.42
-#: A claim is refuted if it is clearly contradicted, or clearly not entailed by a premise that left nothing out. The
-#: classifiers often reject a sound summary of several sentences, so that holds only for a short claim.
-_CONTRADICTED, _UNENTAILED, _WHOLE, _PLAIN_WORDS = 0.85, 0.05, 0.99, 15
+#: A probability that counts as clear, and one that counts as beyond doubt.
+_CLEAR, _CERTAIN = 0.85, 0.95
+#: The share of what bears on a claim at which its premise has left nothing out.
+_WHOLE = 0.99
+#: The most words of a claim whose contradiction, and whose mere lack of support, is taken as read.
+_SHORT, _SHORTEST = 15, 11
+_MOSTLY_NEW = 0.6
 _UNREAD = (0.0, 1.0, 0.0)
 #: Factors that a calculation may bring in from common knowledge, such as the months of a year.
 _CALENDAR = (7, 12, 24, 52, 60, 100, 365)
@@ -43,13 +48,13 @@ class _Trial:
     #: The hypothesis with its figures in the passages' notation.
     text: str
     implied_premise: str
-    #: It is a sentence of the passages, word for word.
-    quoted: bool
+    #: It needs no classifier: it is a sentence of the passages word for word, or nothing but a sum.
+    evident: bool
 
     @property
     def close_pairs(self) -> list[Pair]:
         """What is read for a contradiction."""
-        own = [] if self.quoted or self.hypothesis.bare else [(self.premise.core, self.text)]
+        own = [] if self.evident or self.hypothesis.bare else [(self.premise.core, self.text)]
         return [pair for pair in (*own, (self.implied_premise, self.hypothesis.implied)) if all(pair)]
 
 
@@ -74,24 +79,26 @@ class Dossier:
         return [self._found[hypothesis] for hypothesis in hypotheses]
 
     def _trial(self, hypothesis: Hypothesis) -> _Trial:
-        text = self._figures.spelled_as_evidence(hypothesis.text)
+        text = self.index.respelled(self._figures.spelled_as_evidence(hypothesis.text))
         premise = self.index.premise(text, hypothesis.topic, PREMISE_CHARACTERS)
+        if hypothesis.working and premise.text:
+            premise = replace(premise, text=f"{premise.text} {hypothesis.working}")
         implied = hypothesis.implied and self.index.premise(hypothesis.implied, hypothesis.topic, PREMISE_CHARACTERS)
         # The reason that a reply gives for its yes or no points to the rule that settles it.
         read = [] if not implied else [implied.text] if hypothesis.bare else [implied.core, premise.core]
-        quoted = any(excerpt.text == text and not excerpt.heading for excerpt in premise.cited)
-        return _Trial(hypothesis, premise, text, " ".join([*dict.fromkeys(read), self._situation]).strip(), quoted)
+        evident = _is_a_sum(text) or any(excerpt.text == text and not excerpt.heading for excerpt in premise.cited)
+        return _Trial(hypothesis, premise, text, " ".join([*dict.fromkeys(read), self._situation]).strip(), evident)
 
     def _wide_pairs(self, trial: _Trial) -> list[Pair]:
         """The premise, and with the user's situation also that beside the premise and alone."""
-        premises = [] if trial.quoted or not trial.premise.text else [trial.premise.text]
+        premises = [] if trial.evident or not trial.premise.text else [trial.premise.text]
         if premises and self._situation:
             premises += [f"{trial.premise.text} {self._situation}", self._situation]
         return [(premise, trial.text) for premise in premises]
 
     def _finding(self, trial: _Trial, wide: Scores, close: Scores) -> Finding:
         hypothesis, premise = trial.hypothesis, trial.premise
-        entailed, *situated = [wide[pair][0] for pair in self._wide_pairs(trial)] or [float(trial.quoted)]
+        entailed, *situated = [wide[pair][0] for pair in self._wide_pairs(trial)] or [float(trial.evident)]
         contradicted = close.get((premise.core, trial.text), _UNREAD)[2]
         if situated:
             # A rule may be applied to what the user says of themselves, but their word alone supports nothing.
@@ -100,7 +107,7 @@ class Dossier:
         agrees, against = (no, yes) if hypothesis.denies else (yes, no)
         if hypothesis.bare:
             entailed, contradicted, against = max(entailed, agrees), against, 0.0
-        lacking = self._lacking(hypothesis.text, premise)
+        lacking = self._lacking(hypothesis, premise)
         unentailed = -log_odds(entailed, _SUREST)
         signals = {
             "evidence_bias": 1.0,
@@ -115,25 +122,41 @@ class Dossier:
         }
         evidence = tuple(
             Evidence(self._passages[e.passage].id, e.start, e.end, self._passages[e.passage].text[e.start : e.end])
-            for e in premise.cited
+            for e in premise.telling
         )
-        rejected = contradicted > _CONTRADICTED or (entailed < _UNENTAILED and premise.complete > _WHOLE)
-        refuted = against > _CONTRADICTED or (rejected and len(hypothesis.text.split()) <= _PLAIN_WORDS)
-        if signals["unfounded_figure"] or not premise.text:
-            least_risk = _UNFOUNDED
-        else:
-            least_risk = _REFUTED if refuted and not signals["remark_bias"] else 0.0
-        return Finding(signals, entailed, max(contradicted, against), least_risk, evidence)
+        finding = Finding(signals, entailed, max(contradicted, against), 0.0, evidence)
+        return replace(finding, least_risk=_least_risk(finding, trial))
 
-    def _lacking(self, text: str, premise: Premise) -> list[Quantity]:
-        """The text's figures that are not given, worked out in it, or one step from those beside it."""
-        if not (lacking := self._figures.lacking(text, self._asked_figures)):
+    def _lacking(self, hypothesis: Hypothesis, premise: Premise) -> list[Quantity]:
+        """The text's figures that are not given, worked out in the reply, or one step from those beside it."""
+        if not (lacking := self._figures.lacking(hypothesis.text, self._asked_figures)):
             return []
-        sums = [calculation for calculation in calculations(text) if calculation.right]
+        sums = [
+            calculation for calculation in calculations(f"{hypothesis.working}\n{hypothesis.text}") if calculation.right
+        ]
         worked = [calculation.result for calculation in sums]
         worked += [term for one in sums for term in one.operands if not term.units and term.number in _CALENDAR]
         near = Figures([*(excerpt.text for excerpt in premise.cited), self._asked])
         return [figure for figure in lacking if not any(map(figure.equals, worked)) and not near.derivable(figure)]
+
+
+def _is_a_sum(text: str) -> bool:
+    shown = calculations(text)
+    return bool(shown) and first_word(f"{text[: shown[0].start]} {text[shown[-1].end :]}") is None
+
+
+def _least_risk(finding: Finding, trial: _Trial) -> float:
+    """The floor that a decisive sign sets. The classifiers often reject a sound summary of several sentences, so a
+    rejection is decisive only for a short claim, or one that is mostly in words that its premise lacks."""
+    signals, words = finding.signals, len(trial.hypothesis.text.split())
+    if signals["unfounded_figure"] or not trial.premise.text:
+        return _UNFOUNDED
+    contradicted = signals["implied_contradicted"] > _CLEAR or (finding.contradicted > _CLEAR and words <= _SHORT)
+    invented = finding.entailed < 1 - _CLEAR and signals["new_words"] >= _MOSTLY_NEW
+    unsaid = invented or (finding.entailed < 1 - _CERTAIN and words <= _SHORTEST)
+    # A lead-in is half a sentence, which nothing entails.
+    refuted = contradicted or (unsaid and trial.premise.complete > _WHOLE and not trial.text.endswith(":"))
+    return _REFUTED if refuted and not signals["remark_bias"] else 0.0
 
 
 def _scores(classify: Classify, pairs: Sequence[Pair]) -> Scores:

@@ -1,10 +1,12 @@
 """Wording a reply's statements for a classifier, in the light of the question and of what precedes them."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glibguard.conversation import Intent, Turn
+from glibguard.text.arithmetic import calculations
 from glibguard.text.lexicon import NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.statements import Statement
@@ -13,6 +15,7 @@ from glibguard.text.words import Kind, content_keys, fold, language, split_sente
 _LONGEST_QUESTION = 300
 #: A first statement with no more words than this, and none of the question's, is a bare answer.
 _BARE_WORDS = 7
+_SUMS_KEPT = 3
 _OPENING = re.compile(r"(\w+)(?:[,.!:，。！]+| [-–—])\s*|(\w+)$")
 _INVERTED = re.compile(r"(?i)(?:(?:and|but|so) )?(\w+) ((?:i|we|you|he|she|it|they|there) )?(.+)")
 _PRONOUN = re.compile(r"(It|He|She|They|(Its|His|Her|Their))\b")
@@ -33,10 +36,20 @@ class Hypothesis:
     denies: bool = False
     #: It is a yes or a no and nothing more.
     bare: bool = False
+    #: The sums that the reply has rightly worked out before it, whose results it may use.
+    working: str = ""
 
 
 def hypotheses(turn: Turn, statements: Sequence[Statement]) -> Iterator[Hypothesis]:
     """One for each statement. Each depends only on those before it."""
+    sums: deque[str] = deque(maxlen=_SUMS_KEPT)
+    for statement, hypothesis in zip(statements, _worded(turn, statements), strict=True):
+        yield replace(hypothesis, working=" ".join(sums))
+        if (shown := calculations(statement.text)) and all(calculation.right for calculation in shown):
+            sums.append(f"{statement.text[shown[0].start :][:_LONGEST_QUESTION].rstrip('.')}.")
+
+
+def _worded(turn: Turn, statements: Sequence[Statement]) -> Iterator[Hypothesis]:
     ask, subject = read_question(turn.question), ""
     question, spoken = ask.text[-_LONGEST_QUESTION:], language(turn.question)
     # A short follow-up takes its subject from the exchange before it.

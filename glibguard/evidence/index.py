@@ -1,6 +1,7 @@
 """Finding the excerpts that bear on a statement, among passages of any length."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from glibguard.text.words import Kind, content_keys, language, split_words
 # A word that is in more excerpts than this brings only the first of them into the running.
 _EXCERPTS_PER_WORD = 200
 _CANDIDATES = 60
+_STEM = 6
+_HYPHENATED = re.compile(r"\b([^\W\d]{1,4})-([^\W\d]{1,4})\b")
 # In characters of one passage.
 _NEAR = 1500
 # What the question's words count for, beside the statement's own.
@@ -29,7 +32,9 @@ class Premise:
     text: str
     #: The excerpts that hold the statement's words, the closest first.
     cited: tuple[Excerpt, ...]
-    #: Those alone, as one text.
+    #: The first of those, and each other one that adds more than a stray word.
+    telling: tuple[Excerpt, ...]
+    #: The cited ones alone, as one text.
     core: str
     #: From 0 to 1: how much of what bears on the statement it holds.
     complete: float
@@ -55,11 +60,20 @@ class Index:
         for number, keys in enumerate(self._keys):
             for key in keys:
                 self._holding[key].append(number)
+        self._whole = {key for key in self._holding if len(key) < _STEM} | {
+            k for e in self.excerpts for k in _compound(e)
+        }
         self.size = sum(len(excerpt.text) + 1 for excerpt in self.excerpts)
 
     def keys(self, text: str) -> frozenset[str]:
         """The words by which a text is searched."""
         return frozenset(map(search_key, content_keys(text, self._language)))
+
+    def respelled(self, text: str) -> str:
+        """The text without the hyphens of words that the passages write as one, such as "Wi-Fi"."""
+        return _HYPHENATED.sub(
+            lambda found: found[1] + found[2] if self.keys(found[1] + found[2]) & self._whole else found[0], text
+        )
 
     def holds(self, key: str) -> bool:
         """Whether any excerpt has this word."""
@@ -83,6 +97,7 @@ class Index:
         ranked = [n for n in ranked if len(self._keys[n] & (wanted | about)) > 1 or self._are_near(n, ranked[0])]
         covering: list[int] = []
         cited: list[int] = []
+        telling: list[int] = []
         left = wanted
         while left and ranked and len(covering) < 8:
             best = max(ranked, key=lambda n: self.weight(left & self._keys[n]) + closeness[n] / 5)
@@ -90,6 +105,7 @@ class Index:
                 break
             covering.append(best)
             cited += [best] * (not cited or gain >= _CITED_SHARE * self.weight(wanted))
+            telling += [best] * (not telling or len(left & self._keys[best]) >= min(2, len(wanted) / 3))
             left -= self._keys[best]
         cited = cited or ranked[:1]
         close = [n for n in ranked if closeness[n] >= _CLOSE * closeness[ranked[0]]]
@@ -105,7 +121,8 @@ class Index:
         bearing = {n: self.weight(keys) ** 2 for n, keys in shared.items() if len(keys) > 1 or n in chosen}
         complete = math.fsum(bearing.get(n, 0.0) for n in chosen) / total if (total := sum(bearing.values())) else 1.0
         core = self._joined(sorted(n for n in cited if n in chosen))
-        return Premise(self._joined(sorted(chosen)), tuple(self.excerpts[n] for n in cited), core, min(1.0, complete))
+        quoted, told = (tuple(self.excerpts[n] for n in numbers) for numbers in (cited, telling or cited))
+        return Premise(self._joined(sorted(chosen)), quoted, told, core, min(1.0, complete))
 
     def relevance(self, question: str, answer: str) -> float:
         """From 0 to 1: whether the answer's words stand where the passages treat the question."""
@@ -145,4 +162,4 @@ def _compound(excerpt: Excerpt) -> frozenset[str]:
 
 def search_key(key: str) -> str:
     """A long word's beginning, so that "delivery" finds "delivered"."""
-    return key[:6] if key.isalpha() else key
+    return key[:_STEM] if key.isalpha() else key

@@ -7,6 +7,7 @@ from glibguard.text.discourse import announces, mentions_refusal, new_words
 from glibguard.text.lexicon import NEGATIONS
 from glibguard.text.words import Kind, Word, fold, split_words
 
+_NOT_GIVEN = re.compile(r"\b(?:information|details?|data|specif\w+|mention\w*|known?)\b")
 _TURN = re.compile(r"[.;]|\b(?:but|however|though|although|while)\b")
 
 
@@ -34,4 +35,4 @@ def _misreads(text: str, word: Word, keys: set[str], index: Index) -> bool:
         return False
     clause = _TURN.split(fold(text[: word.start]))[-1]
     denies = "n't" in clause or not NEGATIONS.isdisjoint(re.findall(r"\w+", clause))
-    return ("false" if denies else "true") not in values and not (denies and mentions_refusal(text))
+    return ("false" if denies else "true") not in values and not (denies and _NOT_GIVEN.search(text))

@@ -15,7 +15,7 @@ from glibguard.models.cache import PairCache
 from glibguard.text.statements import Statement
 from glibguard.verdict import Basis, Evidence, Posterior
 
-#: Up to this risk from the evidence, a claim counts as supported.
+#: Up to this risk from the evidence, a claim that the classifier finds entailed counts as supported.
 SUPPORTED = 0.4
 #: The risk of a claim whose arithmetic is wrong.
 MISCALCULATED = 0.99
@@ -101,6 +101,13 @@ class OpenClaim:
         return max(self.evidence_risk, float(doubt))
 
     @property
+    def lacks_support(self) -> bool:
+        """Whether it has evidence that does not bear it out. A remark on the reply itself needs none."""
+        if self.finding is None or self.basis is Basis.SUPPORTED:
+            return False
+        return self.evidence_risk > SUPPORTED or not self.finding.signals["remark_bias"]
+
+    @property
     def terms(self) -> Terms:
         """The terms of what its risk chiefly rests on."""
         return self.riskiest.terms if self.finding is None else self.finding.signals
@@ -110,7 +117,7 @@ class OpenClaim:
         """What the risk rests on."""
         if self.finding is None:
             return Basis.MEMORY
-        if self.evidence_risk <= SUPPORTED and not self.miscalculated:
+        if self.evidence_risk <= SUPPORTED and self.finding.entailed > 0.5 and not self.miscalculated:
             return Basis.SUPPORTED
         return Basis.CONTRADICTED if self.finding.contradicted > 0.5 or self.miscalculated else Basis.UNSUPPORTED
 

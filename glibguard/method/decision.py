@@ -9,7 +9,7 @@ from glibguard.method.clustering import AGREES
 from glibguard.method.protocols import Policy
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.statements import Role
-from glibguard.verdict import Action, Basis, Cause
+from glibguard.verdict import Action, Cause
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def decide(case: Case, policy: Policy) -> Decision:
     """The action follows the riskiest claim. Claims that are too risky are trimmed, if the rest still answers."""
     claims, riskiest = case.claims, max(case.claims, key=lambda claim: claim.risk)
     actions = tuple(policy.action_at(claim.risk) for claim in claims)
-    if policy.require_support and any(claim.basis not in (Basis.SUPPORTED, Basis.MEMORY) for claim in claims):
+    if policy.require_support and any(claim.lacks_support for claim in claims):
         return Decision(Action.ABSTAIN, Cause.UNSUPPORTED, actions)
     if policy.abstain_on_asides and policy.abstain_above is None:
         actions = tuple(
@@ -79,7 +79,7 @@ def _cause(case: Case, claim: OpenClaim, action: Action, policy: Policy) -> Caus
     clusters = [cluster for cluster in (span.posterior.clusters if span.posterior else ()) if cluster.count]
     agreed = fmean([c.served for c in clusters], [c.count for c in clusters]) > AGREES if clusters else None
     if action is Action.ANSWER:
-        if claim.basis is Basis.SUPPORTED:
+        if claim.finding is not None:
             return Cause.SUPPORTED
         return Cause.SAMPLES_AGREE if agreed else Cause.LOW_ENERGY
     if claim.miscalculated:

@@ -28,7 +28,7 @@ _TALK = content_keys(
     """able ability above access additional advice afraid AI anything apologies apologize apologise article ask assist
     assistance assistant aware below breakdown brief check clarification clarify concise context details determine
     document documentation data format structured objective
-    contain include familiar certain honestly simply estoy bin
+    general contain include familiar certain honestly simply estoy bin
     else enough exactly explain explanation feel find follow following further give given glad good great
     guide happy help helpful helps hope idea information interesting key know knowledge language let list look main
     mention mentioned model more need overview passage point provide provided query questions quick refer reference

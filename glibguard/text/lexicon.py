@@ -17,7 +17,8 @@ FUNCTION_WORDS = {
         primarily typically usually generally commonly often actually currently originally specifically likely probably
         perhaps maybe indeed really known called named referred considered believed located based according answer
         question sure certainly course think believe sorry please thanks thank hello hi ok okay
-        i'm i've i'd i'll it's that's there's here's you're they're he's she's let's don't doesn't didn't isn't aren't
+        i'm i've i'd i'll you've we're we've
+        it's that's there's here's you're they're he's she's let's don't doesn't didn't isn't aren't
         wasn't weren't can't cannot couldn't won't wouldn't hasn't haven't"""
     ),
     "de": _set(

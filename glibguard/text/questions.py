@@ -51,6 +51,7 @@ _EXAMPLES = re.compile(
     r"(?:any|some|several|a few|a couple|two|three|four|five|six|ten|\d+)\b"
     r"|\bexamples? of\b|(?:^|[.!?] |you |please )(?:suggest|recommend|list)\b"
 )
+_NAMED = re.compile(r"\b(?:known|called|named|spel[lt]\w*)(?: as)?\W*$")
 _COUNTED = re.compile(r"\b(?:how many|wie viele|cuant[oa]s) (\w+)")
 
 
@@ -76,7 +77,8 @@ class Ask:
     @property
     def free(self) -> bool:
         """Whether sound replies can differ from their first word on, as explanations and examples do."""
-        return self.examples or self.wants == (Wants.PHRASE,)
+        # "How is it better known?" wants a name.
+        return self.examples or (self.wants == (Wants.PHRASE,) and not _NAMED.search(self.text))
 
 
 @lru_cache(maxsize=256)
