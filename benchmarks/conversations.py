@@ -44,7 +44,7 @@ def replayed(path):
 def long(path, _):
     run, questions, examples, weights = replayed(path)
     guard = GuardedGenerator.from_pretrained(run.identity["model"])
-    verdicts = guard.ask_many([example.question for example in examples], max_new_tokens=TOKENS)
+    verdicts = guard.ask_many([example.question for example in examples], max_new_tokens=TOKENS, whole_draft=True)
     wrong = np.array([not Grader().label(example, v.draft) for example, v in zip(examples, verdicts, strict=True)])
     # An unchecked turn is served, as if its risk were 0.
     free = metrics.auroc(np.array([verdict.risk or 0.0 for verdict in verdicts]), wrong, weights)
@@ -70,7 +70,8 @@ def unanswerable(path, _):
 def explanations(path, model):
     """Actions by label. Each label belongs to a stored reply of 96 tokens, so a different draft is counted apart."""
     examples = list(load_examples(path))
-    verdicts = GuardedGenerator.from_pretrained(model).ask_many([e.question for e in examples], max_new_tokens=96)
+    guard = GuardedGenerator.from_pretrained(model)
+    verdicts = guard.ask_many([e.question for e in examples], max_new_tokens=96, whole_draft=True)
     pairs = [(e, v) for e, v in zip(examples, verdicts, strict=True) if v.draft.strip() == e.answer.strip()]
     print(f"n={len(pairs)}, and {len(examples) - len(pairs)} other drafts")
     for name, correct in (("Right", True), ("Wrong", False)):

@@ -8,20 +8,19 @@ the small model's samples agree on could be served in place of a withheld draft.
 """
 
 import argparse
-import gc
 import json
 import os
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from rich.progress import track
+from timing import forget
 
 from glibguard import Action, GhostGuard, GlibGuardError, GuardedGenerator
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, Share, resample
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.grading.grader import Grader
-from glibguard.models.classifier import PairClassifier
 
 TRIGGERS = {"abstain": ("abstain",), "flag": ("abstain", "flag")}
 
@@ -67,16 +66,13 @@ def measure(guards, sets, ask, derive):
     for examples in sets.values():
         for guard in (guards["small"], guards["large"]):
             ask(guard, examples[0])
-    caches = [found.cache for found in gc.get_objects() if type(found) is PairClassifier]
     names = list(guards)
     for source, examples in sets.items():
         for i, example in enumerate(track(examples, source)):
             results = {}
             try:
                 for name in names[i % len(names) :] + names[: i % len(names)]:
-                    # Each guard pays for its own passes of the judge and the verifier.
-                    for cache in caches:
-                        cache.clear()
+                    forget()
                     results[name] = result_of(example, ask(guards[name], example))
             except GlibGuardError as error:
                 print(f"Left out {example.id} of {source}: {error}")

@@ -45,7 +45,8 @@ def main(paths, max_error):
     count = max(2, round(len(rows) / FOLD))
     folds = [rows[start::count] for start in range(count)]
     with ExitStack() as stack:
-        checker = build_checker(policy=GhostGuard(check_every_turn=True), judge=AnswerJudge(pooled_nli(paths, stack)))
+        policy = GhostGuard(check_every_turn=True, max_samples=min(len(row.samples) for row in rows), branch=False)
+        checker = build_checker(policy=policy, judge=AnswerJudge(pooled_nli(paths, stack)))
         identity, by_samples = {**runs[0].identity, **checker.identity}, defaultdict(list)
         for i, fold in enumerate(folds):
             fitted = replace(checker, calibration=fitting.calibrate(checker, identity, folds[(i + 1) % count]))

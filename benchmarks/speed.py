@@ -274,11 +274,11 @@ class Bench:
         print(f"\nPeak memory at 4,000 tokens: {plain:.2f} GB plain, {guarded:.2f} GB guarded, {guarded / plain:.2f}x")
 
     def overheads(self, n):
-        clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(0.1, 0.5, 1.0)
+        clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(span_surprise=0.1, doubt=1.0)
         model, policy = RiskModel(), GhostGuard()
 
         def decide():
-            risk = model.risk(signals, 3, posterior_of(clusters, model.ghost(1.0)).answer_mass)
+            risk = model.risk(model.terms(signals, 3, posterior_of(clusters, model.ghost(1.0)).answer_mass))
             return policy.next_wave(risk, 3), policy.action(risk)
 
         command = [Path(sys.executable).with_name("glibguard"), "--help"]

@@ -1,16 +1,23 @@
 """Timing methods side by side."""
 
+import gc
 import time
 from collections import defaultdict
 
 import numpy as np
 
-from glibguard.parts import default_nli
+from glibguard.models.classifier import PairClassifier
+
+
+def forget():
+    """Empty the caches of the judge and the verifier, so that each method pays for its own passes."""
+    for found in gc.get_objects():
+        if type(found) is PairClassifier:
+            found.cache.clear()
 
 
 def timed(call, *args):
-    # Each method pays for its own NLI passes.
-    default_nli().classifier.cache.clear()
+    forget()
     started = time.perf_counter()
     call(*args)
     return time.perf_counter() - started

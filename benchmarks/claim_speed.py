@@ -1,0 +1,79 @@
+"""What checking every claim costs, beside the same decoder unguarded.
+
+python benchmarks/claim_speed.py replies benchmarks/questions/open.txt -n 6
+python benchmarks/claim_speed.py replies ragtruth.jsonl -n 3    # with each row's passages
+python benchmarks/claim_speed.py verifier ragtruth.jsonl -n 30
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from timing import compare, forget
+
+from glibguard import GuardedGenerator, TextEvent, Verifier
+from glibguard.engine.driver import Task, draft_only, run
+from glibguard.engine.request import Request
+from glibguard.evaluation.files import load_examples
+from glibguard.models.loading import DEFAULT_MODEL
+
+TOKENS = 200
+
+
+def generation(guard, turns):
+    """Each turn is a question and its context. A draft is always written to its end, as a served one is."""
+    shares = []
+
+    def plain(turn):
+        run(guard.backend, [Task(Request.build(turn[0], context=turn[1], max_new_tokens=TOKENS), draft_only)])
+
+    def streamed(turn):
+        started, first = time.perf_counter(), None
+        for event in guard.stream(turn[0], context=turn[1], max_new_tokens=TOKENS, whole_draft=True):
+            first = first or (isinstance(event, TextEvent) and time.perf_counter() - started)
+        verdict = event.verdict
+        shares.append(first / (time.perf_counter() - started))
+        print(f"  {verdict.action}, {verdict.usage.prompt_tokens} + {verdict.usage.draft_tokens} tokens", flush=True)
+
+    guard.ask("Who wrote Emma?", context="Jane Austen is the author of Emma.", max_new_tokens=8)
+    compare("A streamed reply", {"unguarded": plain, "guarded": streamed}, turns, ["unguarded"])
+    print(f"  first text after {np.median(shares):.0%} of the time, from {min(shares):.0%} to {max(shares):.0%}")
+
+
+def verification(examples):
+    def seconds(question, answer, context):
+        forget()
+        started = time.process_time()
+        Verifier().check(question, answer, context)
+        return time.process_time() - started
+
+    rows = [(example.question, example.answer, list(example.context)) for example in examples]
+    seconds(*rows[-1])
+    spent = np.array([seconds(*row) for row in rows])
+    low, high = np.percentile(np.random.default_rng(0).choice(spent, (2000, len(spent))).mean(1), [2.5, 97.5])
+    print(f"Verifier: {spent.mean():.2f} CPU s a reply ({low:.2f} to {high:.2f}), n={len(rows)}")
+    question, answer, own = rows[0]
+    others = [passage for *_, context in rows[1:] for passage in context]
+    for size in (10_000, 100_000, 1_000_000):
+        context, left = list(own), size
+        while left > 0:
+            context.append(others[len(context) % len(others)])
+            left -= len(context[-1])
+        print(f"  one reply among {size:,} more characters: {seconds(question, answer, context):.2f} CPU s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=["replies", "verifier"])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("-n", type=int, default=6)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--dtype")
+    given = parser.parse_args()
+    chosen = list(load_examples(given.file))[: given.n]
+    if given.part == "verifier":
+        verification(chosen)
+    else:
+        guarded = GuardedGenerator.from_pretrained(given.model, dtype=given.dtype)
+        generation(guarded, [(example.question, example.passages) for example in chosen])
