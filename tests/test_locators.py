@@ -6,7 +6,7 @@ from glibguard.conversation import Turn
 from glibguard.generation import FinishReason
 from glibguard.locators import LLMLocator, Location
 from glibguard.locators.facts import find_facts
-from glibguard.method.reading import read
+from glibguard.method.replies import read
 
 
 def answers(question, reply, locator=None, **turn):

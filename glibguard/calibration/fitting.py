@@ -227,7 +227,7 @@ def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int
     """The case as the live guard has it after this many samples, or `None` if the draft has no claims."""
     checker = replace(checker, policy=GhostGuard.exhaustive(samples, check_every_turn=checker.policy.check_every_turn))
     case = checker.open(row.request, row.draft, model)
-    if not case.reading.answers or case.reading.refuses:
+    if not case.parsed.answers or case.parsed.refuses:
         return None
     checker.score(case)
     replay(weigh_answers(case, checker.policy), row.samples)

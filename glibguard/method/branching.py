@@ -55,7 +55,7 @@ def weigh_facts(case: Case, policy: Sampler) -> Program[None]:
         for span, count in wanted:
             samples, place = [next(left) for _ in range(count)], span.location
             # Later claims are left out, so that a claim can be released before they are written.
-            said = content_keys(case.draft.text[case.reading.start : (place.claim or (0, place.end))[1]])
+            said = content_keys(case.draft.text[case.parsed.start : (place.claim or (0, place.end))[1]])
             _settle(case, span, samples, [_at_the_fact(case.text_of(span), sample.text, said) for sample in samples])
         return
     # These are the answer's samples again, written out to their ends.

@@ -9,7 +9,7 @@ import numpy as np
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
 from glibguard.locators.base import Location
-from glibguard.method.reading import Reading
+from glibguard.method.replies import ParsedReply
 from glibguard.method.risk import RiskModel, Signals, Terms
 from glibguard.models.cache import PairCache
 from glibguard.text.statements import Statement
@@ -133,7 +133,7 @@ class Case:
 
     request: Request
     draft: Generation
-    reading: Reading
+    parsed: ParsedReply
     model: RiskModel
     #: The judge's support for pairs of texts, in the light of the question.
     support: PairCache[float]

@@ -12,12 +12,12 @@ from glibguard.generation import FinishReason, Generation
 from glibguard.judges.base import Judge
 from glibguard.locators.base import Locator
 from glibguard.method.case import Case
-from glibguard.method.claims import WritingReading, open_claims
+from glibguard.method.claims import WrittenReply, open_claims
 from glibguard.method.decision import Decision, decide
 from glibguard.method.grounding import ask_generator, ground
 from glibguard.method.history import follow_up, follows_withheld, without_abstentions
 from glibguard.method.protocols import Fitted, IntentTriage, Policy, Triage, Verifies
-from glibguard.method.reading import read
+from glibguard.method.replies import read
 from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import SCORING_VERSION, RiskModel
 from glibguard.models.cache import Pair, PairCache
@@ -61,13 +61,11 @@ class Checker:
         """A case whose draft has been read, and not yet judged. Its turn is the one that `classify` gives."""
         turn = self.classify(request.turn)
         with _failing("locator"):
-            reading = read(turn, draft, self.locator)
-        if reading.answers and turn.intent not in (Intent.ASK, Intent.CHAT):
-            reading = WritingReading(
-                turn, reading.text, reading.start, reading.answers, answers_last=reading.answers_last
-            )
+            parsed = read(turn, draft, self.locator)
+        if parsed.answers and turn.intent not in (Intent.ASK, Intent.CHAT):
+            parsed = WrittenReply(turn, parsed.text, parsed.start, parsed.answers, answers_last=parsed.answers_last)
         support = PairCache(lambda pairs: self._support(turn, pairs))
-        return Case(replace(request, turn=turn), draft, reading, model, support)
+        return Case(replace(request, turn=turn), draft, parsed, model, support)
 
     def score(self, case: Case) -> None:
         """Give the case its claims, each with its risk from the one pass and the evidence. Writing may have none."""
@@ -95,17 +93,17 @@ class Checker:
         if case.draft.finish_reason is FinishReason.CONTENT_FILTER:
             return Decision(Action.ABSTAIN, Cause.FILTERED)
         unusable = Action.ABSTAIN if self.policy.can_withhold else Action.FLAG
-        if has_broken_call(case.reading.reply, case.request.decoding.tools):
+        if has_broken_call(case.parsed.reply, case.request.decoding.tools):
             limited = case.draft.finish_reason is FinishReason.LENGTH
             return Decision(unusable, Cause.CUT if limited else Cause.MALFORMED_CALL)
-        if not case.reading.answers:
-            if case.reading.cut:
+        if not case.parsed.answers:
+            if case.parsed.cut:
                 return Decision(unusable, Cause.CUT)
             return Decision(Action.ABSTAIN, Cause.EMPTY)
         if not (self.needs_check(case.request.turn) if needed is None else needed):
             return _UNCHECKED
-        if case.reading.refuses:
-            keeps_back = refusal_in(case.reading.reply) != case.reading.reply.strip()
+        if case.parsed.refuses:
+            keeps_back = refusal_in(case.parsed.reply) != case.parsed.reply.strip()
             flags = keeps_back and not self.policy.can_withhold
             return Decision(Action.FLAG if flags else Action.ABSTAIN, Cause.DOES_NOT_KNOW)
         return None

@@ -8,7 +8,7 @@ from glibguard.locators.base import Location
 from glibguard.locators.facts import find_facts
 from glibguard.method.additions import find_additions
 from glibguard.method.case import Case, OpenClaim, OpenSpan
-from glibguard.method.reading import Reading
+from glibguard.method.replies import ParsedReply
 from glibguard.method.risk import SpanKind
 from glibguard.method.signals import signals_of
 from glibguard.method.sources import asserts_nothing
@@ -18,8 +18,8 @@ from glibguard.text.statements import Statement
 from glibguard.text.words import content_keys
 
 
-class WritingReading(Reading):
-    """The reading of a reply that answers no question, so that "I don't know" in it is only part of the text."""
+class WrittenReply(ParsedReply):
+    """A reply that answers no question, so that "I don't know" in it is only part of the text."""
 
     @property
     def refuses(self) -> bool:
@@ -32,17 +32,17 @@ def open_claims(case: Case, is_small_talk: Callable[[str], bool], *, needs_answe
     Where the question leaves the reply free, as "Explain" or "List" do, no span is its answer, unless `needs_answer`.
     Nor is any in writing, a rewrite or a translation. Whether a statement is a claim never depends on later ones.
     """
-    turn, reading = case.request.turn, case.reading
+    turn, parsed = case.request.turn, case.parsed
     free = read_question(turn.question).free and not (needs_answer or turn.choices)
     writes = turn.intent not in (Intent.ASK, Intent.CHAT)
-    answers = () if writes or (free and not reading.answers_last) else reading.answers
-    starts = [statement.start for statement in reading.statements]
+    answers = () if writes or (free and not parsed.answers_last) else parsed.answers
+    starts = [statement.start for statement in parsed.statements]
     held: dict[int, list[Location]] = {}
     for answer in answers:
         held.setdefault(max(0, bisect(starts, answer.end - 1) - 1), []).append(answer)
 
     claims = []
-    for number, statement in enumerate(reading.statements):
+    for number, statement in enumerate(parsed.statements):
         if turn.intent is Intent.WRITE:
             added = find_additions(turn, case.draft.text, statement)
             spans = [_span(case, statement, fact, SpanKind.FACT) for fact in added]
@@ -71,7 +71,7 @@ def _spans(case: Case, turn: Turn, statement: Statement, answers: Sequence[Locat
 
 
 def _span(case: Case, statement: Statement, location: Location, kind: SpanKind) -> OpenSpan:
-    signals = signals_of(case.draft.trace, location, kind, opening=statement is case.reading.statements[0])
+    signals = signals_of(case.draft.trace, location, kind, opening=statement is case.parsed.statements[0])
     span = OpenSpan(location, signals, kind is SpanKind.ANSWER)
     span.rate(case.model)
     return span

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from glibguard.judges.base import Pair
 from glibguard.locators.base import Location
-from glibguard.method.reading import Reading
+from glibguard.method.replies import ParsedReply
 from glibguard.text.words import content_keys
 from glibguard.verdict import Cluster
 
@@ -16,7 +16,7 @@ Support = Callable[[Sequence[Pair]], Sequence[float]]
 AGREES = 0.5
 
 
-def agreement(draft: Reading, location: Location, samples: Sequence[Reading], support: Support) -> list[float]:
+def agreement(draft: ParsedReply, location: Location, samples: Sequence[ParsedReply], support: Support) -> list[float]:
     """How far each sample gives the draft's answer, from 0 to 1: the mean of the support in each direction.
 
     A sample that is empty, or was cut before its answer, scores 0.
@@ -40,7 +40,7 @@ def agreement(draft: Reading, location: Location, samples: Sequence[Reading], su
 
 
 def around_served(
-    draft: Reading, location: Location, samples: Sequence[Reading], scores: Sequence[float]
+    draft: ParsedReply, location: Location, samples: Sequence[ParsedReply], scores: Sequence[float]
 ) -> list[Cluster]:
     """The served answer's cluster, and what is left of each sample grouped by its answer's words.
 

@@ -34,9 +34,9 @@ def decide(case: Case, policy: Policy) -> Decision:
             Action.ABSTAIN if action is Action.FLAG and not claim.answers else action
             for claim, action in zip(claims, actions, strict=True)
         )
-    cause = Cause.CUT if case.reading.cut else _cause(case, riskiest, policy.action_at(riskiest.risk), policy)
+    cause = Cause.CUT if case.parsed.cut else _cause(case, riskiest, policy.action_at(riskiest.risk), policy)
     if Action.ABSTAIN not in actions:
-        doubtful = Action.FLAG in actions or case.reading.cut
+        doubtful = Action.FLAG in actions or case.parsed.cut
         return Decision(policy.doubtful if doubtful else Action.ANSWER, cause, actions)
 
     stop = _broken_step(case, actions)

@@ -9,7 +9,7 @@ from glibguard.engine.sampling import Wave
 from glibguard.judges.entailment import cluster
 from glibguard.method.case import Case, mean_energy
 from glibguard.method.clustering import AGREES
-from glibguard.method.reading import read
+from glibguard.method.replies import read
 from glibguard.verdict import Cluster, Posterior
 
 
@@ -23,10 +23,10 @@ def algorithm_one(
     texts: list[str] = []
     for number in range(max_samples):
         case.samples += yield Wave(number, 1, case.request.decoding.max_new_tokens)
-        reading = read(case.request.turn, case.samples[-1])
-        texts.append("" if reading.cut or not reading.answers else reading.reply)
+        parsed = read(case.request.turn, case.samples[-1])
+        texts.append("" if parsed.cut or not parsed.answers else parsed.reply)
         # The draft comes last, so that it changes no sample's cluster. A sample with no answer is a cluster of its own.
-        answered = [*filter(None, texts), case.reading.reply]
+        answered = [*filter(None, texts), case.parsed.reply]
         ((*labels, served),) = cluster(lambda pairs: [score >= AGREES for score in case.support(pairs)], [answered])
         clusters = [Cluster(answered[labels.index(label)], n, label == served) for label, n in Counter(labels).items()]
         posterior = posterior_at([*clusters, *[Cluster("", 1)] * texts.count("")], mean_energy(case.samples))

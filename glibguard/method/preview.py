@@ -12,7 +12,7 @@ from glibguard.method.case import Case, OpenClaim, OpenSpan
 from glibguard.method.checker import Checker
 from glibguard.method.decision import Decision, decide, still_answers
 from glibguard.method.protocols import Policy
-from glibguard.method.reading import Reading
+from glibguard.method.replies import ParsedReply
 from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import RiskModel
 from glibguard.method.settling import LETTER, answers_settled, settled_statements
@@ -34,8 +34,8 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class _PartReading(Reading):
-    """A reading that has only these statements."""
+class _PartialReply(ParsedReply):
+    """A reply that has only these statements."""
 
     settled: list[Statement] = field(default_factory=list)
 
@@ -53,16 +53,16 @@ def preview(checker: Checker, request: Request, draft: Generation) -> Program[Pr
     model, calibrated = checker.calibration.model_for(draft) if checker.calibration else (RiskModel(), Calibrated.NONE)
     # Nothing says where another locator will find the answer of the finished reply.
     case = replace(checker, locator=HeuristicLocator()).open(request, draft, model)
-    reading = case.reading
-    statements = settled_statements(reading) if reading.answers and not reading.answers_last else []
+    parsed = case.parsed
+    statements = settled_statements(parsed) if parsed.answers and not parsed.answers_last else []
     if all(is_refusal(statement.text) for statement in statements):
         return Preview()
-    if reading.refuses:
+    if parsed.refuses:
         refusal = verdict_of(case, policy, calibrated, Decision(Action.ABSTAIN, Cause.DOES_NOT_KNOW))
         return Preview(abstention=refusal if policy.can_withhold else None)
 
-    case.reading = _PartReading(**{f.name: getattr(reading, f.name) for f in fields(reading)}, settled=statements)
-    if type(checker.locator) is not HeuristicLocator or not answers_settled(reading, statements):
+    case.parsed = _PartialReply(**{f.name: getattr(parsed, f.name) for f in fields(parsed)}, settled=statements)
+    if type(checker.locator) is not HeuristicLocator or not answers_settled(parsed, statements):
         checker.score(case)
         if case.answers:
             return Preview()
@@ -99,9 +99,9 @@ def _shown(case: Case, policy: Policy) -> Sequence[Segment]:
     text, gaps = verdict.draft, [claim.start for claim in verdict.claims if claim.action is Action.ABSTAIN]
     if not gaps:
         # The reasoning is served only if no claim is trimmed.
-        return () if case.reading.start else verdict.segments
+        return () if case.parsed.start else verdict.segments
     # From the first gap on, a heading or the like goes if it repeats a name that any claim loses.
-    edges = [(case.reading.start, case.reading.start), *((claim.start, claim.end) for claim in verdict.claims)]
+    edges = [(case.parsed.start, case.parsed.start), *((claim.start, claim.end) for claim in verdict.claims)]
     between = ((end, start) for (_, end), (start, _) in pairwise(edges) if start >= gaps[0])
     limit = next((start for start, end in between if LETTER.search(text, start, end)), len(text))
     return list(takewhile(lambda segment: not segment.claim or segment.claim.end <= limit, verdict.segments))

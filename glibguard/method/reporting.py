@@ -16,12 +16,12 @@ def verdict_of(case: Case, policy: Policy, calibrated: Calibrated, decision: Dec
     draft, withheld = case.draft, decision.action is Action.ABSTAIN
     claims = tuple(_claim(case, claim, action) for claim, action in zip(case.claims, decision.actions, strict=True))
     if withheld:
-        own_words = refusal_in(case.reading.reply) if decision.cause is Cause.DOES_NOT_KNOW else None
+        own_words = refusal_in(case.parsed.reply) if decision.cause is Cause.DOES_NOT_KNOW else None
         segments: tuple[Segment, ...] = (Segment(own_words or policy.abstention_message),)
     else:
         segments = trimmed(case, claims, decision) if decision.cause is Cause.TRIMMED else whole(draft.text, claims)
     tools = case.request.decoding.tools
-    calls = tool_calls(case.reading.reply, tools) if (tools or "<tool_call>" in draft.text) and not withheld else ()
+    calls = tool_calls(case.parsed.reply, tools) if (tools or "<tool_call>" in draft.text) and not withheld else ()
     spans = [_span(case, claim, span, policy) for claim in case.claims for span in claim.spans]
     return Verdict(
         action=decision.action,

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from glibguard.generation import Generation
 from glibguard.locators.choices import lettered_options
-from glibguard.method.reading import Reading, read
+from glibguard.method.replies import ParsedReply, read
 from glibguard.text.discourse import CITATION
 from glibguard.text.markdown import Form, split_blocks
 from glibguard.text.statements import Role, Statement, split_statements
@@ -20,29 +20,29 @@ _OPEN_BRACKET = re.compile(r"[\[(【][^\[\]()【】\n]{0,100}\Z")
 _MORE = " goes on for many more words than any fragment has.\n\nIt quizzed Qwyx Vlorp 86413 times."
 
 
-def settled_statements(reading: Reading) -> list[Statement]:
+def settled_statements(parsed: ParsedReply) -> list[Statement]:
     """The first statements, as far as they will be the same in the finished reply. They are placed in the draft."""
-    question, reply, limit = reading.turn.question, reading.reply, unfinished_from(reading.reply)
+    question, reply, limit = parsed.turn.question, parsed.reply, unfinished_from(parsed.reply)
     if not limit:
         return []
     pairs = zip(split_statements(question, reply), split_statements(question, reply + _MORE), strict=False)
     same = [ended for ended, _ in takewhile(lambda pair: pair[0] == pair[1] and pair[0].end <= limit, pairs)]
     while same and same[-1].role is Role.LEAD_IN:
         same.pop()
-    return [replace(s, start=s.start + reading.start, end=s.end + reading.start) for s in same]
+    return [replace(s, start=s.start + parsed.start, end=s.end + parsed.start) for s in same]
 
 
-def answers_settled(reading: Reading, statements: Sequence[Statement]) -> bool:
+def answers_settled(parsed: ParsedReply, statements: Sequence[Statement]) -> bool:
     """Whether the heuristic's answers lie in these statements, and will be the finished reply's too."""
-    if reading.turn.choices or lettered_options(reading.turn.question):
+    if parsed.turn.choices or lettered_options(parsed.turn.question):
         # A conclusion may yet name another label.
         return False
     inside = all(
         any(s.start <= place.start < s.end for s in statements)
         and (place.claim or (0, place.end))[1] <= statements[-1].end
-        for place in reading.answers
+        for place in parsed.answers
     )
-    return inside and read(reading.turn, Generation(reading.text + _MORE)).answers == reading.answers
+    return inside and read(parsed.turn, Generation(parsed.text + _MORE)).answers == parsed.answers
 
 
 def unfinished_from(reply: str) -> int:

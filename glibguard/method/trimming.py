@@ -20,9 +20,9 @@ def whole(draft: str, claims: Sequence[Claim]) -> tuple[Segment, ...]:
 
 def trimmed(case: Case, claims: Sequence[Claim], decision: Decision) -> tuple[Segment, ...]:
     """The reply with a mark for each gap. Its reasoning goes too, since that may hold what is withheld."""
-    text, reading = case.draft.text, case.reading
+    text, parsed = case.draft.text, case.parsed
     # With no reasoning it begins as the draft does, so that its start can be streamed before any gap is known.
-    start = reading.start and len(reading.text) - len(reading.reply.lstrip())
+    start = parsed.start and len(parsed.text) - len(parsed.reply.lstrip())
     gaps = [(claim.start, claim.end) for claim in claims if claim.action is Action.ABSTAIN]
     gaps += [] if decision.stop is None else [(decision.stop, len(text))]
     gaps += _fences(case, claims)
@@ -55,13 +55,13 @@ def _segments(text: str, at: int, places: Sequence[tuple[int, int, Claim | None]
 def _fences(case: Case, claims: Sequence[Claim]) -> list[tuple[int, int]]:
     """The fenced JSON documents that have a withheld value. One with a hole in it could be taken for whole."""
     values = [
-        claim.start - case.reading.start
+        claim.start - case.parsed.start
         for claim, opened in zip(claims, case.claims, strict=True)
         if claim.action is Action.ABSTAIN and opened.statement.role is Role.JSON
     ]
     return [
-        (case.reading.start + block.start, case.reading.start + block.end)
-        for block in (split_blocks(case.reading.reply) if values else ())
+        (case.parsed.start + block.start, case.parsed.start + block.end)
+        for block in (split_blocks(case.parsed.reply) if values else ())
         if block.form is Form.FENCE and any(block.start <= at < block.end for at in values)
     ]
 

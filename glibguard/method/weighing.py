@@ -9,7 +9,7 @@ from glibguard.method.case import Case, OpenSpan, mean_energy
 from glibguard.method.clustering import agreement, around_served
 from glibguard.method.posterior import posterior_of
 from glibguard.method.protocols import Sampler
-from glibguard.method.reading import Reading, has_answered, read
+from glibguard.method.replies import ParsedReply, has_answered, read
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start
 
@@ -21,12 +21,12 @@ _EARLY_CHARACTERS = 400
 
 def answering_wave(case: Case, count: int) -> Wave:
     """The next samples, each of which stops once it has given its answer."""
-    budget, trace, reading = case.request.decoding.max_new_tokens, case.draft.trace, case.reading
-    if case.request.answer is None and trace.tokens and not reading.cut:
-        end = len(reading.text) if reading.answers_last else max((a.claim or (0, a.end))[1] for a in reading.answers)
+    budget, trace, parsed = case.request.decoding.max_new_tokens, case.draft.trace, case.parsed
+    if case.request.answer is None and trace.tokens and not parsed.cut:
+        end = len(parsed.text) if parsed.answers_last else max((a.claim or (0, a.end))[1] for a in parsed.answers)
         budget = min(budget, max(_SHORTEST_BUDGET, 2 * trace.covering(0, end).stop))
-    enough = partial(has_answered, case.request.turn, case.draft.starts_thinking, len(reading.answers))
-    return Wave(len(case.samples), count, budget, None if reading.answers_last else enough)
+    enough = partial(has_answered, case.request.turn, case.draft.starts_thinking, len(parsed.answers))
+    return Wave(len(case.samples), count, budget, None if parsed.answers_last else enough)
 
 
 def early_wave(request: Request, count: int, starts_thinking: bool) -> Wave | None:
@@ -59,15 +59,15 @@ def samples_wanted(case: Case, policy: Sampler) -> int:
 def weigh_answers(case: Case, policy: Sampler) -> Program[None]:
     """Sample while in doubt. The risk follows the posterior mass of the served answer."""
     spans = sampled_answers(case, policy)
-    readings: list[Reading] = []
+    parsed_samples: list[ParsedReply] = []
     scores: list[list[float]] = [[] for _ in spans]
     while count := samples_wanted(case, policy):
         drawn = yield answering_wave(case, count)
         case.samples += drawn
-        readings += [read(case.request.turn, sample) for sample in drawn]
+        parsed_samples += [read(case.request.turn, sample) for sample in drawn]
         ghost = case.model.ghost(mean_energy(case.samples))
         for span, known in zip(spans, scores, strict=True):
-            known += agreement(case.reading, span.location, readings[len(known) :], case.support)
-            span.posterior = posterior_of(around_served(case.reading, span.location, readings, known), ghost)
-            span.drawn = len(readings)
-            span.rate(case.model, len(readings))
+            known += agreement(case.parsed, span.location, parsed_samples[len(known) :], case.support)
+            span.posterior = posterior_of(around_served(case.parsed, span.location, parsed_samples, known), ghost)
+            span.drawn = len(parsed_samples)
+            span.rate(case.model, len(parsed_samples))

@@ -84,7 +84,7 @@ class Ask:
 @lru_cache(maxsize=256)
 def read_question(question: str) -> Ask:
     """Analyse a question."""
-    tongue = language(question)
+    lang = language(question)
     parts = (_LOWER_CASE_START.split(question[start:end]) for start, end in split_sentences(question))
     sentences = [sentence for part in parts for sentence in part] or [question]
     asking = [s for s in sentences if s.endswith(("?", "？"))] or [s for s in sentences if _CUE.search(fold(s))]
@@ -93,13 +93,13 @@ def read_question(question: str) -> Ask:
     if _BIOGRAPHY.fullmatch(text):
         wants = (Wants.PHRASE,)
     # "One" is mostly a pronoun, as in "which one", and must stay free to be the answer.
-    words = [word for word in split_words(question, tongue) if question[word.start : word.end].lower() != "one"]
+    words = [word for word in split_words(question, lang) if question[word.start : word.end].lower() != "one"]
     given = frozenset(word.key for word in words if word.kind is not Kind.FUNCTION)
     numbers = [word for word in words if word.kind is Kind.NUMBER]
     calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
-    offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), tongue)
+    offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), lang)
     polar = bool(_POLAR[language(text) or "en"].match(fold(text))) and not wants and not offered
-    counted = content_keys(" ".join(_COUNTED.findall(fold(text))), tongue)
+    counted = content_keys(" ".join(_COUNTED.findall(fold(text))), lang)
     return Ask(
         text, wants, polar, calculation and not polar, given, offered, counted, bool(_EXAMPLES.search(fold(text)))
     )

@@ -52,13 +52,13 @@ def reply_language(reply: str, question: str) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def split_words(text: str, tongue: str | None = None) -> tuple[Word, ...]:
-    """The words of a text in the language `tongue`. Each Chinese or Japanese character counts as one."""
-    tongue = tongue or "en"
-    function_words = FUNCTION_WORDS[tongue] | FUNCTION_WORDS["zh"]
+def split_words(text: str, lang: str | None = None) -> tuple[Word, ...]:
+    """The words of a text in the language `lang`. Each Chinese or Japanese character counts as one."""
+    lang = lang or "en"
+    function_words = FUNCTION_WORDS[lang] | FUNCTION_WORDS["zh"]
     words: list[Word] = []
     reach = 0
-    for start, end, number, quantity in _tokens(text, tongue):
+    for start, end, number, quantity in _tokens(text, lang):
         raw, folded = text[start:end], fold(text[start:end])
         gap = text[words[-1].end : start] if words else ""
         if _CLAUSE_END.search(gap) or folded in ("but", "only", "sondern", "sino"):
@@ -126,9 +126,9 @@ def first_word(text: str) -> int | None:
     return found.start() if (found := WORD.search(text)) else None
 
 
-def content_keys(text: str, tongue: str | None = None) -> frozenset[str]:
+def content_keys(text: str, lang: str | None = None) -> frozenset[str]:
     """The keys of the words that carry meaning."""
-    return frozenset(word.key for word in split_words(text, tongue) if word.kind is not Kind.FUNCTION)
+    return frozenset(word.key for word in split_words(text, lang) if word.kind is not Kind.FUNCTION)
 
 
 def split_sentences(text: str) -> list[tuple[int, int]]:

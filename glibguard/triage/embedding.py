@@ -54,7 +54,7 @@ _ASSENT = re.compile(
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _SentenceRoles:
     """What one sentence does. The numbers are probabilities."""
 
     asks: bool
@@ -84,7 +84,7 @@ def _own_words(turn: Turn) -> str:
     return message if unlabelled else turn.question
 
 
-def _intent(readings: Sequence[_Reading], *, grounded: bool) -> Intent:
+def _intent(readings: Sequence[_SentenceRoles], *, grounded: bool) -> Intent:
     """What sentences that ask for no fact want between them. `grounded` means that the turn brings passages."""
     if all(reading.style > _SURE for reading in readings):
         return Intent.ASK
@@ -103,7 +103,7 @@ def _intent(readings: Sequence[_Reading], *, grounded: bool) -> Intent:
     return Intent.INVENT if all(task.invent > _SURE * task.task for task in tasks) else Intent.WRITE
 
 
-def _sources(turn: Turn, words: str, readings: Sequence[_Reading]) -> list[Passage]:
+def _sources(turn: Turn, words: str, readings: Sequence[_SentenceRoles]) -> list[Passage]:
     """The text to rewrite or translate: what follows the instruction, or else what is quoted or stands beside it."""
     quoted, last = quotations(words), readings[-1]
     beside = [reading for reading in readings if reading.task + reading.style <= _LIKELY]
@@ -167,7 +167,7 @@ class EmbeddingTriage:
         passages = [*(turn.passages if grounded else ()), *sources]
         return replace(turn.with_passages(passages), intent=intent, inherited=False, unmarked=False)
 
-    def _instructions(self, text: str) -> Iterator[_Reading]:
+    def _instructions(self, text: str) -> Iterator[_SentenceRoles]:
         """Read the user's own sentences, and pass over text that was pasted to be worked on."""
         remaining = sentences(text)
         for _ in range(MAX_SENTENCES // _BATCH):
@@ -184,9 +184,9 @@ class EmbeddingTriage:
                     yield from (last for last in ending if last.asks)
                     return
         if next(remaining, None):
-            yield _Reading(asks=True)
+            yield _SentenceRoles(asks=True)
 
-    def _read(self, texts: Iterable[str]) -> list[_Reading]:
+    def _read(self, texts: Iterable[str]) -> list[_SentenceRoles]:
         """Classify sentences and their clauses in one batch."""
         groups = [[text, *clauses(text[:MAX_SENTENCE_CHARACTERS])] for text in texts]
         readable = [g for g in groups if len(g[0]) <= MAX_SENTENCE_CHARACTERS and len(g) <= MAX_CLAUSES + 1]
@@ -196,10 +196,10 @@ class EmbeddingTriage:
             raise JudgeError("The triage model returned NaN. Download it again, or set check_every_turn=True.")
         rows = dict(zip(pieces, roles, strict=True))
 
-        def reading(sentence: str, *parts: str) -> _Reading:
+        def reading(sentence: str, *parts: str) -> _SentenceRoles:
             row = rows[sentence]
             asks = row[Role.FACT] > _ASKS or any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts)
-            return _Reading(
+            return _SentenceRoles(
                 asks,
                 sentence,
                 chat=row[Role.CHAT],
@@ -211,7 +211,7 @@ class EmbeddingTriage:
                 reworks=row[Role.EDIT] + row[Role.TRANSLATE] + row[Role.ADAPT],
             )
 
-        return [reading(*group) if group in readable else _Reading(asks=True) for group in groups]
+        return [reading(*group) if group in readable else _SentenceRoles(asks=True) for group in groups]
 
     @cached_property
     def _head(self) -> Head:

@@ -27,7 +27,7 @@ _FOLLOWED = re.compile(r"\W+\w+\W+\w+\W")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedReply:
     """A generation's answers, placed in its whole text. There are none only if it says nothing."""
 
     turn: Turn
@@ -70,19 +70,19 @@ class Reading:
         return self.text[slice(*location.claim or (location.start, location.end))]
 
     def counterpart(self, location: Location) -> Location | None:
-        """Our answer to the same part of the question as another reading's `location`."""
+        """Our answer to the same part of the question as another reply's `location`."""
         if self.cut or not self.answers:
             return None
         return next((ours for ours in self.answers if ours.slot == location.slot), self.answers[0])
 
 
-def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> Reading:
+def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> ParsedReply:
     """Locate a generation's answers. JSON and closed labels need no `locator`, which defaults to the heuristic."""
     text, limited = generation.text, generation.finish_reason is FinishReason.LENGTH
     start = answer_start(text, generation.starts_thinking)
     reply = text[start:]
     if first_word(reply) is None:
-        return Reading(turn, text, start, cut=limited and (start > 0 or not text))
+        return ParsedReply(turn, text, start, cut=limited and (start > 0 or not text))
 
     values, prose = _json_locations(turn, reply)
     if turn.choices or lettered_options(turn.question):
@@ -98,7 +98,7 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
     answers_last = bool(values or MARKUP.search(reply)) or opens_json(reply) or read_question(turn.question).calculation
     unfinished = any(place.vague or not reply[place.end :].strip() for place in answers)
     cut = limited and not values and (answers_last or unfinished)
-    return Reading(turn, text, start, tuple(_shifted(place, start) for place in answers), cut, answers_last)
+    return ParsedReply(turn, text, start, tuple(_shifted(place, start) for place in answers), cut, answers_last)
 
 
 def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bool:
@@ -108,13 +108,13 @@ def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bo
     new = next((word for word in _WORD.finditer(text) if word[0].lower() not in restated), None)
     if new is None or not _GOES_ON.search(text, new.end()):
         return False
-    reading = read(turn, Generation(text, starts_thinking=starts_thinking))
-    if len(reading.answers) < slots or reading.answers_last or any(place.vague for place in reading.answers):
+    parsed = read(turn, Generation(text, starts_thinking=starts_thinking))
+    if len(parsed.answers) < slots or parsed.answers_last or any(place.vague for place in parsed.answers):
         return False
-    last = reading.answers[-1]
+    last = parsed.answers[-1]
     if last.value is not None or not last.phrase:
-        return bool(_FOLLOWED.match(text, last.end)) and (bool(last.slot) or not _introduces(reading, last))
-    return _sentence_over(reading, last) and not _introduces(reading, last)
+        return bool(_FOLLOWED.match(text, last.end)) and (bool(last.slot) or not _introduces(parsed, last))
+    return _sentence_over(parsed, last) and not _introduces(parsed, last)
 
 
 @lru_cache(maxsize=256)
@@ -122,12 +122,12 @@ def _restated(question: str) -> frozenset[str]:
     return frozenset(_WORD.findall(question.lower())) | FUNCTION_WORDS["en"] - YES - NO
 
 
-def _sentence_over(reading: Reading, location: Location) -> bool:
-    return reading.start + split_sentences(reading.reply)[-1][0] >= location.end
+def _sentence_over(parsed: ParsedReply, location: Location) -> bool:
+    return parsed.start + split_sentences(parsed.reply)[-1][0] >= location.end
 
 
-def _introduces(reading: Reading, location: Location) -> bool:
-    return reading.claim(location).rstrip("* ").endswith(":")
+def _introduces(parsed: ParsedReply, location: Location) -> bool:
+    return parsed.claim(location).rstrip("* ").endswith(":")
 
 
 def _json_locations(turn: Turn, reply: str) -> tuple[list[Location], str]:
