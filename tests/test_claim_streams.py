@@ -9,7 +9,7 @@ from scripted import Literal, scripted_guard, written
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, TextEvent, Verifier
 from glibguard.engine.sampling import Branches
 from glibguard.locators.base import Location
-from glibguard.method import reading, settling
+from glibguard.method import replies, settling
 
 ASKED = "Tell me about the ferry."
 SOUND = ["The ferry sails daily.", "It carries bicycles.", "Tickets are sold on board.", "Its master is Ada Lind."]
@@ -175,8 +175,8 @@ async def test_a_lost_turn_is_stopped_unless_the_whole_draft_is_wanted():
 
 @pytest.fixture
 def characters_read(monkeypatch):
-    lengths, split = [], reading.split_statements
-    for module in (reading, settling):
+    lengths, split = [], replies.split_statements
+    for module in (replies, settling):
         monkeypatch.setattr(module, "split_statements", lambda q, reply: lengths.append(len(reply)) or split(q, reply))
     return lengths
 
