@@ -103,6 +103,11 @@ def test_the_headings_of_steps_are_not_names():
     assert facts("How do I clean a toaster?", reply) == ["Brasso"]
 
 
+def test_a_german_noun_is_not_a_name():
+    reply = "Das Buch ist ein Roman, den Thomas Mann 1901 in der Stadt schrieb."
+    assert facts("Was weißt du darüber?", reply) == ["Thomas Mann", "1901"]
+
+
 def test_the_names_and_numbers_that_a_reply_adds_are_facts():
     reply = "Jane Austen wrote Emma. She was born in Steventon in 1775."
     assert facts("Who wrote Emma?", reply) == ["Jane Austen", "Steventon", "1775"]

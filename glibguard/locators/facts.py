@@ -11,6 +11,8 @@ from glibguard.text.statements import Role, Statement
 from glibguard.text.words import reply_language, split_words
 
 _SHORT_VALUE = 5
+# These are mostly pronouns and articles, and seldom counts.
+_ARTICLES = ("one", "ein", "eine", "un", "una")
 _TITLE = re.compile(r"\*\*[^*]{1,60}(?:\*\*:|:\*\*|\Z)|(?:[A-Z][\w-]* (?:and |of )?){0,3}[A-Z][\w-]*:")
 # What follows one of these is one of several things that could have been named.
 _ONE_OF_SEVERAL = re.compile(
@@ -22,7 +24,8 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
     """The statement's new names, numbers and dates, and then all its new words as one phrase."""
     ask, place = read_question(turn.question), (statement.start, statement.end)
     source = CITATION.sub(lambda found: " " * len(found[0]), text[slice(*place)])
-    words = split_words(source, reply_language(source, turn.question))
+    lang = reply_language(source, turn.question)
+    words = split_words(source, lang)
     if statement.path and len(words) <= _SHORT_VALUE:
         return [Location(*place, figure=_has_digits(source))]
     listed = statement.role in (Role.ITEM, Role.STEP)
@@ -32,15 +35,15 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
         opens = found.opens or (found.kind is Wants.NAME and _is_label(source, found.start, found.end, listed))
         unnamed = opens and (len(words) > 2 or source.startswith("**")) and not (listed and ask.examples)
         start, end = place[0] + found.start, place[0] + found.end
-        if found.quoted or unnamed or source[found.start : found.end].lower() == "one":
+        # German gives every noun a capital.
+        noun = lang == "de" and found.kind is Wants.NAME and text[start:end].isalpha() and len(words) > 2
+        if found.quoted or unnamed or noun or text[start:end].lower() in _ARTICLES:
             continue
         follows = _ONE_OF_SEVERAL.search(source[max(0, found.start - 16) : found.start])
         chosen = found.kind is Wants.NAME and bool(follows or (not facts and (listed or ask.examples)))
         if all((fact.start, fact.end) != (start, end) for fact in facts):
-            phrase, figure = (
-                found.kind is Wants.PHRASE,
-                found.kind is Wants.NUMBER and _has_digits(source[found.start : found.end]),
-            )
+            phrase = found.kind is Wants.PHRASE
+            figure = found.kind is Wants.NUMBER and _has_digits(text[start:end])
             facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
     return facts or [Location(*place, place, phrase=True)]
 
