@@ -113,7 +113,10 @@ def test_samples_start_early_only_in_slots_to_spare(server, owner, slots, starts
             backend.draft(request, sampler)
         request.cancelled.clear()
         sampler.sample(Wave(0, 3, 32))
-    assert [body["max_tokens"] for body in server.asked if is_sample(body)] == [99 if starts else 32]
+    asked = [(body["max_tokens"], body.get("n", 1)) for body in server.asked if is_sample(body)]
+    # Several choices after a prompt that is too long would bring llama.cpp down.
+    early = [(99, 1)] * 3 if owner == "llamacpp" else [(99, 3)]
+    assert asked == (early if starts else [(32, 3)])
 
 
 def test_early_samples_that_are_not_needed_are_dropped(server):

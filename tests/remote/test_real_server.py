@@ -123,6 +123,8 @@ def test_a_limit_past_the_window_is_lowered_and_a_prompt_past_it_is_refused(remo
     assert remote.backend.draft(Request.build(QUESTION, max_new_tokens=5000)).text.endswith("Paris.")
     with pytest.raises(InputError, match="Shorten the prompt"):
         remote.ask("word " * 600)
+    with pytest.raises(InputError, match="Shorten the prompt"):
+        remote.check("word " * 600, "Paris.")
 
 
 def test_branches_go_on_from_the_drafts_prefix(remote):

@@ -50,7 +50,7 @@ class Sampler:
         numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
 
         def draw(chat: Chat) -> list[Generation]:
-            together = not drawn and self._goes_together(chat, wave)
+            together = not drawn and self._goes_together(chat, wave, accepted=self._request.answer is None)
             if together:
                 with suppress(RefusedError):
                     drawn.update(self._draw(chat, [numbers], wave, deadline))
@@ -87,7 +87,7 @@ class Sampler:
 
     def _start_early(self, chat: Chat, wave: Wave) -> None:
         if chat.transport.load + wave.count <= chat.dialect.slots:
-            size = wave.count if self._goes_together(chat, wave) else 1
+            size = wave.count if self._goes_together(chat, wave, accepted=False) else 1
             groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
             self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
 
@@ -100,8 +100,11 @@ class Sampler:
         except (GlibGuardError, UnbudgetedReasoningError):
             return {}
 
-    def _goes_together(self, chat: Chat, wave: Wave) -> bool:
-        return chat.dialect.honours_n and 1 < wave.count < self._choices.refused
+    def _goes_together(self, chat: Chat, wave: Wave, *, accepted: bool) -> bool:
+        """`accepted` is whether the server has taken this prompt already."""
+        # llama.cpp aborts if it is asked for several choices after a prompt that is too long for it.
+        safe = accepted or chat.dialect.served.owner != "llamacpp"
+        return safe and chat.dialect.honours_n and 1 < wave.count < self._choices.refused
 
     def _can_stream(self, chat: Chat) -> bool:
         """Whether a sample's first tokens can be read as they would be in the whole of it."""
