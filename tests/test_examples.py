@@ -32,7 +32,15 @@ def test_the_readmes_python(guard, capsys, monkeypatch):
     monkeypatch.setattr(GuardedGenerator, "from_pretrained", lambda *_: guard)
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     exec(code, {})
-    assert "Paris" in capsys.readouterr().out
+    answer, *checked = capsys.readouterr().out.splitlines()
+    assert "Paris" in answer
+    assert checked == re.findall(r"\)  # (.*)", code)[-2:]
+
+
+def test_the_page_on_evidence_prints_what_it_says(capsys):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/evidence.md").read_text(), re.DOTALL)[0]
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines()[0] == re.findall(r"\)  # (.*)", code)[0]
 
 
 def test_the_docs_link_to_files_that_exist():
