@@ -1,22 +1,11 @@
 """A checker that does each piece of model work once, although every question is replayed under a dozen policies."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
-from glibguard.judges import AnswerJudge, Judge, NLIJudge, Pair
+from glibguard.judges import AnswerJudge, NLIJudge
+from glibguard.judges.cached import CachedJudge
 from glibguard.method.checker import Checker
-from glibguard.models.cache import PairCache
-
-
-class _RememberingJudge:
-    """Keeps the results for the question in hand."""
-
-    def __init__(self, judge: Judge) -> None:
-        self._cache_for = lru_cache(maxsize=1)(lambda question: PairCache(partial(judge.support, question)))
-
-    def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
-        return self._cache_for(question)(pairs)
 
 
 class _RememberingLocator:
@@ -32,6 +21,6 @@ def remembering(checker: Checker, stored: NLIJudge) -> Checker:
     if type(judge) is AnswerJudge and judge.nli.model_name == stored.model_name:
         judge = AnswerJudge(stored)
     if not isinstance(judge, NLIJudge):
-        judge = _RememberingJudge(judge)
+        judge = CachedJudge(judge)
     calibration = checker.calibration and checker.calibration.without_promise()
     return replace(checker, judge=judge, locator=_RememberingLocator(checker), calibration=calibration)

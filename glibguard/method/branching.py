@@ -26,19 +26,15 @@ def facts_in_doubt(case: Case, policy: Sampler) -> list[tuple[OpenSpan, int]]:
     wanted = []
     for claim in case.claims:
         facts = [span for span in claim.spans if span.signals.kind is SpanKind.FACT and claim.finding is None]
-        counts = [
-            (
-                span,
-                policy.next_wave(
-                    span.risk, span.drawn, has_energies=span.signals.span_surprise is not None, reach=_REACH
-                ),
-            )
-            for span in facts
-        ]
+        counts = [(span, _samples_for(span, policy)) for span in facts]
         settled = [span for span in claim.spans if not any(span is fact and count for fact, count in counts)]
         if not any(policy.action_at(span.risk) is Action.ABSTAIN for span in settled):
             wanted += [(span, count) for span, count in counts if count and not span.drawn]
     return wanted
+
+
+def _samples_for(span: OpenSpan, policy: Sampler) -> int:
+    return policy.next_wave(span.risk, span.drawn, has_energies=span.signals.span_surprise is not None, reach=_REACH)
 
 
 def weigh_facts(case: Case, policy: Sampler) -> Program[None]:

@@ -13,11 +13,10 @@ from glibguard.engine.request import Request
 from glibguard.engine.sampling import Sampling
 from glibguard.errors import GlibGuardError
 from glibguard.generation import Generation
-from glibguard.judges.base import Judge
+from glibguard.judges.cached import CachedJudge
 from glibguard.method.checker import Checker
 from glibguard.method.preview import Preview, preview
 from glibguard.method.settling import LETTER, unfinished_from
-from glibguard.models.cache import Pair, PairCache
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
@@ -50,7 +49,7 @@ class DraftMonitor:
         has_logprobs: Callable[[], bool],
         on_passed: Callable[[str], None] | None = None,
     ) -> None:
-        self._checker = replace(checker, judge=_CachedJudge(checker.judge))
+        self._checker = replace(checker, judge=CachedJudge(checker.judge))
         self._request, self._needed, self._on_passed = request, needed, on_passed
         self._has_logprobs = cache(has_logprobs)
         self._start_over()
@@ -133,13 +132,3 @@ class DraftMonitor:
 def _joined(traces: Sequence[Trace]) -> Trace:
     columns = {name: np.concatenate([getattr(trace, name) for trace in traces]) for name in traces[0].signals}
     return Trace(None, tokens=tuple(token for trace in traces for token in trace.tokens), **columns)
-
-
-class _CachedJudge:
-    """A judge that is asked about each pair once."""
-
-    def __init__(self, judge: Judge) -> None:
-        self._caches = cache(lambda question: PairCache(partial(judge.support, question)))
-
-    def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
-        return self._caches(question)(pairs)
