@@ -89,22 +89,21 @@ class LocalBackend:
         return f"{','.join(names)} {digest.hexdigest()[:12]}"
 
     def open(self, requests: Sequence[Request]) -> LocalSession:
-        jobs: list[Job | GlibGuardError] = []
-        for request in requests:
-            try:
-                jobs.append(self._job(request))
-            except GlibGuardError as error:
-                jobs.append(error)
+        jobs = [self._prepare(request) for request in requests]
+        return LocalSession(jobs, input_device(self.model), self._read, self._prepare)
 
-        def read(group: Sequence[int]) -> Decoder:
-            model, chosen = self.model, [job for i in group if isinstance(job := jobs[i], Job)]
-            prompts = [job.prompt for job in chosen]
-            if suits_tree(model):
-                return TreeDecoder.prefill(model, prompts)
-            starts = [job.sample_rules.head[0].tolist() for job in chosen]
-            return RowDecoder.prefill(inference_view(model), prompts, starts)
+    def _prepare(self, request: Request) -> Job | GlibGuardError:
+        try:
+            return self._job(request)
+        except GlibGuardError as error:
+            return error
 
-        return LocalSession(jobs, input_device(self.model), read)
+    def _read(self, jobs: Mapping[int, Job]) -> Decoder:
+        prompts = [job.prompt for job in jobs.values()]
+        if suits_tree(self.model):
+            return TreeDecoder.prefill(self.model, prompts)
+        starts = [job.sample_rules.head[0].tolist() for job in jobs.values()]
+        return RowDecoder.prefill(inference_view(self.model), prompts, starts)
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""

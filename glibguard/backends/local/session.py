@@ -15,6 +15,7 @@ from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder, TokenSequence, advance
 from glibguard.backends.local.tree import TreeDecoder, free_rows
 from glibguard.engine.backend import OnWritten, Written
+from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Poll, Sampling
 from glibguard.errors import GlibGuardError, RequestCancelledError
 from glibguard.generation import Generation
@@ -43,7 +44,9 @@ class LocalSession:
 
     jobs: Sequence[Job | GlibGuardError]
     device: torch.device
-    read: Callable[[Sequence[int]], Decoder]
+    read: Callable[[Mapping[int, Job]], Decoder]
+    #: Makes a job of a further request. A `generate` call can take none.
+    prepare: Callable[[Request], Job | GlibGuardError] | None = None
 
     @torch.no_grad()
     def run(self, on_written: OnWritten) -> None:
@@ -60,7 +63,8 @@ class LocalSession:
         prompt_tokens = 2048 if self.device.type == "cpu" else 8192
         for group in pack({i: len(job.prompt) for i, job in left.items()}, prompt_tokens):
             if kept := _still_wanted(group, left, on_written):
-                _Group(self.read(kept), {i: left[i] for i in kept}, on_written).run(wanted, free_rows(self.device))
+                jobs = {i: left[i] for i in kept}
+                _Group(self.read(jobs), jobs, on_written).run(wanted, free_rows(self.device))
 
 
 def _still_wanted(places: Sequence[int], jobs: Mapping[int, Job], on_written: OnWritten) -> list[int]:

@@ -117,7 +117,7 @@ class _Call:
             for job in jobs
         ]
         device = input_device(self._backend.model)
-        LocalSession(jobs, device, partial(self.recorder.decoder, traces)).run(ProgramRunner(tasks))
+        LocalSession(jobs, device, lambda rows: self.recorder.decoder(traces, list(rows))).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]
 
     def _job(self, record: CallRecord, row: int, origin: int) -> Job:
