@@ -20,7 +20,8 @@ from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import RequestCancelledError
-from glibguard.models.onednn import OneDnnLinear, has_onednn, inference_view
+from glibguard.models.hardware import has_bfloat16
+from glibguard.models.onednn import OneDnnLinear, allow_packing, has_onednn, inference_view
 
 QUESTIONS = ["Who wrote Middlemarch?", "Who wrote Emma, and in which year?", "Why?"]
 ROW_FAMILIES = ["sliding", "lfm2", "qwen3_5_text", "bloom", "t5"]
@@ -176,6 +177,21 @@ def test_the_view_computes_the_same_with_the_same_weights(rows, bias):
     assert view[0].weight is layer[0].weight
     assert layer.training
     assert type(layer[0]) is torch.nn.Linear
+
+
+@needs_onednn
+@pytest.mark.skipif(not has_bfloat16("cpu"), reason="Weights are packed only where the CPU has bfloat16.")
+@pytest.mark.parametrize("rows", [1, 5, 40])
+@torch.no_grad()
+def test_packed_weights_are_made_once_and_follow_changes_to_the_model(rows):
+    layer = torch.nn.Linear(64, 47, dtype=torch.bfloat16)
+    inputs = torch.randn(1, 64, rows, dtype=torch.bfloat16).transpose(1, 2)
+    assert type(inference_view(layer)) is torch.nn.Linear
+    allow_packing(layer)
+    assert inference_view(layer).packed is inference_view(layer).packed is not None
+    for change in (lambda: None, lambda: layer.weight.data.add_(1), lambda: layer.weight[9].zero_()):
+        change()
+        torch.testing.assert_close(inference_view(layer)(inputs), layer(inputs), atol=0.01, rtol=0.02)
 
 
 @needs_onednn

@@ -138,7 +138,7 @@ def test_an_abstained_row_holds_the_message_and_nothing_of_its_draft(tokenizer):
     assert tokenizer.decode(output.sequences[1, width:]) == WITHHOLD.abstention_message + "<|im_end|>"
     assert set(output) == {"sequences", "scores", "logits"}
     for steps, original in ((output.scores, plain.scores), (output.logits, plain.logits)):
-        assert torch.equal(torch.stack(steps)[:3, 0], torch.stack(original)[:, 0])
+        torch.testing.assert_close(torch.stack(steps)[:3, 0], torch.stack(original)[:, 0], atol=1e-4, rtol=0)
         assert torch.stack(steps)[:, 1].isfinite().nonzero()[:, 1].tolist() == output.sequences[1, width:].tolist()
     assert output.verdicts[1].draft not in repr(output) + json.dumps(output.verdicts[1].to_dict())
 

@@ -95,11 +95,21 @@ def test_options_reach_the_config_the_tokenizer_and_the_model(tokenizer, tmp_pat
 def test_weights_are_read_straight_onto_the_accelerator(tokenizer, tmp_path, monkeypatch):
     name, asked = saved(tiny(), tokenizer, tmp_path), []
     monkeypatch.setattr(loading, "best_device", lambda: "xpu")
-    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda _, **options: asked.append(options))
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda _, **given: asked.append(given) or tiny())
     loading.load_generator(name, revision="main")
     assert asked == [{"device_map": torch.device("xpu"), "dtype": torch.bfloat16, "revision": "main"}]
     assert loading.default_dtype({"a": "cpu", "b": "disk"}) == torch.float32
     assert loading.default_dtype("auto") == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_fast", "loaded"),
+    [("bfloat16", True, "bfloat16"), ("bfloat16", False, "float32"), ("float32", True, "float32")],
+)
+def test_a_cpu_keeps_bfloat16_only_where_it_is_fast(stored, is_fast, loaded, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "has_bfloat16", lambda _: is_fast)
+    name = saved(tiny().to(getattr(torch, stored)), tokenizer, tmp_path)
+    assert loading.load_generator(name, device="cpu")[0].dtype == getattr(torch, loaded)
 
 
 def with_longrope(family, limit):

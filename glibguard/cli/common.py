@@ -59,7 +59,7 @@ class GuardOptions:
         str | None, _model("The URL of an OpenAI-compatible server. Its key is read from GLIBGUARD_SERVER_API_KEY.")
     ] = None
     device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
-    dtype: Annotated[Precision | None, _model("Default: float32 on a CPU, and half precision on a GPU.")] = None
+    dtype: Annotated[Precision | None, _model("Default: half precision where it is fast, else float32.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
     verifier: Annotated[str | None, _model("The pair classifier that checks claims against a context.")] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None

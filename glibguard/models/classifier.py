@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from glibguard.errors import InputError
 from glibguard.models.cache import Pair, PairCache
-from glibguard.models.loading import SmallModel, best_device, has_bfloat16, load_encoder
+from glibguard.models.hardware import best_device, has_bfloat16
+from glibguard.models.loading import SmallModel, load_encoder
 
 _CACHED_PAIRS = 20_000
 _BATCH = 16

@@ -6,18 +6,11 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.models.hardware import best_device
 
 T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
-
-def best_device() -> str:
-    """The machine's accelerator, or "cpu"."""
-    import torch
-
-    found = torch.accelerator.current_accelerator()
-    return found.type if found is not None and torch.accelerator.is_available() else "cpu"
 
 
 @contextmanager
@@ -62,17 +55,8 @@ def load_encoder(auto_class: str, name: str, device: str | None = None, dtype: A
     """A transformers model of this `Auto` class, ready for inference, and its tokenizer."""
     import transformers
 
-    from glibguard.models.onednn import inference_view
+    from glibguard.models.onednn import allow_packing, inference_view
 
     model = getattr(transformers, auto_class).from_pretrained(name, dtype=dtype).to(device or best_device())
+    allow_packing(model)
     return inference_view(model), transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
-
-
-def has_bfloat16(device: str) -> bool:
-    """Whether this device multiplies bfloat16 in hardware."""
-    import torch
-
-    if device.startswith("cuda"):
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

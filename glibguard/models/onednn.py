@@ -3,9 +3,12 @@
 from functools import cache, partial, update_wrapper
 from types import MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+
+from glibguard.models.hardware import has_bfloat16
 
 # For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
 _FEW_ROWS = range(8, 65)
@@ -14,25 +17,55 @@ ROW_BLOCK = 16
 _SIZES_PER_DOUBLING = 8
 
 
-class OneDnnLinear(nn.Linear):
-    """`nn.Linear` in float32 on an x86 CPU.
+class PackedWeight:
+    """A weight matrix in the order in which oneDNN reads it, which halves the time of a decoding step in bfloat16."""
 
-    PyTorch's BLAS repacks the whole weight matrix for every product of two or more rows, which triples the cost of a
-    decoding step. oneDNN, which PyTorch also ships, reads the weights where they are.
+    def __init__(self, weight: Tensor) -> None:
+        self._state, self._first_row = _state_of(weight), weight[0].detach().clone()
+        self.tensor: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), ROW_BLOCK)
+
+    def is_of(self, weight: Tensor) -> bool:
+        """Whether the weight is still as it was. A change through `.data`, as in merging an adapter, leaves no mark."""
+        return self._state == _state_of(weight) and torch.equal(self._first_row, weight[0])
+
+
+def _state_of(weight: Tensor) -> tuple[int, int]:
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+
+
+#: The layers that may keep a packed copy of their weights, with that copy once it is made.
+_PACKED: WeakKeyDictionary[nn.Module, PackedWeight | None] = WeakKeyDictionary()
+
+
+class OneDnnLinear(nn.Linear):
+    """`nn.Linear` on an x86 CPU, in float32 or with a packed weight.
+
+    PyTorch repacks the whole weight matrix for every product of two or more rows, which triples the cost of a decoding
+    step. oneDNN, which PyTorch also ships, reads the weights where they are.
     """
+
+    packed: Tensor | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not input.numel():
             return super().forward(input)
-        rows = input.reshape(-1, input.shape[-1])
-        count = len(rows)
-        if extra := _padding(count):
+        count = input.numel() // input.shape[-1]
+        extra = _padding(count)
+        if self.packed is not None and not extra:
+            return _linear(input, self.packed, self.bias)
+        rows = input.reshape(count, -1)
+        if extra:
             rows = nn.functional.pad(rows, (0, 0, 0, extra))
-        if count in _FEW_ROWS and self.bias is None:
+        if self.packed is None and count in _FEW_ROWS and self.bias is None:
             product = _linear(self.weight, rows.contiguous(), None).T
         else:
-            product = _linear(rows, self.weight, self.bias)
+            product = _linear(rows, self.weight if self.packed is None else self.packed, self.bias)
         return (product[:count] if extra else product).contiguous().view(*input.shape[:-1], len(self.weight))
+
+
+def allow_packing(model: nn.Module) -> None:
+    """Let this model's views keep a packed copy of its bfloat16 layers. It takes as much memory again as they do."""
+    _PACKED.update((module, None) for module in model.modules() if type(module) is nn.Linear)
 
 
 def _padding(rows: int) -> int:
@@ -64,11 +97,20 @@ def has_onednn() -> bool:
     return products == [[[1, 3, 5], [3, 13, 23]], [[1, 4, 7], [3, 14, 25]]]
 
 
-def _suits_onednn(module: nn.Module) -> bool:
+def _linear_view(module: nn.Module) -> OneDnnLinear | None:
+    """An empty `OneDnnLinear` to stand in for this module, if it would be faster."""
     if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
-        return False
-    available = bool(torch.backends.mkldnn.enabled) and has_onednn()
-    return available and weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
+        return None
+    if not (torch.backends.mkldnn.enabled and has_onednn() and weight.is_cpu and weight.is_contiguous()):
+        return None
+    view = object.__new__(OneDnnLinear)
+    if weight.dtype == torch.bfloat16 and module in _PACKED and has_bfloat16("cpu"):
+        packed = _PACKED[module]
+        if packed is None or not packed.is_of(weight):
+            packed = _PACKED[module] = PackedWeight(weight)
+        vars(view)["packed"] = packed.tensor
+        return view
+    return view if weight.dtype == torch.float32 else None
 
 
 def inference_view(module: Any) -> Any:
@@ -77,7 +119,7 @@ def inference_view(module: Any) -> Any:
     It is not compiled: the shapes of our passes change at every step, and each would be compiled anew.
     """
     module = module._modules.get("_orig_mod", module)
-    view = object.__new__(OneDnnLinear if _suits_onednn(module) else type(module))
+    view = _linear_view(module) or object.__new__(type(module))
     own = {name: _rebound(value, module, view) if callable(value) else value for name, value in vars(module).items()}
     own.pop("_compiled_call_impl", None)
     children = {name: child if child is None else inference_view(child) for name, child in module._modules.items()}

@@ -7,7 +7,9 @@ import torch
 import transformers
 
 from glibguard.errors import InputError
-from glibguard.models.loading import best_device, has_bfloat16, loading
+from glibguard.models.hardware import best_device, has_bfloat16
+from glibguard.models.loading import loading
+from glibguard.models.onednn import allow_packing
 
 #: These say which files to read, so the config and the tokenizer need them too.
 _FILE_OPTIONS = (
@@ -35,8 +37,9 @@ def load_generator(name: str, *, device: str | None = None, dtype: Any = None, *
         # Tensor parallelism places the weights itself.
         if "tp_plan" not in options:
             options["device_map"] = torch.device(device or best_device()) if device_map is None else device_map
-        dtype = dtype or options.pop("torch_dtype", None) or default_dtype(options.get("device_map", "auto"))
         config = options.get("config") or transformers.AutoConfig.from_pretrained(name, **files)
+        dtype = dtype or options.pop("torch_dtype", None)
+        dtype = dtype or default_dtype(options.get("device_map", "auto"), getattr(config, "dtype", None))
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **files)
         try:
             model = _auto_class(config).from_pretrained(name, dtype=dtype, **options)
@@ -49,15 +52,16 @@ def load_generator(name: str, *, device: str | None = None, dtype: Any = None, *
             tokenizer.chat_template = transformers.ProcessorMixin.get_processor_dict(name, **files)[0].get(
                 "chat_template"
             )
+        allow_packing(model)
         return model, tokenizer
 
 
-def default_dtype(device_map: Any) -> torch.dtype:
-    """Float32 for a model that runs on the CPU alone, and otherwise half precision."""
+def default_dtype(device_map: Any, stored: Any = None) -> torch.dtype:
+    """Half precision on an accelerator. On a CPU it is float32, unless bfloat16 is both fast and what is `stored`."""
     places = device_map.values() if isinstance(device_map, Mapping) else [device_map]
     kinds = {torch.device(best_device() if place in _SPREADING else place).type for place in places if place != "disk"}
     if kinds <= {"cpu"}:
-        return torch.float32
+        return torch.bfloat16 if stored == torch.bfloat16 and has_bfloat16("cpu") else torch.float32
     return torch.float16 if "cuda" in kinds and not has_bfloat16("cuda") else torch.bfloat16
 
 

@@ -29,11 +29,18 @@ from glibguard.trace import Trace
 _STEPWISE = ("greedy_search", "sample")
 
 
+def _gains_from_view(model: Any) -> bool:
+    """Whether `generate` would be faster on a view, and lose nothing: no compiled code, dropout or vision state."""
+    compiled = "forward" in vars(model) or hasattr(model, "_orig_mod") or model._compiled_call_impl is not None
+    text_only = model.config.get_text_config() is model.config
+    return model.device.type == "cpu" and text_only and not (compiled or model.training)
+
+
 class Recorder:
     """One call. If it `will_sample`, it keeps what the model made of the prompts, so that they are read only once."""
 
     def __init__(self, model: Any, options: Mapping[str, Any], prompt_count: int, will_sample: bool) -> None:
-        model = for_generate(model)
+        model = for_generate(inference_view(model) if _gains_from_view(model) else model)
         self._model, self._options, self._will_sample = model, options, will_sample
         settings = {name: value for name, value in options.items() if name not in (*CACHE_NAMES, "custom_generate")}
         self._loop = loop = dry_run(model, prompt_count, **{**settings, "token_healing": False})
