@@ -22,7 +22,7 @@ OLDEST := .venv-oldest
 OLDEST_TRANSFORMERS := 5.17.0
 # The newer hub client registers a pytest plugin that the older one lacks.
 ON_OLDEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python
-OLDEST_TESTS := processor recorder decoding polls_and_branches generate loading reading_prompts
+OLDEST_TESTS := processor recorder decoding joining polls_and_branches generate loading reading_prompts
 test-oldest: $(VENV)/.dev $(OLDEST)/.$(OLDEST_TRANSFORMERS)
 	$(ON_OLDEST) -c 'import transformers as t; assert t.__version__ == "$(OLDEST_TRANSFORMERS)", t.__version__'
 	$(ON_OLDEST) -m pytest $(OLDEST_TESTS:%=tests/test_%.py)

@@ -3,6 +3,7 @@
 python benchmarks/claim_speed.py replies benchmarks/questions/open.txt -n 6
 python benchmarks/claim_speed.py replies ragtruth.jsonl -n 3    # with each row's passages
 python benchmarks/claim_speed.py verifier ragtruth.jsonl -n 30
+python benchmarks/claim_speed.py many benchmarks/questions/open.txt -n 32 --looped 8    # ask_many against a loop
 """
 
 import argparse
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import compare, forget
+from timing import compare, forget, timed
 
 from glibguard import GuardedGenerator, TextEvent, Verifier
 from glibguard.engine.driver import Task, draft_only, run
@@ -41,6 +42,26 @@ def generation(guard, turns):
     print(f"  first text after {np.median(shares):.0%} of the time, from {min(shares):.0%} to {max(shares):.0%}")
 
 
+def many(guard, questions, looped, tokens):
+    """`ask_many` against a loop over `ask`, which is timed on some of the questions, half before and half after."""
+    options = {"min_new_tokens": tokens, "max_new_tokens": tokens, "whole_draft": True}
+    chosen, verdicts = [questions[i * len(questions) // looped] for i in range(looped)], []
+
+    def loop(part):
+        return [timed(lambda question: guard.ask(question, **options), question) for question in part]
+
+    guard.ask_many(["Who wrote Emma?", "Why is the sky blue?"], max_new_tokens=8)
+    before = loop(chosen[::2])
+    together = timed(lambda: verdicts.extend(guard.ask_many(questions, **options)))
+    alone = np.array(before + loop(chosen[1::2]))
+    gain = len(questions) / together
+    low, high = np.percentile(np.random.default_rng(0).choice(alone, (2000, looped)).mean(1) * gain, [2.5, 97.5])
+    written, samples = np.mean([(verdict.usage.draft_tokens, verdict.usage.samples) for verdict in verdicts], axis=0)
+    print(f"ask_many: {together:.1f} s for {len(questions)} replies of {written:.0f} tokens and {samples:.1f} samples")
+    print(f"a loop: {alone.mean():.2f} s a reply, n={looped}")
+    print(f"  {alone.mean() * gain:.2f}x as fast ({low:.2f} to {high:.2f}, over the loop's questions)")
+
+
 def verification(examples):
     def seconds(question, answer, context):
         forget()
@@ -65,15 +86,20 @@ def verification(examples):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["replies", "verifier"])
+    parser.add_argument("part", choices=["replies", "verifier", "many"])
     parser.add_argument("file", type=Path)
     parser.add_argument("-n", type=int, default=6)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--dtype")
+    parser.add_argument("--looped", type=int, default=8, help="for many: how many questions the loop is timed on")
+    parser.add_argument("--tokens", type=int, default=TOKENS, help="for many: the length of each reply")
     given = parser.parse_args()
     chosen = list(load_examples(given.file))[: given.n]
     if given.part == "verifier":
         verification(chosen)
     else:
         guarded = GuardedGenerator.from_pretrained(given.model, dtype=given.dtype)
-        generation(guarded, [(example.question, example.passages) for example in chosen])
+        if given.part == "many":
+            many(guarded, [example.question for example in chosen], min(given.looped, len(chosen)), given.tokens)
+        else:
+            generation(guarded, [(example.question, example.passages) for example in chosen])

@@ -1,6 +1,7 @@
 """Throughput and a mixed load, against a `glibguard serve --reveal` on this machine.
 
     python benchmarks/server_load.py --port 8000
+    python benchmarks/server_load.py waiting -n 12    # a short request alone, and during a long reply or prompt
 
 `--reveal` lets an abstention be traced to its question. Memory is read from the server's metrics, which needs Linux.
 """
@@ -15,6 +16,7 @@ from collections import Counter
 from contextlib import suppress
 
 import httpx
+import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 COUNTRIES = """France Bhutan Japan Malawi Italy Suriname Egypt Palau Spain Eritrea Canada Tuvalu Germany Benin Peru
@@ -123,8 +125,55 @@ async def mixed(client, alone, requests=500, clients=32):
     }
 
 
-async def main(port):
-    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=150, trust_env=False) as client:
+async def waiting(client, pairs, tokens, words, delay):
+    """Seconds for a short request alone, and from `delay` to 1.5 times `delay` seconds into a long one."""
+    rng = random.Random(0)
+
+    async def timed(question):
+        started = time.perf_counter()
+        if (status := (await ask(client, question))[0]) != 200:
+            raise SystemExit(f"The server answered {status}.")
+        return time.perf_counter() - started
+
+    async def during(question, long):
+        """Also whether the long request was still running at the end."""
+        running = asyncio.create_task(client.post(CHAT, json=long))
+        await asyncio.sleep(delay * rng.uniform(1, 1.5))
+        seconds, outlasted = await timed(question), not running.done()
+        (await running).raise_for_status()
+        return seconds, outlasted
+
+    def long_reply(country):
+        return body(f"Write a long story about a journey through {country}.") | {"max_tokens": tokens}
+
+    def long_prompt(country):
+        return body(f"{' '.join(rng.choices(COUNTRIES.split(), k=words))}\nIs {country} in this list?")
+
+    await timed("Who wrote Emma?")
+    for long in (long_reply, long_prompt):
+        rows = []
+        for number, question in enumerate(QUESTIONS[:pairs]):
+            # The judge remembers what it has read, so neither timing is the question's first.
+            await timed(question)
+            first = await timed(question) if number % 2 else None
+            seconds, outlasted = await during(question, long(rng.choice(COUNTRIES.split())))
+            rows.append((first or await timed(question), seconds, outlasted))
+        alone, beside, outlasted = np.array(rows).T
+        picks = np.random.default_rng(0).integers(pairs, size=(2000, pairs))
+        low, high = np.percentile(beside[picks].sum(1) / alone[picks].sum(1), [2.5, 97.5])
+        print(
+            f"{long.__name__}: alone {alone.mean():.2f} s, during {beside.mean():.2f} s, "
+            f"{beside.sum() / alone.sum():.2f}x ({low:.2f} to {high:.2f}), n={pairs}; "
+            f"the long request was still running after {outlasted.sum():.0f}",
+            flush=True,
+        )
+
+
+async def main(given):
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{given.port}", timeout=150, trust_env=False) as client:
+        if given.part == "waiting":
+            await waiting(client, given.n, given.tokens, given.words, given.delay)
+            return
         rounds, alone = await throughput(client)
         samples = await metric(client, "glibguard_samples_sum") / await metric(client, "glibguard_samples_count")
         distinct = len(set(alone.values()))
@@ -134,5 +183,10 @@ async def main(port):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", nargs="?", choices=["load", "waiting"], default="load")
+    parser.add_argument("-n", type=int, default=12, choices=range(1, len(QUESTIONS) + 1), metavar="PAIRS")
+    parser.add_argument("--tokens", type=int, default=400, help="the most tokens in the long reply")
+    parser.add_argument("--words", type=int, default=2000, help="the words in the long prompt")
+    parser.add_argument("--delay", type=float, default=0.5, help="seconds from the long request to the short one")
     parser.add_argument("--port", type=int, default=8000)
-    asyncio.run(main(parser.parse_args().port))
+    asyncio.run(main(parser.parse_args()))

@@ -1,7 +1,6 @@
 """The local back end's shortcuts are exact: shared prefill, tree attention, early samples, oneDNN and forked caches."""
 
 import copy
-import weakref
 from collections import Counter
 from dataclasses import replace
 from itertools import chain
@@ -15,11 +14,9 @@ from transformers import AutoTokenizer, LogitsProcessor
 from glibguard import BackendError, InputError
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
-from glibguard.backends.local.tree import TREE_FAMILIES, TreeDecoder, suits_tree
-from glibguard.engine.driver import Task, draft_only, run_each
+from glibguard.backends.local.tree import TREE_FAMILIES, suits_tree
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
-from glibguard.errors import RequestCancelledError
 from glibguard.models.hardware import has_bfloat16
 from glibguard.models.onednn import OneDnnLinear, allow_packing, has_onednn, inference_view
 
@@ -214,34 +211,6 @@ def test_prompts_of_all_lengths_need_few_kernels(monkeypatch):
         layer(torch.zeros(rows, 2))
     assert len(sizes) == 63
     assert max(sizes) == 4096
-
-
-def test_long_prompts_do_not_all_hold_a_cache_at_once(tokenizer, monkeypatch):
-    alive, counts, prefill = weakref.WeakSet(), [], TreeDecoder.prefill
-
-    def counted(*args):
-        alive.add(decoder := prefill(*args))
-        counts.append(len(alive))
-        return decoder
-
-    monkeypatch.setattr(TreeDecoder, "prefill", counted)
-    requests = [Request.build(f"{n}" + " word" * 900, max_new_tokens=1) for n in range(6)]
-    assert [len(samples) for _, samples in write(LocalBackend(tiny(), tokenizer), requests, Wave(0, 2, 1))] == [2] * 6
-    assert counts == [1, 1, 1]
-
-
-def test_a_cancelled_request_does_not_keep_its_cache(tokenizer, monkeypatch):
-    alive, prefill, request = weakref.WeakSet(), TreeDecoder.prefill, Request.build("Why?")
-
-    def cancelled(*args):
-        alive.add(decoder := prefill(*args))
-        request.cancelled.set()
-        return decoder
-
-    monkeypatch.setattr(TreeDecoder, "prefill", cancelled)
-    (outcome,) = run_each(LocalBackend(tiny(), tokenizer), [request], lambda request: Task(request, draft_only))
-    assert isinstance(outcome, RequestCancelledError)
-    assert not alive
 
 
 def test_the_draft_obeys_the_models_own_config(tokenizer):

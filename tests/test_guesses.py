@@ -9,6 +9,7 @@ from models import assert_matches, draft_of, forced_logits, tiny, write
 
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.guesses import Guesser, likeliest
+from glibguard.backends.local.slots import Block
 from glibguard.backends.local.tree import TREE_FAMILIES
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
@@ -56,13 +57,10 @@ def test_guessing_changes_no_token_and_no_energy(family, tokenizer, monkeypatch)
     assert [written.trace.token_ids for _, written in guessed] == [written.trace.token_ids for _, written in plain]
 
 
-def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer):
-    model, slots = repetitive(), []
+def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer, monkeypatch):
+    model, slots, claim = repetitive(), [], Block.claim
     passes = watch(model)
-    model.model.layers[0].register_forward_pre_hook(
-        lambda _, __, inputs: slots.append(inputs["attention_mask"] is not None and inputs["attention_mask"].shape[-1]),
-        with_kwargs=True,
-    )
+    monkeypatch.setattr(Block, "claim", lambda block, count: slots.append(block.used + count) or claim(block, count))
     ((_, samples),) = write(LocalBackend(model, tokenizer), [Request.build("Why?", max_new_tokens=1)], Wave(0, 2, 150))
     needed = passes[0][0] + sum(len(sample.trace) for sample in samples)
     assert sum(read for read, _ in passes) > 3 * needed

@@ -1,17 +1,24 @@
 """What the engine asks of a back end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Sampling
-from glibguard.errors import GlibGuardError
+from glibguard.errors import GlibGuardError, RequestCancelledError
 from glibguard.generation import Generation
 
 #: A request's draft, or the answer to its latest `Sampling`, or why it has none.
 Written = Generation | Sequence[Generation] | GlibGuardError
 #: Is given a request's place in its batch and what was written for it. Gives what it needs next, if anything.
 OnWritten = Callable[[int, Written], Sampling | None]
+#: Gives the requests that have arrived since it was last called, without waiting for any.
+Arrivals = Callable[[], Sequence[Request]]
+
+
+def cancellation() -> RequestCancelledError:
+    """The outcome of a request that is no longer wanted."""
+    return RequestCancelledError("The request was cancelled before it had a verdict.")
 
 
 class Session(Protocol):
@@ -22,6 +29,14 @@ class Session(Protocol):
 
         An error that belongs to one request goes to `on_written`. If one is raised, the batch is split and tried again.
         """
+
+
+@runtime_checkable
+class OpenSession(Session, Protocol):
+    """A session that requests can join while it runs."""
+
+    def serve(self, on_written: OnWritten, arrivals: Arrivals) -> None:
+        """`run`, taking in `arrivals` between passes until nothing is left. They get the next places, in order."""
 
 
 class Backend(Protocol):

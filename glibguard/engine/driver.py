@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from glibguard.conversation import Turn
-from glibguard.engine.backend import Backend, Written
+from glibguard.engine.backend import Backend, OpenSession, Written, cancellation
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Sampling, Wave
-from glibguard.errors import BackendError, GlibGuardError, InputError, RequestCancelledError
+from glibguard.errors import BackendError, GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.verdict import Verdict
 
@@ -55,8 +55,12 @@ class Task(Generic[T]):
     def still_wanted(self) -> bool:
         """Whether it needs more work. A task that was cancelled is settled."""
         if self.outcome is None and self.request.cancelled.is_set():
-            self.finish(RequestCancelledError("The request was cancelled before it had a verdict."))
+            self.finish(cancellation())
         return self.outcome is None
+
+
+#: Gives at most so many tasks that are waiting to run.
+More = Callable[[int], Sequence[Task[Any]]]
 
 
 def draft_only(draft: Generation) -> Program[Generation]:
@@ -90,30 +94,38 @@ def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]])
     return [cast(T, task.outcome) if isinstance(task, Task) else task for task in started]
 
 
-def run(backend: Backend, tasks: Sequence[Task[Any]]) -> None:
-    """Give every task an outcome. A batch that fails, for memory or for one bad row, is halved and tried again."""
-    failure = _attempt(backend, tasks)
+def run(backend: Backend, tasks: Sequence[Task[Any]], more: More | None = None) -> None:
+    """Give every task an outcome, and also those that `more` gives, if the back end's sessions can be joined.
+
+    If a session fails, for memory or for one bad row, its unfinished tasks are halved and tried again. Nothing joins
+    those, so that the halving comes to an end.
+    """
+    runner = ProgramRunner(tasks)
+    failure = _attempt(backend, runner, more)
     if failure is None:
         return
-    left = [task for task in tasks if task.still_wanted()]
-    if len(tasks) == 1 and left:
+    left = [task for task in runner.unfinished.values() if task.still_wanted()]
+    if runner.taken == 1 and left:
         left.pop().finish(failure)
     # Its traceback holds the failed batch's tensors.
-    del failure
+    del failure, runner
     for half in batches(left, (len(left) + 1) // 2):
         run(backend, half)
 
 
-def _attempt(backend: Backend, tasks: Sequence[Task[Any]]) -> GlibGuardError | None:
-    on_written = ProgramRunner(tasks)
+def _attempt(backend: Backend, runner: "ProgramRunner", more: More | None) -> GlibGuardError | None:
     try:
-        backend.open([task.request for task in tasks]).run(on_written)
+        session = backend.open([task.request for task in runner.unfinished.values()])
+        if more and isinstance(session, OpenSession):
+            session.serve(runner, lambda: runner.take(more(backend.batch_size - len(runner.unfinished))))
+        else:
+            session.run(runner)
     except GlibGuardError as error:
         return error
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
             return BackendError("Memory ran out on one request. Shorten it, lower max_samples or use a smaller model.")
-        if on_written.has_draft:
+        if runner.has_draft:
             # From here on an error's own message could quote a draft.
             return BackendError(f"Sampling failed with {type(error).__name__}, so the draft could not be checked.")
         failure = BackendError(f"The model failed with {type(error).__name__}: {error}")
@@ -126,13 +138,29 @@ class ProgramRunner:
     """An `OnWritten` that takes a session's tasks from their drafts to their outcomes."""
 
     def __init__(self, tasks: Sequence[Task[Any]]) -> None:
-        self._tasks = tasks
+        #: By their places. A session may never end, so nothing is kept of the others.
+        self.unfinished: dict[int, Task[Any]] = {}
+        self.taken = 0
         self._programs: dict[int, Program[Any]] = {}
         self.has_draft = False
+        self.take(tasks)
+
+    def take(self, tasks: Sequence[Task[Any]]) -> list[Request]:
+        """Give these tasks the next places. Returns their requests."""
+        self.unfinished.update(enumerate(tasks, self.taken))
+        self.taken += len(tasks)
+        return [task.request for task in tasks]
 
     def __call__(self, i: int, written: Written) -> Sampling | None:
-        task = self._tasks[i]
-        if not task.still_wanted():
+        wanted = self._advance(i, written)
+        if wanted is None:
+            self.unfinished.pop(i, None)
+            self._programs.pop(i, None)
+        return wanted
+
+    def _advance(self, i: int, written: Written) -> Sampling | None:
+        task = self.unfinished.get(i)
+        if task is None or not task.still_wanted():
             return None
         try:
             if isinstance(written, GlibGuardError):

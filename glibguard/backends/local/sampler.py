@@ -34,7 +34,7 @@ class Decoder(Protocol):
         """The logits [continuations, vocabulary] that follow each of these continuations of one prompt."""
 
     def release(self, prompt_index: int) -> None:
-        """Nothing more will go on from this prompt's draft."""
+        """Nothing more will go on from this prompt."""
 
 
 @dataclass(eq=False)
@@ -70,8 +70,8 @@ class TokenSequence:
 
     @property
     def ids(self) -> list[int]:
-        """All that follows the prompt."""
-        return [*self.prefix, *self.transcript.ids]
+        """All that follows the prompt. It is not to be changed."""
+        return [*self.prefix, *self.transcript.ids] if self.prefix else self.transcript.ids
 
     def trace(self, start: int = 0, end: int | None = None) -> Trace:
         """The trace of these tokens."""

@@ -1,68 +1,68 @@
-"""One cache with a slot for each token, whatever sequence it belongs to."""
+"""A block of cache with a slot for each token, whatever sequence it belongs to."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers.cache_utils import DynamicLayer
 
 #: The slots that a sequence occupies, in order.
 Path = NDArray[np.int64]
 
-_SPARE_SLOTS = 192
+_SPARE_SLOTS = 128
+_LEAST_SWEPT = 64
 
 
-class Slots(DynamicLayer):
-    """A cache layer that appends in place, where the stock one copies itself at every step."""
+class Block:
+    """Keys and values that are appended in place, where the stock cache copies itself at every step."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.used = 0
-        self.stores: list[Tensor] = []
+        #: By layer, on that layer's device: [keys and values, heads, slots, head size].
+        self.stores: dict[int, Tensor] = {}
 
-    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        start, self.used = self.used, self.used + key_states.shape[2]
-        if not self.stores or self.used > self.stores[0].shape[2]:
-            size = self.used + max(_SPARE_SLOTS, self.used // 8)
-            grown = [new.new_empty(1, new.shape[1], size, new.shape[3]) for new in (key_states, value_states)]
-            for old, store in zip(self.stores, grown, strict=False):
-                store[:, :, :start] = old[:, :, :start]
-            self.stores, self.is_initialized = grown, True
-        keys, values = self.stores
-        keys[:, :, start : self.used] = key_states
-        values[:, :, start : self.used] = value_states
-        return keys[:, :, : self.used], values[:, :, : self.used]
+    def claim(self, count: int) -> Path:
+        """New slots, which every layer must then `write`."""
+        self.used += count
+        return np.arange(self.used - count, self.used)
 
-    def get_seq_length(self) -> int:
-        return self.used
+    def write(self, layer: int, states: Tensor) -> Tensor:
+        """Fill the latest slots of one layer. Gives all its slots that are in use."""
+        store, count = self.stores.get(layer), states.shape[2]
+        start = self.used - count
+        if store is None or self.used > store.shape[2]:
+            grown = states.new_empty(2, states.shape[1], self.used + max(_SPARE_SLOTS, self.used // 8), states.shape[3])
+            if store is not None:
+                grown[:, :, :start] = store[:, :, :start]
+            store = self.stores[layer] = grown
+        store.narrow(2, start, count).copy_(states)
+        return store.narrow(2, 0, self.used)
 
+    def borrow(self, other: "Block", path: Path) -> Path:
+        """Slots here for the tokens of a path in `other`."""
+        if other is self:
+            return path
+        slots = self.claim(len(path))
+        for layer, states in enumerate(other._select(path)):
+            self.write(layer, states)
+        return slots
 
-def sweep(layers: Sequence[Slots], fixed: int, paths: Sequence[Path]) -> Sequence[Path]:
-    """Free the slots after the first `fixed` that no path holds, once there are enough. Gives the paths' new slots."""
-    held = np.arange(layers[0].used) < fixed
-    for path in paths:
-        held[path] = True
-    kept = int(held.sum())
-    if len(held) - kept < max(_SPARE_SLOTS // 3, kept // 10):
-        return paths
-    start = int(held.argmin())
-    moved = torch.from_numpy(start + np.flatnonzero(held[start:])).to(layers[0].stores[0].device)
-    for layer in layers:
-        layer.used = kept
-        for store in layer.stores:
-            store[:, :, start:kept] = store.index_select(2, moved.to(store.device))
-    places = held.cumsum() - 1
-    return [places[path] for path in paths]
+    def sweep(self, paths: Sequence[Path]) -> Path | None:
+        """Free the slots that no path holds, once there are enough. Gives each slot's new place, if any have moved."""
+        held = np.zeros(self.used, bool)
+        held[np.concatenate(paths)] = True
+        kept = int(np.count_nonzero(held))
+        if self.used - kept < max(_LEAST_SWEPT, kept // 10):
+            return None
+        start, self.used = int(held.argmin()), kept
+        for layer, states in enumerate(self._select(start + np.flatnonzero(held[start:]))):
+            self.write(layer, states)
+        return np.cumsum(held, dtype=np.int64) - 1
 
-
-def ancestry_mask(paths: Sequence[Path], used: int, total: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The attention mask under which each slot from `used` to `total` sees just its own path, up to itself."""
-    seen = np.zeros((total - used, total), bool)
-    for path in paths:
-        new = path[path >= used]
-        seen[np.ix_(new - used, path)] = path <= new[:, None]
-    mask = torch.full(seen.shape, torch.finfo(dtype).min, dtype=dtype, device=device)
-    return mask.masked_fill_(torch.from_numpy(seen).to(device), 0)[None, None]
+    def _select(self, slots: Path) -> Iterator[Tensor]:
+        """A copy of these slots, layer by layer."""
+        index = torch.from_numpy(slots)
+        for layer in range(len(self.stores)):
+            index = index.to(self.stores[layer].device)
+            yield self.stores[layer].index_select(2, index)

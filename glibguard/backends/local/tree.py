@@ -1,33 +1,34 @@
-"""Decoding many continuations as one tree of tokens, for models with plain full attention.
+"""Decoding each request's continuations as a tree of tokens, for models with plain full attention.
 
-Every token has one slot in a single cache, and a mask lets it see just its own ancestors. So sequences share one copy
-of the prompt, and those that begin alike share that computation. The logits are those of separate runs. A step with few
-sequences also reads guesses at their next tokens, and a sequence that takes one needs no pass for it.
+Every token has one slot in its request's block of cache, and a mask lets it see just its own ancestors. So sequences
+share one copy of the prompt, and those that begin alike share that computation. The logits are those of separate runs.
+A step with few sequences also reads guesses at their next tokens, and a sequence that takes one needs no pass for it.
 """
 
-import functools
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
+from functools import cached_property
+from itertools import count, islice
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
-from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
+from transformers.cache_utils import DynamicLayer, StaticLayer
 
-from glibguard.backends.local.attention import group_attention
-from glibguard.backends.local.calling import forward, input_device, learns_prompt
-from glibguard.backends.local.guesses import Guesser, likeliest
+from glibguard.backends.local.calling import input_device, learns_prompt
+from glibguard.backends.local.guesses import likeliest
 from glibguard.backends.local.longrope import short_limit
+from glibguard.backends.local.passes import Addition, Reader
+from glibguard.backends.local.paths import Tree
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.sampler import TokenSequence
-from glibguard.backends.local.slots import Path, Slots, ancestry_mask, sweep
-from glibguard.models.onednn import ROW_BLOCK, inference_view
+from glibguard.backends.local.slots import Block, Path
+from glibguard.models.onednn import ROW_BLOCK
 
-#: A token in the tree: its parent's slot, and its own id.
-_Edge = tuple[int, int]
+# Copying the start that prompts share takes one more pass, which costs about as much as reading this many tokens.
+_LEAST_BORROWED = 64
 
-#: Families that take positions from `position_ids` alone and honour a 4-D mask. The tests run each one.
+#: Families that take positions from `position_ids` alone and let us choose their attention. The tests run each one.
 TREE_FAMILIES = ("gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 
 
@@ -53,34 +54,35 @@ def free_rows(device: torch.device) -> int:
     return ROW_BLOCK if device.type == "cpu" else 64
 
 
+def shared_slots(device: torch.device) -> int:
+    """Requests share a block up to this size. A GPU masks that many slots sooner than it starts another kernel."""
+    return 0 if device.type == "cpu" else 2048
+
+
 class TreeDecoder:
-    """A `Decoder` over one shared cache."""
+    """A `Decoder` whose passes serve many trees. Prompts may join and leave it at any time."""
 
     def __init__(self, model: Any, prompts: Sequence[Sequence[int]]) -> None:
-        self._model = inference_view(model)
-        group_attention(self._model)
-        self._layers = [Slots() for _ in range(model.config.num_hidden_layers)]
-        self._cache = Cache(layers=self._layers)
-        # A prompt that is only scored needs no index.
-        self._guesser = functools.cache(lambda prompt_index: Guesser(prompts[prompt_index]))
-        self._prompts: list[Path] = []
-        #: The logits that follow each prompt.
-        self._first: list[Tensor] = []
-        self._prompt_slots = 0
-        #: Each sequence's slots, as far as it has been read.
-        self._paths: dict[TokenSequence, Path] = {}
-        #: The slots of each prompt with its draft or given answer, which forks go on from.
-        self._drafts: dict[int, Path] = {}
-        #: The slot of each token in the latest step's pass, and the logits that follow it.
-        self._ahead: dict[_Edge, tuple[int, Tensor]] = {}
+        self._model, self._device = model, input_device(model)
+        self._indices = count()
+        self._trees = {next(self._indices): Tree(prompt) for prompt in prompts}
+        #: For a prompt that begins as the first of its batch does, that one's tree and how many tokens they share.
+        self._alike: dict[Tree, tuple[Tree, int]] = {}
+        #: How many passes its steps have taken.
+        self.passes = 0
 
     @classmethod
     def prefill(cls, model: Any, prompts: Sequence[Sequence[int]]) -> Self:
-        """Read the prompts."""
+        """Take these prompts. Each is read when it is first needed, or before that by `read`."""
         self = cls(model, prompts)
-        self._prompts, _, logits = self._grow([np.empty(0, np.int64)] * len(prompts), prompts, ends_only=True)
-        self._first = [logits[path[-1]] for path in self._prompts]
-        self._prompt_slots = self._layers[0].used
+        first, *others = self._trees.values()
+        for tree in others:
+            # A prompt reads its own last token, for the logits.
+            most = min(len(first.prompt), len(tree.prompt) - 1)
+            shared = next((at for at in range(most) if first.prompt[at] != tree.prompt[at]), most)
+            self._alike[tree] = first, shared
+        if sum(shared for _, shared in self._alike.values()) < _LEAST_BORROWED:
+            self._alike = {}
         return self
 
     @classmethod
@@ -95,133 +97,133 @@ class TreeDecoder:
     ) -> Self:
         """Take these rows' prompts, without their padding, and their drafts from the cache of a `generate` call."""
         self = cls(model, prompts.ids[list(rows)].tolist())
-        self._prompts = [self._copy(cache, row, prompts.mask[row].nonzero()[:, 0]) for row in rows]
-        self._first, self._prompt_slots = list(logits[list(rows)]), self._layers[0].used
-        for prompt_index, length in enumerate(draft_lengths):
+        for (prompt_index, tree), row in zip(self._trees.items(), rows, strict=True):
+            columns = prompts.mask[row].nonzero()[:, 0].cpu()
             # The model has not read a draft's last token.
-            columns = prompts.mask.shape[1] + torch.arange(max(0, length - 1))
-            self._drafts[prompt_index] = np.append(
-                self._prompts[prompt_index], self._copy(cache, rows[prompt_index], columns)
-            )
+            drafted = max(0, draft_lengths[prompt_index] - 1) if draft_lengths else 0
+            self._place(tree)
+            tree.draft = _copy(cache, row, torch.cat([columns, prompts.mask.shape[1] + torch.arange(drafted)]), tree)
+            tree.trunk, tree.first = tree.draft[: len(columns)], logits[row]
+            tree.prompt = tree.prompt[-len(columns) :]
         return self
 
+    def join(self, other: "TreeDecoder") -> list[int]:
+        """Take over the prompts of a new decoder on the same model. Gives their indices here."""
+        trees = {next(self._indices): tree for tree in other._trees.values()}
+        self._trees |= trees
+        self._alike |= other._alike
+        return list(trees)
+
+    def unread(self, prompt_index: int) -> int:
+        """How many of a prompt's tokens are still to be read."""
+        tree = self._trees[prompt_index]
+        return max(0, len(tree.prompt) - len(tree.trunk))
+
+    def read(self, prompt_indices: Sequence[int], limit: int | None = None) -> None:
+        """In one pass, read up to `limit` more tokens of each prompt, except those that wait to copy from another."""
+        trees = [self._trees[prompt_index] for prompt_index in prompt_indices]
+        trees = [tree for tree in trees if tree not in self._alike or self._alike[tree][0] not in trees]
+        for tree in trees:
+            if not len(tree.trunk):
+                self._place(tree)
+            source, shared = self._alike.pop(tree, (tree, 0))
+            if len(borrowed := source.trunk[:shared]):
+                tree.trunk = tree.block.borrow(source.block, borrowed)
+        additions = [Addition(tree.block, tree.trunk, tree.prompt[len(tree.trunk) :][:limit]) for tree in trees]
+        for tree, (path, logits) in zip(trees, self._reader.read(additions, ends_only=True), strict=True):
+            tree.trunk, tree.first = path, logits[0]
+
     def step(self, seqs: Sequence[TokenSequence]) -> tuple[Sequence[TokenSequence], Tensor]:
-        self._paths = {seq: self._paths[seq] if seq in self._paths else self._fork(seq) for seq in seqs}
+        own = defaultdict(list)
+        for seq in seqs:
+            own[seq.prompt_index].append(seq)
+        for prompt_index, tree in self._trees.items():
+            (self._tree(prompt_index) if prompt_index in own else tree).follow(own.get(prompt_index, ()))
         if not (ready := self._climb()):
             self._look_ahead()
             ready = self._climb()
-        self._drafts |= {seq.prompt_index: self._paths[seq] for seq in ready if seq.is_draft}
         return list(ready), torch.stack(list(ready.values()))
 
     def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
-        self._sweep()
-        paths, _, logits = self._grow([self._prompts[prompt_index] for prompt_index in prompt_indices], continuations)
-        self._drafts |= zip(prompt_indices, paths, strict=True)
-        return [
-            torch.stack(
-                [self._first[prompt_index], *(logits[slot] for slot in path[len(self._prompts[prompt_index]) :])]
-            )
-            for prompt_index, path in zip(prompt_indices, paths, strict=True)
-        ]
+        trees = [self._tree(prompt_index) for prompt_index in prompt_indices]
+        additions = [Addition(tree.block, tree.trunk, ids) for tree, ids in zip(trees, continuations, strict=True)]
+        forced = []
+        for tree, (path, logits) in zip(trees, self._reader.read(additions), strict=True):
+            tree.draft = path
+            forced.append(torch.stack([tree.first, *logits]))
+        return forced
 
     def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
-        used = self._layers[0].used
-        paths, _, logits = self._grow([self._prompts[prompt_index]] * len(continuations), continuations, ends_only=True)
-        for layer in self._layers:
-            layer.used = used
-        return torch.stack([logits[path[-1]] for path in paths])
+        tree = self._tree(prompt_index)
+        used = tree.block.used
+        read = self._reader.read([Addition(tree.block, tree.trunk, ids) for ids in continuations], ends_only=True)
+        tree.block.used = used
+        return torch.stack([logits[0] for _, logits in read])
 
     def release(self, prompt_index: int) -> None:
-        self._drafts.pop(prompt_index, None)
+        gone = self._trees.pop(prompt_index)
+        self._alike = {tree: alike for tree, alike in self._alike.items() if gone not in (tree, alike[0])}
 
-    def _copy(self, cache: Any, row: int, columns: Tensor) -> Path:
-        """Give slots to these tokens of another cache."""
-        start = self._layers[0].used
-        for ours, theirs in zip(self._layers, cache.layers, strict=True):
-            index = columns.to(theirs.keys.device)
-            ours.update(theirs.keys[row : row + 1, :, index], theirs.values[row : row + 1, :, index])
-        return np.arange(start, start + len(columns))
+    @cached_property
+    def _reader(self) -> Reader:
+        """A decoder that only joins another needs none."""
+        return Reader(self._model)
 
-    def _fork(self, seq: TokenSequence) -> Path:
-        """A new sequence's path, short of its latest token: its draft's, or that of one which wrote the same."""
-        prompt, written = self._prompts[seq.prompt_index], seq.ids
-        if not written:
-            return prompt
-        if seq.prefix:
-            return self._drafts[seq.prompt_index][: len(prompt) + len(seq.prefix) - 1]
-        for other, path in self._paths.items():
-            if (other.prompt_index, other.ids) == (seq.prompt_index, written):
-                return path[: len(prompt) + len(written) - 1]
-        return prompt
+    def _tree(self, prompt_index: int) -> Tree:
+        if self.unread(prompt_index):
+            self.read([prompt_index])
+        return self._trees[prompt_index]
 
-    def _unread(self, seq: TokenSequence) -> list[int]:
-        return seq.ids[len(self._paths[seq]) - len(self._prompts[seq.prompt_index]) :]
+    def _place(self, tree: Tree) -> None:
+        """Move a new tree into another's block, if that has room."""
+        for block, trees in self._blocks().items():
+            size = max(block.used, sum(len(other.prompt) for other in trees))
+            if block is not tree.block and size + len(tree.prompt) <= shared_slots(self._device):
+                tree.block = block
+                return
 
-    def _sweep(self) -> None:
-        """Free the slots that no sequence or draft holds. Slots may move, so what was read ahead is forgotten."""
-        swept = iter(sweep(self._layers, self._prompt_slots, [*self._paths.values(), *self._drafts.values()]))
-        self._paths = {seq: next(swept) for seq in self._paths}
-        self._drafts = {prompt_index: next(swept) for prompt_index in self._drafts}
-        self._ahead = {}
+    def _blocks(self) -> dict[Block, list[Tree]]:
+        blocks = defaultdict(list)
+        for tree in self._trees.values():
+            blocks[tree.block].append(tree)
+        return blocks
 
     def _climb(self) -> dict[TokenSequence, Tensor]:
-        """Move sequences along what has been read. Gives the logits of those that have no unread token left."""
-        ready = {}
-        for seq in self._paths:
-            logits, written = self._first[seq.prompt_index], seq.ids
-            for at in range(len(written) - len(self._unread(seq)), len(written)):
-                if (found := self._ahead.get((int(self._paths[seq][-1]), written[at]))) is None:
-                    break
-                self._guesser(seq.prompt_index).learn(written, at)
-                self._paths[seq], logits = np.append(self._paths[seq], found[0]), found[1]
-            else:
-                ready[seq] = logits
-        return ready
+        return {seq: logits for tree in self._trees.values() for seq, logits in tree.climb().items()}
+
+    def _sweep(self) -> None:
+        """Free the slots that nothing holds. Slots may move, so what was read ahead is forgotten."""
+        for block, trees in self._blocks().items():
+            places = block.sweep([path for tree in trees for path in tree.held()])
+            for tree in trees:
+                tree.ahead = {}
+                if places is not None:
+                    tree.move(places)
 
     def _look_ahead(self) -> None:
         """Read every sequence's unread tokens, and as many guesses at the next ones as the pass has room for."""
         self._sweep()
-        distinct = {(int(path[-1]), *self._unread(seq)): seq for seq, path in self._paths.items()}.values()
-        leads = {}
-        for seq in distinct:
-            room = self._model.config.max_position_embeddings - len(self._prompts[seq.prompt_index]) - len(seq.ids)
-            leads[seq] = islice(self._guesser(seq.prompt_index).ahead(seq.ids), max(0, room))
-        guesses = likeliest(leads, -len(leads) % free_rows(input_device(self._model)), self._layers[0].used)
-        additions = [self._unread(seq) + guesses[seq] for seq in distinct]
-        _, slots, logits = self._grow([self._paths[seq] for seq in distinct], additions)
-        self._ahead = {edge: (slot, logits[slot]) for edge, slot in slots.items()}
+        self.passes += 1
+        going = [(tree, seq) for tree in self._trees.values() for seq in tree.paths]
+        distinct = {(tree, int(tree.paths[seq][-1]), *tree.unread(seq)): (tree, seq) for tree, seq in going}.values()
+        window = self._model.config.max_position_embeddings
+        leads = {
+            seq: islice(tree.guesser.ahead(seq.ids), max(0, window - len(tree.trunk) - len(seq.ids)))
+            for tree, seq in distinct
+        }
+        guesses = likeliest(leads, -len(leads) % free_rows(self._device), max(tree.block.used for tree, _ in distinct))
+        additions = [Addition(tree.block, tree.paths[seq], tree.unread(seq) + guesses[seq]) for tree, seq in distinct]
+        read = self._reader.read(additions)
+        for (tree, _), addition, (path, logits) in zip(distinct, additions, read, strict=True):
+            slots = path[len(addition.path) - 1 :].tolist()
+            for at, token in enumerate(addition.tokens):
+                tree.ahead[slots[at], token] = slots[at + 1], logits[at]
 
-    def _grow(
-        self, paths: Sequence[Path], additions: Sequence[Sequence[int]], ends_only: bool = False
-    ) -> tuple[list[Path], dict[_Edge, int], dict[int, Tensor]]:
-        """Add tokens to each path in one pass. Gives the longer paths, the new slots, and the logits after each of
-        those, or after just each path's end."""
-        used = self._layers[0].used
-        slots: dict[_Edge, int] = {}
-        grown: list[Path] = []
-        wanted: dict[int, None] = {}
-        for path, tokens in zip(paths, additions, strict=True):
-            node, added = int(path[-1]) if len(path) else -1, []
-            for token in tokens:
-                node = slots.setdefault((node, token), used + len(slots))
-                added.append(node)
-            grown.append(np.append(path, added))
-            wanted |= dict.fromkeys(added[-1:] if ends_only else added)
 
-        total = used + len(slots)
-        positions = np.empty(total, np.int64)
-        for path in grown:
-            positions[path] = np.arange(len(path))
-        dtype, device = self._model.dtype, input_device(self._model)
-        output = forward(
-            self._model,
-            self._cache,
-            input_ids=torch.tensor([[token for _, token in slots]], device=device),
-            position_ids=torch.from_numpy(positions[None, used:]).to(device),
-            # One unbranched sequence needs no mask, which lets attention take its fastest kernel.
-            attention_mask=None if len(grown[0]) == total else ancestry_mask(grown, used, total, dtype, device),
-            # A tensor would be sent to the model's first device, and then index the states on its last.
-            logits_to_keep=[slot - used for slot in wanted],
-            use_cache=True,
-        )
-        return grown, slots, dict(zip(wanted, output.logits[0], strict=True))
+def _copy(cache: Any, row: int, columns: Tensor, tree: Tree) -> Path:
+    """Give slots to these tokens of another cache."""
+    slots = tree.block.claim(len(columns))
+    for layer, theirs in enumerate(cache.layers):
+        columns = columns.to(theirs.keys.device)
+        tree.block.write(layer, torch.stack([theirs.keys[row][:, columns], theirs.values[row][:, columns]]))
+    return slots
