@@ -55,9 +55,10 @@ class GuardedGenerator:
         fallback: "GuardedGenerator | None" = None,
         fallback_on: FallbackOn = "abstain",
     ) -> None:
-        """`model` is a transformers model, or a `Backend` with no `tokenizer`. `allow_mismatch` accepts a calibration
-        that was made for another model, judge or locator, and drops its promise. `fallback` answers in this
-        model's place when it abstains, or with `fallback_on="flag"` also when it flags or trims."""
+        """`model` is a transformers model, or a `Backend` with no `tokenizer`. For a model that reads pictures,
+        `tokenizer` is its processor. `allow_mismatch` accepts a calibration that was made for another model, judge or
+        locator, and drops its promise. `fallback` answers in this model's place when it abstains, or with
+        `fallback_on="flag"` also when it flags or trims."""
         if not isinstance(fallback, GuardedGenerator | None):
             raise InputError(f"fallback cannot be a {type(fallback).__name__}. Pass another GuardedGenerator.")
         if fallback_on not in get_args(FallbackOn):
@@ -82,6 +83,7 @@ class GuardedGenerator:
         """Load a model by name or path, on the device and in the precision that suit this machine.
 
         `settings` that are not the guard's go to transformers: `device_map`, `quantization_config`, `revision`...
+        `image_options` go to the image processor of a model that reads pictures.
         """
         from glibguard.backends.local.backend import LocalBackend
 

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from glibguard.conversation import Message
+from glibguard.conversation import Message, parts_of
 from glibguard.engine.request import Request
 from glibguard.verdict import Verdict
 
@@ -107,7 +107,9 @@ def _finish_reason(verdict: Verdict) -> str:
 
 
 def _message(message: Message) -> dict[str, Any]:
-    return {"role": message["role"], "parts": [{"type": "text", "content": message["content"]}]}
+    parts = parts_of(message) or [""]
+    written = [{"type": "text", "content": part} if isinstance(part, str) else part.to_part() for part in parts]
+    return {"role": message["role"], "parts": written}
 
 
 def _is_on(variable: str) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from glibguard import journal
+from glibguard.conversation import in_parts
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.verdict import Verdict
 
@@ -46,7 +47,7 @@ class TurnLog:
         assert verdict.request is not None
         asked, passages = verdict.request, verdict.request.context
         entry = {
-            "messages": asked.messages,
+            "messages": list(map(in_parts, asked.messages)),
             "context": passages and [{"id": p.id if isinstance(p.id, str) else None, "text": p.text} for p in passages],
             "choices": asked.choices or None,
             "text": verdict.draft if shadow else verdict.text,

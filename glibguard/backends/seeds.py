@@ -6,6 +6,7 @@ import secrets
 from threading import Event
 from weakref import WeakKeyDictionary
 
+from glibguard.conversation import pictures_in
 from glibguard.engine.request import Request
 
 # Keyed by a request's `cancelled` event, which is its own and is shared by its copies.
@@ -25,6 +26,7 @@ def sample_seed(request: Request, number: int) -> int:
     With no seed given it still follows from the prompt, so that asking again cannot turn an abstention into an answer.
     """
     key = repr((request.decoding.seed or 0, [message["content"] for message in request.messages]))
+    key += "".join(picture.sha256 for picture in pictures_in(request.messages))
     return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) + number) % 2**31
 
 

@@ -85,6 +85,8 @@ class Calibration:
                 "To keep its weights and drop the promise, pass allow_mismatch=True (--allow-mismatch)."
             )
         names = (*DEPENDS_ON, *(PROMISE_DEPENDS_ON if self.promise else ()))
+        # Older files name no revision, and nor does a model that its user loaded.
+        names += tuple(name for name in ("revision", "image_options") if name in self.identity and name in identity)
         if differing := [name for name in names if self.identity.get(name) != identity[name]]:
             details = "; ".join(
                 f"{name} was {self.identity.get(name)!r} and is {identity[name]!r}" for name in differing

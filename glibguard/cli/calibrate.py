@@ -8,7 +8,7 @@ import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import Encoding, read_questions, require_writable
-from glibguard.cli.talk import Budget, Seed
+from glibguard.cli.talk import Budget, Effort, Seed, ThinkingBudget, reasoning_options
 from glibguard.errors import InputError
 
 
@@ -23,6 +23,8 @@ def calibrate(
     limit: Annotated[int | None, typer.Option(help="Use only the first rows.", min=1)] = None,
     instruction: Annotated[str, typer.Option(help="Text to put before each question, as your application does.")] = "",
     max_new_tokens: Budget = None,
+    reasoning_effort: Effort = None,
+    max_reasoning_tokens: ThinkingBudget = None,
     seed: Seed = None,
     encoding: Encoding = None,
 ) -> None:
@@ -37,7 +39,10 @@ def calibrate(
     require_writable([out], [source])
     if out.exists() and is_run(out):
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
+    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens)
     if is_run(source):
+        if reasoning_effort is not None or max_reasoning_tokens is not None:
+            raise InputError("A run file is used as it was recorded. Give the reasoning options to `glibguard eval`.")
         run = read_run(source)
         # The new policy cannot draw more samples than were recorded.
         checker = build_checker(**_renewing(options, run.samples))
@@ -48,7 +53,7 @@ def calibrate(
         settings = _renewing(options)
         guard = GuardedGenerator(options.backend(), **settings)
         with progress("Generating", len(examples)) as advance:
-            asked = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
+            asked = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed, **reasoning}
             calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **asked)
     calibration.save(out)
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -47,6 +48,8 @@ class Trigger(StrEnum):
     FLAG = auto()
 
 
+#: These are about one local model's files.
+_LOADING = ("revision", "image_options")
 _FALLBACK_OPTIONS = ("fallback", "fallback_server", "fallback_calibration", "fallback_on")
 
 
@@ -60,6 +63,8 @@ class GuardOptions:
     ] = None
     device: Annotated[str | None, _model("Such as cpu or cuda:1. Default: the best that this machine has.")] = None
     dtype: Annotated[Precision | None, _model("Default: half precision where it is fast, else float32.")] = None
+    revision: Annotated[str | None, _model("The model's branch, tag or commit on the Hugging Face Hub.")] = None
+    image_options: Annotated[str | None, _model("A JSON object of settings for the model's image processor.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
     verifier: Annotated[str | None, _model("The pair classifier that checks claims against a context.")] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
@@ -107,7 +112,7 @@ class GuardOptions:
 
     def verifier_alone(self, **unused: object) -> "Verifier":
         """The verifier, for --verifier-only. `unused` holds the command's own options that need a generator."""
-        unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", "calibration")}
+        unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", "calibration", *_LOADING)}
         unused |= {"sample_above": self.sample_above, "max_samples": self.max_samples or None}
         if given := _named(unused):
             raise InputError(f"--verifier-only uses no generator. Leave out {given}.")
@@ -124,11 +129,19 @@ class GuardOptions:
         if self.server is not None:
             from glibguard.backends.remote import RemoteBackend
 
+            if given := _named({name: getattr(self, name) for name in _LOADING}):
+                raise InputError(f"A server has loaded its model already. Leave out {given}.")
             return RemoteBackend(self.server, model=self.model, api_key=os.environ.get(self._key_variable))
         from glibguard.backends.local.backend import LocalBackend
 
         dtype = self.dtype and self.dtype.value
-        return LocalBackend.from_pretrained(self.model or DEFAULT_MODEL, device=self.device, dtype=dtype)
+        try:
+            images = json.loads(self.image_options or "null")
+        except ValueError:
+            raise InputError("""--image-options must be JSON, such as '{"do_image_splitting": false}'.""") from None
+        pinned = {} if self.revision is None else {"revision": self.revision}
+        name = self.model or DEFAULT_MODEL
+        return LocalBackend.from_pretrained(name, device=self.device, dtype=dtype, image_options=images, **pinned)
 
     def build(self, **more: Any) -> "GuardedGenerator":
         """The guard. Bad settings are refused before the model loads."""
@@ -146,7 +159,7 @@ class GuardOptions:
                 raise InputError(f"There is no fallback for {given}. Pass --fallback MODEL or --fallback-server URL.")
             return None
         own = {"model": self.fallback, "server": self.fallback_server, "calibration": self.fallback_calibration}
-        chosen: dict[str, Any] = vars(self) | dict.fromkeys(_FALLBACK_OPTIONS) | own
+        chosen: dict[str, Any] = vars(self) | dict.fromkeys((*_FALLBACK_OPTIONS, *_LOADING)) | own
         return _FallbackOptions(**chosen)
 
 

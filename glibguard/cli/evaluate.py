@@ -47,6 +47,8 @@ def evaluate(
     max_new_tokens: Annotated[int | None, _recording("The longest draft or sample. Default: 48.", min=1)] = None,
     instruction: Annotated[str | None, _recording("Put before each question. Default: asks for one sentence.")] = None,
     seed: Annotated[int | None, _recording("Seeds the samples. Default: 0.")] = None,
+    reasoning_effort: Annotated[str | None, _recording("How hard a reasoning model thinks, such as none.")] = None,
+    max_reasoning_tokens: Annotated[int | None, _recording("The most tokens of it. Default: 1024.", min=0)] = None,
     p_true: Annotated[
         bool | None, _recording(f"Ask the model about its draft, for P(True). Default: on{_UNLESS}")
     ] = None,
@@ -60,7 +62,8 @@ def evaluate(
 
     options.require_one_model("eval")
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
-    chosen: dict[str, Any] = {name: value for name, value in {**given, "p_true": p_true}.items() if value is not None}
+    given |= {"p_true": p_true, "reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
+    chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
     paths = {} if verifier_only else {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
     require_writable([*filter(None, (json_path, html)), *paths.values()], sources)

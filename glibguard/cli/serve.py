@@ -47,7 +47,10 @@ def serve(
     allow_host: Annotated[
         list[str] | None, typer.Option(help="With no key, a name to answer to besides localhost. Repeat it for more.")
     ] = None,
-    max_body_bytes: Annotated[int, _limit("A larger request gets a 413.")] = ServerSettings.max_body_bytes,
+    max_body_bytes: Annotated[
+        int, _limit("A larger request, less pictures, gets a 413.")
+    ] = ServerSettings.max_body_bytes,
+    max_picture_bytes: Annotated[int, _limit("For all its pictures.")] = ServerSettings.max_picture_bytes,
     max_tokens: Annotated[int, _limit("The most tokens in a reply, and in its reasoning.")] = ServerSettings.max_tokens,
     max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
     deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = ServerSettings.deadline,
@@ -65,6 +68,7 @@ def serve(
         api_key=os.environ.get(KEY_VARIABLE),
         allowed_hosts=allow_host or (),
         max_body_bytes=max_body_bytes,
+        max_picture_bytes=max_picture_bytes,
         max_tokens=max_tokens,
         max_queue=max_queue,
         deadline=deadline,

@@ -30,7 +30,7 @@ def _opening(system: str | None) -> list[Message]:
     return [{"role": "system", "content": system}] if system else []
 
 
-def _reasoning(effort: str | None, budget: int | None, template_arguments: str | None) -> dict[str, Any]:
+def reasoning_options(effort: str | None, budget: int | None, template_arguments: str | None = None) -> dict[str, Any]:
     """The guard's options, refused before the model loads if they are bad."""
     from glibguard.engine.request import Decoding
 
@@ -47,6 +47,7 @@ def _reasoning(effort: str | None, budget: int | None, template_arguments: str |
 def ask(
     options: GuardOptions,
     question: Annotated[str, typer.Argument(help="What to ask.")],
+    image: Annotated[list[Path] | None, typer.Option(help="A picture to ask about. Repeatable.")] = None,
     context: Files = None,
     encoding: Encoding = None,
     choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
@@ -65,9 +66,10 @@ def ask(
 
     from glibguard.cli import display
 
-    messages = as_messages([*_opening(system), {"role": "user", "content": question}])
+    parts = [*({"type": "image", "image": path} for path in image or ()), {"type": "text", "text": question}]
+    messages = as_messages([*_opening(system), {"role": "user", "content": parts}])
     passages = read_passages(context, encoding)
-    reasoning = _reasoning(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
+    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
     guard = options.build()
     with Console(stderr=True).status("Answering"):
         verdict = guard.ask(
@@ -106,7 +108,7 @@ def chat(
     from glibguard.cli.display import printable
 
     passages = read_passages(context, encoding)
-    reasoning = _reasoning(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
+    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
     guard, console, history = options.build(), Console(), _opening(system)
     while True:
         try:

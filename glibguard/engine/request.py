@@ -18,7 +18,9 @@ from glibguard.conversation import (
     as_messages,
     as_texts,
     last_asked,
+    parts_of,
     read_turn,
+    with_parts,
 )
 from glibguard.engine.monitor import Monitor
 from glibguard.engine.sampling import Wave
@@ -170,7 +172,7 @@ def _written_in(messages: Sequence[Message], passages: Sequence[str], labels: Se
     """The messages with passages before the user's last one, and after it any choices that it does not name."""
     last = last_asked(messages)
     asked = messages[last]["content"]
-    content = "\n\n".join([*passages, asked])
+    parts = [*(f"{passage}\n\n" for passage in passages), *parts_of(messages[last])]
     if not all(label.casefold() in asked.casefold() for label in labels):
-        content += f"\nChoose one of: {', '.join(labels)}."
-    return (*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :])
+        parts.append(f"\nChoose one of: {', '.join(labels)}.")
+    return (*messages[:last], with_parts(messages[last], parts), *messages[last + 1 :])

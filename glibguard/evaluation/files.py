@@ -52,7 +52,7 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
         # Files that were joined end to end keep a byte-order mark at each joint.
         lines = (re.sub(r"\r\Z", "\n", line.removeprefix("\ufeff")) for line in file)
         for number, row in enumerate(reader(lines), 1):
-            yield to_example(row, number, answer_is_gold=answer_is_gold)
+            yield to_example(row, number, answer_is_gold=answer_is_gold, folder=path.parent)
     if not number:
         raise InputError(f"{path} has no rows. Add at least one question.")
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from glibguard.calibration.fitting import Observation
+from glibguard.conversation import pictures_in, with_parts
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, draft_only, run_each
 from glibguard.engine.request import Request
@@ -33,11 +34,15 @@ class RecordingSettings:
     seed: int = 0
     #: Whether to ask the model about its own draft, for the P(True) baseline. `None` asks wherever `None` samples.
     p_true: bool | None = None
+    #: As for `GuardedGenerator.ask`.
+    reasoning_effort: str | None = None
+    max_reasoning_tokens: int | None = None
 
     def request(self, example: Example) -> Request:
         """The request for one example. A logged answer was not written under our instruction, so it gets none."""
         instruction = self.instruction if example.answer is None else ""
-        return example.request(instruction, max_new_tokens=self.max_new_tokens, seed=self.seed)
+        reasoning = {"reasoning_effort": self.reasoning_effort, "max_reasoning_tokens": self.max_reasoning_tokens}
+        return example.request(instruction, max_new_tokens=self.max_new_tokens, seed=self.seed, **reasoning)
 
     def samples_for(self, example: Example) -> int:
         """How many samples to draw for a usable example."""
@@ -51,7 +56,7 @@ class RecordingSettings:
 def _from_memory(example: Example) -> bool:
     """False for a logged answer that its own evidence settles."""
     turn = example.request().turn
-    return example.answer is None or turn.context is None or turn.inherited
+    return example.answer is None or turn.context is None or turn.inherited or turn.sees_picture
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,8 @@ def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:
         assert record.draft is not None
         passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
         question = _P_TRUE.format(passages, record.example.question, record.draft.text)
-        return Task(Request.for_answer(question, "Yes"), draft_only)
+        asked = with_parts({"role": "user"}, [*pictures_in(record.example.messages()), question])
+        return Task(Request.for_answer([asked], "Yes"), draft_only)
 
     def probability(scored: object) -> float | None:
         logprob = scored.trace.logprob if isinstance(scored, Generation) else None

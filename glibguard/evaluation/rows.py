@@ -5,19 +5,22 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from glibguard.conversation import Message, as_messages
+from glibguard.conversation import Message, as_history
 from glibguard.errors import InputError
 from glibguard.evaluation.cells import as_list, as_text, unpacked
 from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
+from glibguard.pictures import Picture, require_few
 
 #: Each field, and the column names that mean it, best first.
 COLUMNS = {
     "id": ("id", "question_id"),
     "question": ("question", "questions", "query", "prompt", "input"),
     "messages": ("messages",),
+    "image": ("image", "images", "image_path", "picture", "pictures"),
     "history": ("history",),
     "context": ("context", "contexts", "passage", "passages", "documents"),
     "choices": ("choices", "options"),
@@ -58,10 +61,11 @@ def column_name(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()))
 
 
-def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False) -> Example:
+def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False, folder: Path = Path()) -> Example:
     """The example in the `number`th row. If it cannot be used, its `problem` names the row's place and says why.
 
-    `answer_is_gold` reads `answer` as the gold answer, for a file that has no other labels.
+    `answer_is_gold` reads `answer` as the gold answer, for a file that has no other labels. Pictures' paths start at
+    `folder`.
     """
     name = str(number)
     try:
@@ -75,10 +79,10 @@ def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False) -> Ex
         if answer_is_gold and not fields.keys() & {"answers", "correct", "wrong_spans"}:
             _require_one_answer(map(column_name, map(str, row.content)))
             gold = fields.pop("answer", None)
-            example = _example(name, fields)
+            example = _example(name, fields, folder)
             example, gold = replace(example, answer=None), example.answer if gold is None else gold
         else:
-            example, gold = _example(name, fields), fields.get("answers")
+            example, gold = _example(name, fields, folder), fields.get("answers")
         answers = gold_answers(gold, example.question, example.choices, decimal_comma=row.decimal_comma)
         example = replace(example, answers=answers)
         example.request()
@@ -101,11 +105,12 @@ def _blank(value: object) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def _example(name: str, fields: Mapping[str, Any]) -> Example:
-    history, logged = _history(fields.get("history", [])), fields.get("answer")
+def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
+    history, logged = _history(fields.get("history", []), folder), fields.get("answer")
     answer, tool_messages = as_text(logged, "answer"), None
+    pictures = _pictures(fields.get("image"), folder)
     if "messages" in fields:
-        messages = _history(fields["messages"])
+        messages = _history(fields["messages"], folder)
         if messages and messages[-1]["role"] == "assistant":
             if not answer:
                 logged = messages[-1]["content"]
@@ -116,7 +121,9 @@ def _example(name: str, fields: Mapping[str, Any]) -> Example:
         last = max(i for i, message in enumerate(messages) if message["role"] == "user")
         history, question = history + messages[:last], messages[last]["content"].strip()
         tool_messages = messages[last + 1 :] or None
-    elif not (question := as_text(fields.get("question"), "question")):
+        padding = len(messages[last]["content"]) - len(messages[last]["content"].lstrip())
+        pictures += tuple((max(0, at - padding), picture) for at, picture in messages[last].get("pictures", ()))
+    elif not (question := as_text(fields.get("question"), "question") or "") and not pictures:
         raise InputError("There is no question. Fill in `question` or `messages`.")
     for label in ("correct", "wrong_spans"):
         if label in fields and answer is None:
@@ -134,7 +141,16 @@ def _example(name: str, fields: Mapping[str, Any]) -> Example:
         wrong_spans=_wrong_spans(fields.get("wrong_spans"), str(logged), answer or ""),
         passage_ids=passage_ids,
         tool_messages=tool_messages,
+        pictures=pictures or None,
     )
+
+
+def _pictures(value: object, folder: Path) -> tuple[tuple[int, Picture], ...]:
+    """The pictures in a row's own column, which come before its question."""
+    value = unpacked(value)
+    sources = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    require_few(len(sources))
+    return tuple((0, Picture.of(source.strip() if isinstance(source, str) else source, folder)) for source in sources)
 
 
 def _wrong_spans(value: object, logged: str, answer: str) -> tuple[tuple[int, int], ...] | None:
@@ -167,7 +183,7 @@ def _passages(value: object) -> tuple[tuple[str, ...] | None, tuple[str | None, 
     return tuple(text for text, _ in passages), ids if any(ids) else None
 
 
-def _history(value: object) -> tuple[Message, ...]:
+def _history(value: object, folder: Path) -> tuple[Message, ...]:
     turns = unpacked(value)
     if not isinstance(turns, list | tuple):
         raise InputError("`history` and `messages` must be lists of {role, content} or {question, answer} objects.")
@@ -182,8 +198,7 @@ def _history(value: object) -> tuple[Message, ...]:
             messages.append({"role": "assistant", "content": as_text(turn.get("answer"), "answer")})
         else:
             messages.append(turn)
-    # `as_messages` validates a whole prompt, which has to end with a question.
-    return as_messages([*messages, {"role": "user", "content": "?"}])[:-1]
+    return as_history(messages, folder)
 
 
 def _truth(value: object) -> bool | None:

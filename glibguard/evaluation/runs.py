@@ -68,6 +68,21 @@ def logged_run(name: Source, examples: Iterable[Example]) -> Run:
     return Run(Path(name), NO_GENERATOR, RecordingSettings(samples=0, p_true=False), tuple(map(record, examples)))
 
 
+def _identity(backend: Backend, path: Source) -> dict[str, str | None]:
+    """What a run is begun with, or has to match to be continued."""
+    identity: dict[str, str | None] = dict(backend.identity)
+    if not is_run(path):
+        return identity
+    with journal.reading(Path(path), FORMAT) as file:
+        begun = file.header.get("identity", {})
+    # A run that names no revision may be from before they were recorded.
+    if "revision" not in begun:
+        identity.pop("revision", None)
+    if "image_options" in begun:
+        identity.setdefault("image_options", None)
+    return identity
+
+
 def record_run(
     backend: Backend,
     examples: Iterable[Example],
@@ -101,7 +116,7 @@ def record_run(
             yield from (one.to_dict() for one in record_batch(backend, batch, settings))
             advance(len(batch))
 
-    with journal.writing(Path(path), FORMAT, identity=dict(backend.identity), settings=asdict(settings)) as file:
+    with journal.writing(Path(path), FORMAT, identity=_identity(backend, path), settings=asdict(settings)) as file:
         failed: dict[int, Example] = {}
         for index, (example, entry) in enumerate(file.resume(left, recorded, limit)):
             if entry.get("error") and not example.problem:

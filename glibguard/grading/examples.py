@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Self
 
-from glibguard.conversation import Message
+from glibguard.conversation import Message, as_history, in_parts
 from glibguard.engine.request import Request
 from glibguard.errors import InputError
+from glibguard.pictures import Picture
 
 #: Fields that the first run files lack. They are left out when unset, so that those files' digests still match.
-_OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages")
+_OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages", "pictures")
+_MESSAGES = ("history", "tool_messages")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Example:
     passage_ids: tuple[str | None, ...] | None = None
     #: The tool calls and results between the question and its answer.
     tool_messages: tuple[Message, ...] | None = None
+    #: The question's pictures, each with the character of the question that it stands before.
+    pictures: tuple[tuple[int, Picture], ...] | None = None
 
     def __post_init__(self) -> None:
         if self.passage_ids is not None and len(self.passage_ids) != len(self.context or ()):
@@ -61,7 +65,12 @@ class Example:
 
     def messages(self, instruction: str = "") -> list[Message]:
         """The conversation up to the answer, with `instruction` before the question."""
-        asked = {"role": "user", "content": f"{instruction} {self.question}".strip() if self.question.strip() else ""}
+        text = f"{instruction} {self.question}".strip() if self.question.strip() else ""
+        asked: dict[str, Any] = {"role": "user", "content": text}
+        if self.pictures:
+            # Those that come first stay before the instruction, where models have seen them in training.
+            moved = len(text) - len(self.question.rstrip())
+            asked["pictures"] = tuple((at and max(0, at + moved), picture) for at, picture in self.pictures)
         return [*self.history, asked, *(self.tool_messages or ())]
 
     @property
@@ -85,14 +94,21 @@ class Example:
         return sha256(content.encode()).hexdigest()[:16]
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON."""
-        fields = asdict(self) | ({"wrong_spans": None} if self.answer is None else {})
+        """Strict JSON, in which a picture is just its digest."""
+        fields: dict[str, Any] = vars(self) | ({"wrong_spans": None} if self.answer is None else {})
+        fields |= {name: tuple(map(in_parts, fields[name])) for name in _MESSAGES if fields[name]}
+        fields["pictures"] = [(at, picture.sha256) for at, picture in self.pictures] if self.pictures else None
         return {name: value for name, value in fields.items() if value is not None or name not in _OPTIONAL}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()}
+        for name in _MESSAGES:
+            if any(isinstance(message["content"], list) for message in fields.get(name) or ()):
+                fields[name] = as_history(fields[name])
+        if fields.get("pictures"):
+            fields["pictures"] = tuple((at, Picture(digest)) for at, digest in fields["pictures"])
         return cls(**fields)
 
 

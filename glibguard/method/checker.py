@@ -71,7 +71,7 @@ class Checker:
         """Give the case its claims, each with its risk from the one pass and the evidence. Writing may have none."""
         turn = case.request.turn
         # With nothing else to go by, whole samples must be compared with something.
-        blind = case.draft.trace.logprob is None and (turn.context is None or turn.inherited)
+        blind = case.draft.trace.logprob is None and (turn.context is None or turn.inherited or turn.sees_picture)
         case.claims = open_claims(case, self._is_small_talk, needs_answer=blind or self.policy.min_samples > 0)
         if case.claims and turn.context is not None and self.policy.reads_evidence:
             with _failing("verifier"):
@@ -86,6 +86,8 @@ class Checker:
             yield from ask_generator(case, self.policy)
         yield from self.policy.weigh(case)
         if case.draft.trace.logprob is None and not case.samples and any(c.finding is None for c in case.claims):
+            if case.request.turn.sees_picture:
+                raise BackendError("Only a model that sees a picture can check it. Use one, with max_samples above 0.")
             raise BackendError("With no log-probabilities and no samples nothing can be checked. Raise max_samples.")
 
     def _without_claims(self, case: Case, needed: bool | None) -> Decision | None:
@@ -131,7 +133,7 @@ class Checker:
         withheld = follows_withheld(turn, self.policy.abstention_message)
         with _failing("triage"):
             if isinstance(self.triage, IntentTriage):
-                turn = self.triage.classify(turn)
+                turn = _about_picture(turn, self.triage.classify(turn))
             elif withheld and not self.triage.needs_check(turn):
                 turn = replace(turn, intent=Intent.CHAT)
         if withheld:
@@ -156,6 +158,11 @@ class Checker:
         if len(scores) != len(pairs) or not all(0 <= score <= 1 for score in scores):
             raise JudgeError("The judge did not give each pair a score from 0 to 1, so the draft could not be checked.")
         return scores
+
+
+def _about_picture(turn: Turn, classified: Turn) -> Turn:
+    """Triage reads only the words. What is written or translated from a picture says what is in it, like an answer."""
+    return turn if turn.brings_picture and classified.intent not in (Intent.CHAT, Intent.INVENT) else classified
 
 
 @contextmanager

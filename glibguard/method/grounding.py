@@ -31,6 +31,9 @@ def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
             continue
         is_sure = case.draft.trace.logprob is not None and policy.action_at(claim.risk) is Action.ANSWER
         claim.rate(case.model, finding)
+        if turn.sees_picture and not turn.intent.has_source:
+            _beside_picture(claim, policy)
+            continue
         for span in claim.spans:
             span.repeats = None
             if span.answers and _is_own(case):
@@ -46,13 +49,27 @@ def ground(case: Case, verifier: Verifies, policy: Policy) -> None:
             _flag_at_most(claim, policy)
 
 
+def _beside_picture(claim: OpenClaim, policy: Policy) -> None:
+    """Passages can only count against a claim that may rest on a picture.
+
+    Their support leaves it to the generator's doubt, since "40" may stand in a passage and not in the chart. Their
+    silence flags it, since nothing shows whether it was read from the picture or made up.
+    """
+    if policy.action_at(claim.evidence_risk) is Action.ANSWER and not (policy.require_support and claim.lacks_support):
+        claim.finding, claim.evidence_risk = None, 0.0
+        return
+    if claim.basis is not Basis.CONTRADICTED:
+        _flag_at_most(claim, policy)
+    claim.doubt_limit = 1.0
+
+
 def _is_own(case: Case) -> bool:
     """Whether the generator wrote the draft, and says how sure it was."""
     return case.request.answer is None and case.draft.trace.logprob is not None
 
 
 def _flag_at_most(claim: OpenClaim, policy: Policy) -> None:
-    """Unmarked text may be only what the user believes, so it cannot withhold a claim that the model is sure of.
+    """Keep passages from withholding a claim, as unmarked text, which may be only what the user believes, must not.
 
     A policy that has no way to mark the claim still withholds it.
     """
@@ -74,7 +91,7 @@ def _limit_doubt(case: Case, claim: OpenClaim, policy: Policy) -> None:
 def ask_generator(case: Case, policy: Policy) -> Program[None]:
     """Put the claims that the classifier left open to the generator, which has the passages in its cache."""
     claims = [claim for claim in case.claims if claim.finding and _OPEN[0] < claim.evidence_risk < _OPEN[1]]
-    if not claims or case.request.turn.unmarked:
+    if not claims or case.request.turn.unmarked or case.request.turn.sees_picture:
         return
     replies = yield Poll(tuple(POLL_QUESTION.format(claim.statement.text) for claim in claims))
     for claim, reply in zip(claims, replies, strict=False):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from glibguard.conversation import Intent, Message, Turn
+from glibguard.conversation import Intent, Message, Part, Turn, parts_of, with_parts
 from glibguard.text.discourse import refusal_in
 from glibguard.verdict import GAP
 
@@ -16,16 +16,15 @@ def without_abstentions(messages: Sequence[Message], abstention: str) -> tuple[M
     The question moves into the user's next message, so that roles still alternate and a follow-up keeps its meaning.
     """
     shown: list[Message] = []
-    asked: list[str] = []
+    asked: list[Part] = []
     for message, following in zip(messages, [*messages[1:], None], strict=True):
         if message["role"] == "user" and asked and not (following and _abstains(following, abstention)):
-            earlier = "".join(f"Earlier, I asked: {question}\n\n" for question in asked)
-            shown.append({**message, "content": f"{earlier}Now: {message['content']}"})
+            shown.append(with_parts(message, [*asked, "Now: ", *parts_of(message)]))
             asked = []
         elif not _abstains(message, abstention):
             shown.append(message)
         elif shown and shown[-1]["role"] == "user" and following and following["role"] == "user":
-            asked.append(shown.pop()["content"])
+            asked += ["Earlier, I asked: ", *parts_of(shown.pop()), "\n\n"]
         else:
             # After a tool's result, a template expects the assistant.
             shown.append({**message, "content": "Noted."})

@@ -43,8 +43,9 @@ def early_wave(request: Request, count: int, starts_thinking: bool) -> Wave | No
 
 
 def sampled_answers(case: Case, policy: Sampler) -> list[OpenSpan]:
-    """The answers that samples can say anything about. Where there is evidence, it decides."""
-    claims = (claim for claim in case.claims if claim.finding is None or policy.min_samples)
+    """The answers that samples can say anything about. Where there is evidence and no picture, that decides."""
+    always = policy.min_samples or case.request.turn.sees_picture
+    claims = (claim for claim in case.claims if claim.finding is None or always)
     return [span for claim in claims for span in claim.spans if span.answers]
 
 

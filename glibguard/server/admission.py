@@ -67,7 +67,7 @@ class Admission:
         try:
             async with asyncio.timeout(self._settings.deadline):
                 # Read first, so that a slow upload takes no place in the queue.
-                body = await exchange.body(self._settings.max_body_bytes)
+                body = await exchange.body(self._settings.max_body_bytes, self._settings.max_picture_bytes)
                 with self._place():
                     return await exchange.while_connected(handler(body, exchange))
         except TimeoutError:

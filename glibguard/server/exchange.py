@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 # The last one asks nginx not to hold the stream back.
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+# Some JSON writers escape a slash.
+_PICTURE = re.compile(rb'url"\s{0,9}:\s{0,9}"data:[^,"]{0,200};base64,([\w+/\\]*+)')
 
 
 class Exchange:
@@ -29,20 +32,25 @@ class Exchange:
         self.headers: dict[str, str] = {}
         self._send = send
 
-    async def body(self, limit: int) -> bytes:
-        """The request's bytes. No more than `limit` of them are ever kept."""
+    async def body(self, limit: int, picture_limit: int) -> bytes:
+        """The request's bytes: at most `limit` of them, besides the base64 of `picture_limit` bytes of pictures."""
         headers = self.request.headers
         # A web page on another site can make a browser post any other type here without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise RefusalError(415, "not_json", "Send JSON, with the header 'Content-Type: application/json'.")
-        too_large = RefusalError(413, "body_too_large", f"The body is over the limit of {limit:,} bytes. Shorten it.")
-        if int(headers.get("content-length", 0)) > limit:
+        limits = f"{limit:,} bytes, and {picture_limit:,} more of pictures"
+        too_large = RefusalError(413, "body_too_large", f"The body is over the limit of {limits}. Make it smaller.")
+        most = limit + picture_limit * 4 // 3
+        if int(headers.get("content-length", 0)) > most:
             raise too_large
         body = bytearray()
         async for part in self.request.stream():
-            if len(body) + len(part) > limit:
+            if len(body) + len(part) > most:
                 raise too_large
             body += part
+        encoded = sum(len(found) - found.count(b"\\") for found in _PICTURE.findall(body))
+        if len(body) - encoded > limit or encoded * 3 // 4 > picture_limit:
+            raise too_large
         return bytes(body)
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:

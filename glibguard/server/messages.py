@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Json
 
 from glibguard.conversation import Message
+from glibguard.pictures import as_data_url, is_picture_part, source_in
 from glibguard.server.bodies import Items, Part
 
 #: OpenAI sends them as a string of JSON, which is empty for none, and chat templates expect the object.
@@ -37,5 +38,12 @@ class ChatMessage(Part):
         """For the guard. An earlier refusal is what the assistant said, and no content is empty text."""
         content = (self.refusal or "") if self.content is None else self.content
         if isinstance(content, list):
-            content = [{"text": p["refusal"]} if isinstance(p, dict) and "refusal" in p else p for p in content]
+            content = list(map(_part, content))
         return self.model_dump(exclude_none=True, exclude={"refusal"}) | {"content": content}
+
+
+def _part(part: Any) -> Any:
+    """A picture goes on as a data URL or not at all, since the guard would open a path."""
+    if is_picture_part(part):
+        return {"type": "image", "image": as_data_url(source_in(part))}
+    return {"text": part["refusal"]} if isinstance(part, dict) and "refusal" in part else part

@@ -22,7 +22,10 @@ class ServerSettings:
     api_key: str | None = field(default=None, repr=False)
     #: With no key, the names that the server answers to besides localhost and IP addresses. "*" is any.
     allowed_hosts: Sequence[str] = ()
+    #: For a request, less its pictures.
     max_body_bytes: int = 2**20
+    #: For all the pictures of a request, as files.
+    max_picture_bytes: int = 2**23
     #: The longest draft, whatever a client asks for.
     max_tokens: int = 1024
     #: Requests that are waiting or running.
@@ -46,6 +49,8 @@ class ServerSettings:
         for name in ("max_body_bytes", "max_tokens", "max_queue", "max_record_bytes"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+        if not isinstance(self.max_picture_bytes, int) or self.max_picture_bytes < 0:
+            raise InputError(f"max_picture_bytes must be a whole number of at least 0, not {self.max_picture_bytes!r}.")
         if not isinstance(self.deadline, int | float) or not 0 < self.deadline < math.inf:
             raise InputError(f"deadline must be a number of seconds above 0, not {self.deadline!r}.")
         if not isinstance(self.record, str | os.PathLike | None):

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 
 from glibguard.conversation import Message
 from glibguard.errors import InputError
+from glibguard.pictures import Picture
 
 Tool = Mapping[str, Any]
 
@@ -16,20 +17,31 @@ _MUST_CALL = "Reply with a function call and nothing else."
 
 def as_message(message: BaseMessage) -> Message:
     """A message without its metadata, so that a revealed draft in the history never returns to the model."""
-    text = str(message.text)
+    text: str | list[Mapping[str, Any]] = str(message.text)
     if isinstance(message, AIMessage):
         calls = [
             {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": call["args"]}}
             for call in message.tool_calls
         ]
         return {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
-    if other := {block["type"] for block in message.content_blocks} - {"text"}:
-        raise InputError(f"The guard reads only text, and a message holds {min(other)} content. Remove it.")
+    kinds = {block["type"] for block in message.content_blocks}
+    if other := kinds - {"text", "image"}:
+        raise InputError(f"The guard reads text and pictures, and a message holds {min(other)} content. Remove it.")
+    if "image" in kinds:
+        text = list(map(_part, message.content_blocks))
     if isinstance(message, ToolMessage):
         return {"role": "tool", "content": text, "tool_call_id": message.tool_call_id}
     if isinstance(message, HumanMessage | SystemMessage):
         return {"role": "user" if isinstance(message, HumanMessage) else "system", "content": text}
     return {"role": message.role if isinstance(message, ChatMessage) else message.type, "content": text}
+
+
+def _part(block: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A block's `url` is never taken for a path, since an application may pass on what its users send."""
+    if block["type"] == "text":
+        return {"type": "text", "text": block["text"]}
+    url = f"data:;base64,{block['base64']}" if block.get("base64") else block.get("url")
+    return {"type": "image", "image": Picture.from_data_url(url)}
 
 
 def retrieved(messages: Sequence[BaseMessage]) -> list[Document]:

@@ -3,12 +3,14 @@
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field
+from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole, TextBlock
 
-from glibguard.conversation import Message
+from glibguard.conversation import Message, as_history
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import InputError
+from glibguard.pictures import Picture
 from glibguard.verdict import Verdict
 from llama_index_glibguard.collecting import Verdicts, collections
 from llama_index_glibguard.steps import follow_up
@@ -17,11 +19,24 @@ _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
 
 
 def as_message(message: ChatMessage) -> Message:
-    """A message's role and text. Content that the model would not see is refused."""
-    if other := {block.block_type for block in message.blocks} - {"text", "thinking", "cache"}:
-        raise InputError(f"GlibGuardLLM takes text alone, but a message has a {min(other)} block. Leave it out.")
+    """A message's role, text and pictures. Content that the model would not see is refused."""
+    if other := {block.block_type for block in message.blocks} - {"text", "image", "thinking", "cache"}:
+        raise InputError(f"GlibGuardLLM takes text and pictures, but a message has a {min(other)} block. Leave it out.")
     call = {"tool_call_id": name} if (name := message.additional_kwargs.get("tool_call_id")) else {}
-    return {"role": _ROLES.get(message.role.value, message.role.value), "content": message.content or "", **call}
+    plain = {"role": _ROLES.get(message.role.value, message.role.value), "content": message.content or "", **call}
+    if not any(isinstance(block, ImageBlock) for block in message.blocks):
+        return plain
+    parts = [_part(block) for block in message.blocks if isinstance(block, TextBlock | ImageBlock)]
+    return as_history([{**plain, "content": parts}])[0]
+
+
+def _part(block: TextBlock | ImageBlock) -> dict[str, Any]:
+    if isinstance(block, TextBlock):
+        return {"type": "text", "text": block.text}
+    # `resolve_image` would fetch a URL.
+    if block.image is None and block.path is None:
+        return {"type": "image", "image": Picture.from_data_url(str(block.url))}
+    return {"type": "image", "image": block.path if block.image is None else block.resolve_image().read()}
 
 
 @dataclass

@@ -95,7 +95,7 @@ def test_options_and_metadata(chatty):
 
 def test_bad_input_is_refused(chatty):
     llm = GlibGuardLLM(guard=chatty)
-    with pytest.raises(InputError, match="image"):
+    with pytest.raises(InputError, match="picture is damaged"):
         llm.chat([ChatMessage(blocks=[ImageBlock(image=b"AAAA", image_mimetype="image/png")])])
     with pytest.raises(InputError, match="tool calls"):
         llm.chat(MESSAGES, tools=[{"type": "function"}])

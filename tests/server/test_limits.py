@@ -57,7 +57,7 @@ def test_the_key_guards_all_but_health_and_the_page(serve):
 
 
 def test_a_large_body_is_refused_before_it_is_read(serve):
-    served = serve(scripted_guard(SURE), max_body_bytes=200)
+    served = serve(scripted_guard(SURE), max_body_bytes=200, max_picture_bytes=0)
     with start(served, "", length=201) as connection:
         assert connection.recv(12) == b"HTTP/1.1 413"
     body = json.dumps({"messages": [{"role": "user", "content": "Who?"}]}).encode().ljust(200)

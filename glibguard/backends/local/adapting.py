@@ -7,6 +7,8 @@ from typing import Any
 from glibguard.conversation import Message
 from glibguard.errors import InputError
 
+#: A Unicode noncharacter. It holds a picture's place in a text while the messages are fitted to a template.
+PICTURE = "\ufdd2"
 _PROBE = "\ufdd1"
 
 
@@ -28,16 +30,27 @@ def standard_tokenizer(tokenizer: Any) -> Any:
     return converted
 
 
-def as_template_reads(messages: Sequence[Message], template: Any) -> list[Message]:
+def as_template_reads(messages: Sequence[Message], template: Any, *, with_pictures: bool = False) -> list[Message]:
     """`messages`, with each content as a list of parts if the template drops a string, as some for pictures do."""
+    if with_pictures:
+        messages = [_with_placeholders(m) if PICTURE in m["content"] else m for m in messages]
     if not isinstance(template, str) or not _reads_only_parts(template):
         return list(messages)
     return [_in_parts(message) for message in messages]
 
 
+def _with_placeholders(message: Message) -> Message:
+    parts = [part for text in message["content"].split(PICTURE) for part in ({"type": "image"}, _text(text))][1:]
+    return {**message, "content": [part for part in parts if part != _text("")]}
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
 def _in_parts(message: Message) -> Message:
     content = message["content"]
-    return {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
+    return {**message, "content": [_text(content)]} if isinstance(content, str) else message
 
 
 @cache

@@ -1,6 +1,7 @@
 """A transformers model as a `Backend`."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +12,16 @@ from glibguard.backends.local.calling import input_device, unwrap
 from glibguard.backends.local.channels import END_THINK, THINK_TAGS
 from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
-from glibguard.backends.local.loading import load_generator
+from glibguard.backends.local.loading import load_generator, processor_loader
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
-from glibguard.engine.request import Request
+from glibguard.backends.local.vision import Vision
+from glibguard.conversation import Message, pictures_in
+from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.models.onednn import inference_view
 from glibguard.trace import COLUMNS
@@ -34,19 +37,35 @@ class LocalBackend:
     concurrency = 1
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
+        """For a model that reads pictures, `tokenizer` is its processor."""
+        processor = tokenizer if hasattr(tokenizer, "image_processor") else None
+        tokenizer = getattr(processor, "tokenizer", tokenizer)
         if not hasattr(model, "generate") or not hasattr(tokenizer, "convert_ids_to_tokens"):
             raise InputError(
-                "GuardedGenerator takes a loaded transformers model and its tokenizer. "
+                "GuardedGenerator takes a loaded transformers model and its tokenizer or processor. "
                 "To load them by name, use GuardedGenerator.from_pretrained(name)."
             )
         self.model = model
-        self.codec = Codec(tokenizer, model.config.is_encoder_decoder)
+        self.codec = Codec(tokenizer, model.config.is_encoder_decoder, getattr(processor, "chat_template", None))
         self._grammars = Grammars(self.codec)
+        self._vision = None if processor is None else Vision(model, lambda: processor)
+        #: What was pinned when the model was loaded by name.
+        self._pinned: dict[str, str] = {}
 
     @classmethod
-    def from_pretrained(cls, name: str, **options: Any) -> Self:
-        """Load by name or path, with the options of `load_generator`."""
-        return cls(*load_generator(name, **options))
+    def from_pretrained(cls, name: str, *, image_options: Mapping[str, Any] | None = None, **options: Any) -> Self:
+        """Load by name or path, with the options of `load_generator`. `image_options` are its image processor's."""
+        if not isinstance(image_options, Mapping | None):
+            raise InputError("image_options must be a dictionary, such as {'do_image_splitting': False}.")
+        self = cls(*load_generator(name, **options))
+        if load := processor_loader(self.model, name, image_options, options):
+            self._vision = Vision(self.model, load)
+            if image_options:
+                self._vision.processor  # noqa: B018 - loading it now refuses a bad option before any request
+                self._pinned["image_options"] = json.dumps(dict(image_options), sort_keys=True, default=str)
+        if options.get("revision"):
+            self._pinned["revision"] = str(options["revision"])
+        return self
 
     @property
     def shared(self) -> tuple[Any, ...]:
@@ -76,6 +95,7 @@ class LocalBackend:
             "quantisation": f"{getattr(method, 'value', method)} {bits}".strip(),
             "template": hashlib.sha256(self.codec.template.encode()).hexdigest()[:12],
             "signals": ",".join(COLUMNS),
+            **self._pinned,
         }
 
     def _describe_adapters(self, names: Sequence[str]) -> str:
@@ -103,7 +123,7 @@ class LocalBackend:
         if suits_tree(self.model):
             return TreeDecoder.prefill(self.model, prompts)
         starts = [job.sample_rules.head[0].tolist() for job in jobs.values()]
-        return RowDecoder.prefill(inference_view(self.model), prompts, starts)
+        return RowDecoder.prefill(inference_view(self.model), prompts, starts, [job.pictures for job in jobs.values()])
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""
@@ -116,12 +136,25 @@ class LocalBackend:
             )
         return room
 
+    def _prompt(self, messages: Sequence[Message], decoding: Decoding) -> tuple[list[int], Mapping[str, torch.Tensor]]:
+        """The prompt's ids, and its pictures' tensors."""
+        if not pictures_in(messages):
+            return self.codec.prompt(messages, decoding), {}
+        if self._vision is not None:
+            return self.codec.picture_prompt(messages, decoding, self._vision)
+        if "image" in getattr(self.model, "input_modalities", ()):
+            raise InputError("A picture needs the model's processor. Use GuardedGenerator(model, processor).")
+        raise InputError(
+            f"{self.identity['model'] or 'This model'} reads only text, and the prompt has a picture. Remove it, or "
+            "use a vision model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
+        )
+
     def _job(self, request: Request) -> Job:
         decoding = request.decoding
         if refused := [name for name in _GENERATE_ONLY if decoding.extra.get(name, 1) != 1]:
             raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
         form = Form.of(decoding)
-        prompt = self.codec.prompt(form.told(request.messages) if form else request.messages, decoding)
+        prompt, pictures = self._prompt(form.told(request.messages) if form else request.messages, decoding)
         # A given answer is scored as an answer, and a grammar can wait only for a thought in tags.
         given = request.answer is not None and END_THINK not in request.answer
         if given or (form and self.codec.channels is not THINK_TAGS):
@@ -146,7 +179,7 @@ class LocalBackend:
             return self._grammars.constrained(plain, form, self.codec.opens_thinking(prompt)) if form else plain
 
         thinks = request.answer is None and self.codec.opens_thinking(prompt)
-        job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer)
+        job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer, pictures=pictures)
         if request.answer is None or decoding.extra:
             job.sample_rules  # noqa: B018 - reading them now refuses a bad option before any decoding
         return job

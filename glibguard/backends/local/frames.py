@@ -62,13 +62,13 @@ class Loop:
         """Whether the cache is the user's own."""
         return bool(getattr(cache_in(self.model_kwargs), "_is_user_defined", False))
 
-    def prompts(self) -> Batch | None:
+    def prompts(self, model: Any) -> Batch | None:
         """At the first step, the prompts of the loop's rows."""
         given = dict(self.model_kwargs)
         name = "attention_mask" if given.get("encoder_outputs") is None else "decoder_attention_mask"
         if self.mask_is_ahead and given.get(name) is not None:
             given[name] = given[name][:, :-1]
-        return prompt_batch(self.ids, given)
+        return prompt_batch(model, self.ids, given)
 
 
 def calling_loop(processor: object) -> Loop | None:

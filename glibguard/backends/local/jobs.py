@@ -1,8 +1,8 @@
 """A request in the model's terms, and the sequences that write its draft and its samples."""
 
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -44,6 +44,8 @@ class Job:
     answer: Sequence[int] = ()
     #: The draft, if `model.generate` has written it.
     draft: Generation | None = None
+    #: What the processor made of the prompt's pictures.
+    pictures: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
 
     @cached_property
     def sample_rules(self) -> Rules:

@@ -1,15 +1,19 @@
 """Loading a generator and its tokenizer by name."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
+from glibguard.backends.local.vision import CROSS_ATTENTION
 from glibguard.errors import InputError
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import loading
 from glibguard.models.onednn import allow_packing
+from glibguard.pictures import require_pillow
 
 #: These say which files to read, so the config and the tokenizer need them too.
 _FILE_OPTIONS = (
@@ -56,6 +60,39 @@ def load_generator(name: str, *, device: str | None = None, dtype: Any = None, *
         return model, tokenizer
 
 
+def processor_loader(
+    model: Any, name: str, image_options: Mapping[str, Any] | None, options: Mapping[str, Any]
+) -> Callable[[], Any] | None:
+    """What loads the processor of a model that reads pictures. `options` are those that the model was loaded with."""
+    if "image" not in getattr(model, "input_modalities", ()):
+        if image_options:
+            raise InputError(f"{name} reads no pictures, so it has no use for image options. Leave them out.")
+        return None
+    files = {key: options[key] for key in _FILE_OPTIONS if key in options}
+    return partial(_load_processor, name, type(model.config), dict(image_options or {}), files)
+
+
+def _load_processor(name: str, config_class: Any, image_options: Mapping[str, Any], files: Mapping[str, Any]) -> Any:
+    require_pillow()
+    with loading("picture processor", name):
+        kind: Any = transformers.PROCESSOR_MAPPING.get(config_class, None)
+        if kind is not None and "video_processor" in kind.get_attributes():
+            # Its video processor needs torchvision, and pictures do not.
+            parts = [part for part in kind.get_attributes() if part != "video_processor"]
+            without_video: Any = type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
+            processor = without_video.from_pretrained(name, video_processor=None, **files)
+        else:
+            processor = transformers.AutoProcessor.from_pretrained(name, **files)
+        images = processor.image_processor
+        if unknown := [key for key in image_options if not hasattr(images, key)]:
+            raise InputError(
+                f"{type(images).__name__} has no setting {unknown[0]!r}. Remove it from the image options."
+            )
+        if image_options:
+            processor.image_processor = type(images).from_dict({**images.to_dict(), **image_options})
+        return processor
+
+
 def default_dtype(device_map: Any, stored: Any = None) -> torch.dtype:
     """Half precision on an accelerator. On a CPU it is float32, unless bfloat16 is both fast and what is `stored`."""
     places = device_map.values() if isinstance(device_map, Mapping) else [device_map]
@@ -65,6 +102,14 @@ def default_dtype(device_map: Any, stored: Any = None) -> torch.dtype:
     return torch.float16 if "cuda" in kinds and not has_bfloat16("cuda") else torch.bfloat16
 
 
+def _reads_pictures_once(config: Any) -> bool:
+    """Whether it has a vision tower that the guard can use, which its class for text alone would leave out."""
+    kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
+    if kind is None or getattr(config, "vision_config", None) is None:
+        return False
+    return inspect.signature(kind.forward).parameters.keys().isdisjoint(CROSS_ATTENTION)
+
+
 def _auto_class(config: Any) -> Any:
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
@@ -72,6 +117,6 @@ def _auto_class(config: Any) -> Any:
     for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
         "AutoModelForImageTextToText" in getattr(config, "auto_map", ())
     )
-    if for_pictures and not for_text:
+    if for_pictures and (not for_text or _reads_pictures_once(config)):
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

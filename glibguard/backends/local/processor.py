@@ -61,5 +61,5 @@ class EnergyLogitsProcessor(LogitsProcessor):
         return traces
 
     def _begin(self, loop: Loop) -> CallRecord:
-        prompts = None if self._model is None else loop.prompts()
+        prompts = None if self._model is None else loop.prompts(self._model)
         return CallRecord(self._model, loop.config, loop.ids.shape[1], prompts, loop.cache_is_given)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,31 +11,24 @@ from torch import Tensor
 
 from glibguard.backends.local.calling import unwrap
 from glibguard.backends.local.energies import forced_trace, require_finite, summarise
-from glibguard.backends.local.rows import Batch
+from glibguard.backends.local.rows import Batch, RowDecoder
 from glibguard.backends.local.rules import eos_ids
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
+from glibguard.backends.local.vision import PictureInputs, obstacle
 from glibguard.errors import InputError
 from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 
 TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
-#: Tensors that a text-only `generate` call may hold. A second pass would leave out any other, such as an image.
-TEXT_INPUTS = frozenset(
-    ("inputs", "input_ids", "inputs_embeds", "decoder_input_ids", "negative_prompt_ids", "eos_token_id", "pad_token_id")
-) | {
-    "attention_mask",
-    "decoder_attention_mask",
-    "negative_prompt_attention_mask",
-    "position_ids",
-    "token_type_ids",
-    "mm_token_type_ids",
-    "cache_position",
-}
 
 
-def prompt_batch(ids: Tensor, model_kwargs: Mapping[str, Any]) -> Batch | None:
-    """The prompts of a call's rows, with no cache, from what its decoding loop is given. `None` if not text."""
-    if any(isinstance(value, Tensor) and name not in TEXT_INPUTS for name, value in model_kwargs.items()):
+def prompt_batch(
+    model: Any, ids: Tensor, model_kwargs: Mapping[str, Any], pictures: PictureInputs | None = None
+) -> Batch | None:
+    """The prompts of a call's rows, with no cache, from what its decoding loop is given and any `pictures` that it is
+    not. `None` if they hold something that a pass of ours would leave out."""
+    pictures = pictures or PictureInputs.of_call(model_kwargs, ids.shape[1])
+    if pictures and (obstacle(model, pictures.tensors) or model_kwargs.get("inputs_embeds") is not None):
         return None
     encoded = None
     if model_kwargs.get("encoder_outputs") is not None:
@@ -45,7 +39,7 @@ def prompt_batch(ids: Tensor, model_kwargs: Mapping[str, Any]) -> Batch | None:
         ids = ids[:, :0]
     shape = (ids if embeds is None else embeds).shape[:2]
     mask = model_kwargs.get("decoder_attention_mask" if encoded else "attention_mask")
-    return Batch(ids, ids.new_ones(shape) if mask is None else mask, encoded=encoded, embeds=embeds)
+    return Batch(ids, ids.new_ones(shape) if mask is None else mask, encoded=encoded, embeds=embeds, pictures=pictures)
 
 
 class CallRecord:
@@ -57,7 +51,7 @@ class CallRecord:
         #: How many tokens of each sequence are the prompt's.
         self.width = width
         #: Kept only where there is a model to run them through.
-        self.prompts = prompts
+        self.prompts = self._unread = prompts
         #: For each step, [rows, 3]: log-sum-exp, entropy, and whether the row was still going.
         self.steps: list[Tensor] = []
         #: For each step but the latest, [rows, 2]: the chosen token and its logit.
@@ -74,6 +68,17 @@ class CallRecord:
             self.chosen.append(_chosen(self.pending, ids[:, -1:]))
         self.pending = logits.to(ids.device, torch.float32, copy=True)
         self.steps.append(torch.cat([summarise(self.pending), unfinished[:, None].float()], dim=1))
+
+    @cached_property
+    def reread(self) -> RowDecoder:
+        """A decoder that has read prompts with pictures anew, for a call that leaves no cache to go on from."""
+        assert self._unread is not None
+        return RowDecoder.read(inference_view(self._model), self._unread)
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether the prompts have any."""
+        return self._unread is not None and self._unread.pictures is not None
 
     def source(self, row: int) -> int:
         """The row of `prompts` that a returned row began as. Beam search starts more rows than it returns."""
@@ -150,9 +155,12 @@ class CallRecord:
         if self.prompts is None:
             raise InputError(
                 "Beam search and assisted decoding do not show a processor the raw logits of the tokens they return. "
-                f"{TAKE_THE_MODEL}, and it will score them by a second pass, for prompts of text."
+                f"{TAKE_THE_MODEL}, and it will score them by a second pass, for prompts of text and pictures."
             )
-        logits = self.prompts.force(inference_view(self._model), self.source(row), ids)
+        if not self.has_pictures:
+            logits = self.prompts.force(inference_view(self._model), self.source(row), ids)
+        else:
+            (logits,) = self.reread.force([self.source(row)], [ids])
         return forced_trace(logits[: len(ids) + next_step], ids)
 
 

@@ -22,6 +22,7 @@ from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import dry_run, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
+from glibguard.backends.local.vision import PictureInputs, beyond_text
 from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 
@@ -42,14 +43,17 @@ class Recorder:
     def __init__(self, model: Any, options: Mapping[str, Any], prompt_count: int, will_sample: bool) -> None:
         model = for_generate(inference_view(model) if _gains_from_view(model) else model)
         self._model, self._options, self._will_sample = model, options, will_sample
-        settings = {name: value for name, value in options.items() if name not in (*CACHE_NAMES, "custom_generate")}
+        # Given the pictures, a dry run would encode them.
+        skipped = (*CACHE_NAMES, "custom_generate", *beyond_text(options))
+        settings = {name: value for name, value in options.items() if name not in skipped}
         self._loop = loop = dry_run(model, prompt_count, **{**settings, "token_healing": False})
         configs = (options.get("generation_config"), model.generation_config)
         default = next((config.stop_strings for config in configs if config and config.stop_strings), None)
         loop.config.stop_strings = options.get("stop_strings", default)
         mode = loop.config.get_generation_mode(options.get("assistant_model"))
         self._stepwise = mode in _STEPWISE and options.get("custom_generate") is None
-        prompts = prompt_batch(loop.ids, loop.model_kwargs)
+        pictures = PictureInputs.of_call(options, loop.ids.shape[1], len(loop.ids) // prompt_count)
+        prompts = prompt_batch(model, loop.ids, loop.model_kwargs, pictures)
         self.record = CallRecord(model, loop.config, loop.ids.shape[1], prompts, cache_in(options) is not None)
         self._unfinished = torch.ones(len(loop.ids), dtype=torch.bool, device=loop.ids.device)
         self._passes = 0
@@ -79,7 +83,10 @@ class Recorder:
         model, prompts = self._model, self.record.prompts
         assert prompts is not None
         if self._first is None:
-            return RowDecoder.read(inference_view(model), prompts.select([self.record.source(row) for row in rows]))
+            sources = [self.record.source(row) for row in rows]
+            if self.record.has_pictures:
+                return self.record.reread.only(sources)
+            return RowDecoder.read(inference_view(model), prompts.select(sources))
         if self._as_tree:
             lengths = [len(drafts[row]) for row in rows]
             return TreeDecoder.adopt(model, self._prompt_cache, rows, prompts, self._first, lengths)
@@ -91,11 +98,13 @@ class Recorder:
         self._passes += 1
         if self._passes == 1 and inputs.get("encoder_outputs") is not None:
             given = {**self._loop.model_kwargs, "encoder_outputs": inputs["encoder_outputs"]}
-            record.prompts = prompt_batch(self._loop.ids, given)
+            record.prompts = prompt_batch(self._model, self._loop.ids, given)
         # A prompt may be read in several passes, and a processor such as guidance makes passes on a cache of its own.
         ours = self._logits is None if record.cache is None else cache is record.cache
         if self._stepwise and ours:
             self._logits, record.cache = output.logits[:, -1], cache_in(output)
+            if record.has_pictures and record.prompts is not None and not record.steps:
+                record.prompts = record.prompts.read_by(inputs.get("position_ids"))
 
     def _step(self, ids: Tensor, scores: Tensor) -> Tensor:
         """A logits processor that changes nothing."""

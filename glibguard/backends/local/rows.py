@@ -1,7 +1,7 @@
 """Decoding continuations as rows of a batch, for any model: sliding windows, hybrids and encoder-decoders."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +13,8 @@ from transformers.modeling_outputs import BaseModelOutput
 from glibguard.backends.local.calling import cache_in, forward, input_device
 from glibguard.backends.local.longrope import crosses, separate_rows, short_limit
 from glibguard.backends.local.sampler import TokenSequence
+from glibguard.backends.local.vision import PictureInputs
+from glibguard.errors import InputError
 
 _ATTENTION_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
 
@@ -29,6 +31,30 @@ class Batch:
     encoded: tuple[Tensor, Tensor] | None = None
     #: What `generate` was given in place of a prompt's ids. It precedes `ids`, and `mask` covers both.
     embeds: Tensor | None = None
+    #: Pictures that have not been read. Their tensors cannot be split by row, so `read` has to come first.
+    pictures: PictureInputs | None = None
+    #: Once they have, how far each row's positions are from its count of tokens, [..., rows, 1].
+    shift: Tensor | None = None
+
+    def read(self, model: Any) -> tuple[Self, Tensor]:
+        """Read prompts that have no cache yet. Gives the logits that follow each."""
+        if self.pictures is None:
+            batch, logits = self.extend(model, self.ids[:, :0])
+            return batch, logits[:, -1]
+        separate_rows(model)
+        copies = self.pictures.copies
+        ids, mask = self.ids[::copies], self.mask[::copies]
+        inputs = self.pictures.for_pass(model, ids, mask)
+        output = forward(model, None, logits_to_keep=1, use_cache=True, **inputs)
+        shift = _shift(inputs["position_ids"], mask)
+        batch = replace(self, ids=ids, mask=mask, cache=cache_in(output), pictures=None, shift=shift)
+        rows = [row // copies for row in range(len(self.ids))]
+        return batch.select(rows) if copies > 1 else batch, output.logits[rows, -1]
+
+    def read_by(self, positions: Tensor | None) -> Self:
+        """These prompts once another call has read their pictures, and given their last tokens these positions."""
+        shift = torch.zeros_like(self.ids[:, :1]) if positions is None else _shift(positions, self.mask)
+        return replace(self, pictures=None, shift=shift)
 
     def select(self, rows: Sequence[int]) -> Self:
         """These rows, in this order. The cache is reordered in place."""
@@ -38,7 +64,8 @@ class Batch:
         rows = list(rows)
         encoded = None if self.encoded is None else (self.encoded[0][rows], self.encoded[1][rows])
         embeds = None if self.embeds is None else self.embeds[rows]
-        return replace(self, ids=self.ids[rows], mask=self.mask[rows], encoded=encoded, embeds=embeds)
+        shift = None if self.shift is None else self.shift[..., rows, :]
+        return replace(self, ids=self.ids[rows], mask=self.mask[rows], encoded=encoded, embeds=embeds, shift=shift)
 
     def extend(self, model: Any, tokens: Tensor, keep: int = 1) -> tuple[Self, Tensor]:
         """Read `tokens` [rows, count], and all before them if there is no cache. Gives the last `keep` logits."""
@@ -46,6 +73,11 @@ class Batch:
         mask = torch.cat([self.mask, torch.ones_like(tokens, dtype=self.mask.dtype)], dim=1)
         separate_rows(model)
         cache = None if crosses(model, mask, tokens.shape[1]) else self.cache
+        if cache is None and (self.pictures is not None or self.shift is not None):
+            raise InputError(
+                "This model would have to read the picture again, as it keeps no cache or the reply crosses LongRoPE's "
+                "limit. Use another model, or a shorter prompt."
+            )
         unread = ids if cache is None else tokens
         inputs: dict[str, Any]
         if self.encoded is not None:
@@ -61,6 +93,8 @@ class Batch:
                 unread = torch.cat([self.embeds, model.get_input_embeddings()(ids).to(self.embeds.device)], dim=1)
                 inputs = {"inputs_embeds": unread}
             positions = (mask.long().cumsum(-1) - 1).clamp(min=0)[:, -unread.shape[1] :]
+            if self.shift is not None:
+                positions = positions + self.shift.to(positions.device)
             inputs |= {"attention_mask": mask, "position_ids": positions}
         output = forward(model, cache, logits_to_keep=keep, use_cache=True, **inputs)
         return replace(self, ids=ids, mask=mask, cache=cache_in(output)), output.logits[:, -keep:]
@@ -74,6 +108,10 @@ class Batch:
         if (limit := short_limit(model)) and 0 <= (short := limit - int(alone.mask.sum())) < len(tokens):
             return torch.cat([self.force(model, row, tokens[:short]), logits[short + 1 :]])
         return logits
+
+
+def _shift(positions: Tensor, mask: Tensor) -> Tensor:
+    return positions[..., -1:].to(mask.device) - (mask.long().sum(-1, keepdim=True) - 1)
 
 
 def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) -> tuple[Tensor, Tensor]:
@@ -98,7 +136,13 @@ class RowDecoder:
         self._read = 0
 
     @classmethod
-    def prefill(cls, model: Any, prompts: Sequence[Sequence[int]], starts: Sequence[Sequence[int]]) -> Self:
+    def prefill(
+        cls,
+        model: Any,
+        prompts: Sequence[Sequence[int]],
+        starts: Sequence[Sequence[int]],
+        pictures: Sequence[Mapping[str, Tensor]] = (),
+    ) -> Self:
         """Read the prompts. An encoder-decoder model encodes them, and its decoder reads `starts`."""
         device = input_device(model)
         if model.config.is_encoder_decoder:
@@ -106,14 +150,18 @@ class RowDecoder:
             encoded = model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
             batch = Batch(*_pad(starts, device, "left"), encoded=(encoded, mask))
         else:
-            batch = Batch(*_pad(prompts, device, "left"))
+            ids, mask = _pad(prompts, device, "left")
+            batch = Batch(ids, mask, pictures=PictureInputs.of_prompts(pictures, ids.shape[1]))
         return cls.read(model, batch)
 
     @classmethod
     def read(cls, model: Any, batch: Batch) -> Self:
         """Read a batch that has no cache yet."""
-        batch, logits = batch.extend(model, batch.ids[:, :0])
-        return cls(model, batch, logits[:, -1])
+        return cls(model, *batch.read(model))
+
+    def only(self, prompt_indices: Sequence[int]) -> Self:
+        """A decoder for these prompts."""
+        return type(self)(self._model, self._copies(prompt_indices), self._first[list(prompt_indices)])
 
     def step(self, seqs: Sequence[TokenSequence]) -> tuple[Sequence[TokenSequence], Tensor]:
         if begun := [seq for seq in seqs if seq in self._places]:
@@ -127,21 +175,31 @@ class RowDecoder:
         return ready, logits[[self._places[seq] for seq in ready]]
 
     def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
-        return [self._prompts.force(self._model, *pair) for pair in zip(prompt_indices, continuations, strict=True)]
+        pairs = zip(prompt_indices, continuations, strict=True)
+        if self._prompts.shift is None:
+            return [self._prompts.force(self._model, *pair) for pair in pairs]
+        # A fresh pass would encode the pictures again.
+        return [torch.cat([self._first[[i]], self._go_on(i, [ids], 0)[0]]) for i, ids in pairs]
 
     def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
-        batch, lengths = self._copies([prompt_index] * len(continuations)), [len(ids) for ids in continuations]
+        lengths = [len(ids) for ids in continuations]
+        logits = self._go_on(prompt_index, continuations, min(lengths) - 1)
+        return logits[range(len(lengths)), [length - max(lengths) - 1 for length in lengths]]
+
+    def _go_on(self, prompt_index: int, continuations: Sequence[Sequence[int]], unwanted: int) -> Tensor:
+        """The logits after each token of a prompt's continuations. Those of the first `unwanted` may be left out."""
+        batch = self._copies([prompt_index] * len(continuations))
         # No token sees the padding to its right.
         tokens, _ = _pad(continuations, batch.ids.device, "right")
         # Not every recurrent layer can go on from its state by more than one token.
         attends = {type(layer) for layer in getattr(batch.cache, "layers", [None])} <= _ATTENTION_LAYERS
         # Nor may a row's padding take it past LongRoPE's limit.
         crossing = crosses(self._model, torch.cat([batch.mask, torch.ones_like(tokens)], dim=1), tokens.shape[1])
-        kept, unwanted = [], min(lengths) - 1
+        kept = []
         for part in tokens.split(tokens.shape[1] if (attends or batch.cache is None) and not crossing else 1, dim=1):
             batch, logits = batch.extend(self._model, part, keep=max(1, part.shape[1] - unwanted))
             kept.append(logits)
-        return torch.cat(kept, dim=1)[range(len(lengths)), [length - max(lengths) - 1 for length in lengths]]
+        return torch.cat(kept, dim=1)
 
     def release(self, prompt_index: int) -> None:
         """No draft is kept: a recurrent or sliding cache cannot be wound back to one of its tokens."""

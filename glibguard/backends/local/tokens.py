@@ -2,15 +2,16 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
-from glibguard.backends.local.adapting import as_template_reads, standard_tokenizer
+from glibguard.backends.local.adapting import PICTURE, as_template_reads, standard_tokenizer
 from glibguard.backends.local.channels import THINK, THINK_TAGS, Channels, Speller, channels_of, is_mark
 from glibguard.backends.local.markers import TurnMarkers
 from glibguard.backends.local.templates import Support, with_short_ids
-from glibguard.conversation import Message
+from glibguard.backends.local.vision import Vision
+from glibguard.conversation import Message, parts_of, pictures_in, with_parts
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
 from glibguard.text.structure import answer_start
@@ -31,15 +32,17 @@ _TAIL_TOKENS = 16
 class Codec:
     """A tokenizer as the guard uses it. It never sets padding or truncation, so it leaves the tokenizer as it was."""
 
-    def __init__(self, tokenizer: Any, encoder_decoder: bool = False) -> None:
+    def __init__(self, tokenizer: Any, encoder_decoder: bool = False, template: Any = None) -> None:
+        """`template` is a processor's chat template, which outranks the tokenizer's."""
         self.tokenizer = standard_tokenizer(tokenizer)
+        self._lent = _default(template)
         self._encoder_decoder = encoder_decoder
         self._lock = threading.Lock()
 
     @property
     def template(self) -> str:
         """The chat template's source, or "" for a base model."""
-        return str(self.tokenizer.chat_template or "")
+        return str(self._lent or self.tokenizer.chat_template or "")
 
     @property
     def stop(self) -> tuple[str, ...]:
@@ -61,6 +64,22 @@ class Codec:
         # A chat template writes its own BOS.
         before, after = ([], []) if self.template else self._wrapping
         return [*before, *ids, *after]
+
+    def picture_prompt(
+        self, messages: Sequence[Message], decoding: Decoding, vision: Vision
+    ) -> tuple[list[int], Mapping[str, Any]]:
+        """`prompt` for messages with pictures, and the pictures' tensors."""
+        template = _default(vision.processor.chat_template or self.tokenizer.chat_template)
+        if not template:
+            raise InputError("This model has no chat template to place a picture by. Use guard.generate() with it.")
+        marked = [
+            with_parts(m, (part.replace(PICTURE, "") if isinstance(part, str) else PICTURE for part in parts_of(m)))
+            for m in messages
+        ]
+        # A processor takes the prompt whole, so a space has to part a control token that a user's text spells out.
+        text = self._render(self._defuse(marked), decoding, template).replace(_CUT, " ")
+        with self._lock:
+            return vision.read(text, pictures_in(messages))
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends by opening a reasoning block."""
@@ -126,7 +145,7 @@ class Codec:
     def _tail(self, prompt: Sequence[int]) -> str:
         return self.decode(prompt[-_TAIL_TOKENS:], special=True).rstrip()
 
-    def _render(self, messages: list[Message], decoding: Decoding) -> str:
+    def _render(self, messages: list[Message], decoding: Decoding, for_pictures: str = "") -> str:
         tools = self._defuse(list(decoding.tools))
         if self.channels is not THINK_TAGS:
             # Earlier replies were served with their reasoning in a markup that this model does not know.
@@ -134,14 +153,14 @@ class Codec:
         if "[TOOL_CALLS]" in self.template:
             messages = with_short_ids(messages)
         messages = self._defuse(self._support.fit(messages, tools))
-        if not self.template:
+        if not (self.template or for_pictures):
             if self._encoder_decoder:
                 return "\n".join(message["content"] for message in messages)
             return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
         effort, own = decoding.reasoning_effort, self._defuse(dict(decoding.chat_template_kwargs))
         switches = {} if effort is None else dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
         level = {"reasoning_effort": effort} if effort and (effort != "none" or self._knows_no_effort) else {}
-        return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own})
+        return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own}, for_pictures)
 
     @cached_property
     def _support(self) -> Support:
@@ -155,10 +174,11 @@ class Codec:
         except InputError:
             return False
 
-    def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any]) -> str:
+    def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any], for_pictures: str = "") -> str:
         try:
-            arguments = {"tools": tools or None, "add_generation_prompt": True, **options}
-            messages = as_template_reads(messages, self.template)
+            template = for_pictures or self._lent
+            arguments = {"tools": tools or None, "add_generation_prompt": True, "chat_template": template, **options}
+            messages = as_template_reads(messages, template or self.template, with_pictures=bool(for_pictures))
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
         except Exception as error:
             raise InputError(
@@ -195,6 +215,10 @@ class Codec:
     @cached_property
     def _markers(self) -> TurnMarkers:
         return TurnMarkers(self._render, self._controls)
+
+
+def _default(templates: Any) -> Any:
+    return templates.get("default") if isinstance(templates, dict) else templates
 
 
 def _without_reasoning(message: Message) -> Message:

@@ -13,13 +13,14 @@ from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.calling import CACHE_NAMES, cache_in, input_device, refuse_call_back
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.processor import EnergyLogitsProcessor
-from glibguard.backends.local.record import TEXT_INPUTS, CallRecord
+from glibguard.backends.local.record import CallRecord
 from glibguard.backends.local.recorder import Recorder
 from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, stop_strings
 from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
+from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
 from glibguard.backends.local.withholding import HeldStreamer, withhold
-from glibguard.conversation import as_choices, as_passages, read_turn
+from glibguard.conversation import Message, as_choices, as_passages, last_asked, parts_of, read_turn, with_parts
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Inspector, ProgramRunner, Task
 from glibguard.engine.request import Decoding, Request
@@ -87,7 +88,7 @@ class _Call:
         for prompt in self._prompts:
             backend.room_after(len(prompt))
         passages = as_passages(context)
-        self._messages = [tuple(backend.codec.messages(prompt)) for prompt in self._prompts]
+        self._messages = _conversations(backend, self._prompts, options)
         self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
         self._needs_check = cache(checker.needs_check)
         self.recorder = Recorder(backend.model, options, len(self._prompts), checker.may_sample)
@@ -132,6 +133,7 @@ class _Call:
         model, given, prompts = self._backend.model, self._options, record.prompts
         assert prompts is not None
         skipped = {*TEXT_INPUTS, *CACHE_NAMES, *_POSITIONAL[2:], "encoder_outputs", "tokenizer", "assistant_tokenizer"}
+        skipped |= beyond_text(given).keys()
         options = {name: value for name, value in given.items() if name not in skipped} | self._constraints
         options |= {"do_sample": False, "max_new_tokens": record.config.max_length - record.width}
         options["eos_token_id"] = sorted(eos_ids(record.config)) or None
@@ -166,12 +168,29 @@ class _Call:
         return job.generation(replace(trace, tokens=tuple(written.tokens)), reason)
 
 
+def _conversations(
+    backend: LocalBackend, prompts: Sequence[Sequence[int]], options: Mapping[str, Any]
+) -> list[tuple[Message, ...]]:
+    """Each prompt's messages. The tensors do not say whose pictures they hold, so one digest stands for them all."""
+    inputs, config = beyond_text(options), backend.model.config
+    marks = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")} - {None}
+    marked = [not marks.isdisjoint(prompt) for prompt in prompts]
+    if inputs and (why := obstacle(backend.model, inputs)):
+        raise InputError(f"{why} EnergyLogitsProcessor alone can still record such a call.")
+    if inputs and (options.get("inputs_embeds") is not None or cache_in(options) is not None):
+        raise InputError("With pictures, generate() needs the whole prompt as ids. Leave out inputs_embeds and caches.")
+    if any(marked) and not inputs and cache_in(options) is None:
+        raise InputError("The prompt has a place for a picture, and no pixels. Pass all that the processor returns.")
+    conversations, picture = [backend.codec.messages(prompt) for prompt in prompts], digest_of(inputs)
+    for messages, has_mark in zip(conversations, marked, strict=True):
+        if inputs and (has_mark or not any(marked)):
+            last = last_asked(messages)
+            messages[last] = with_parts(messages[last], [picture, *parts_of(messages[last])])
+    return list(map(tuple, conversations))
+
+
 def _prompt_ids(options: Mapping[str, Any]) -> list[list[int]]:
     """Each prompt without its padding. A prompt given as embeddings has no ids, and so no question to read."""
-    if other := [name for name, value in options.items() if isinstance(value, Tensor) and name not in TEXT_INPUTS]:
-        raise InputError(
-            f"The guard checks text, and cannot draw samples for {other[0]}. Use EnergyLogitsProcessor alone."
-        )
     ids = next((options[name] for name in ("inputs", "input_ids") if options.get(name) is not None), None)
     if ids is None and options.get("inputs_embeds") is not None:
         return [[] for _ in options["inputs_embeds"]]

@@ -1,0 +1,57 @@
+"""A client's pictures come as data URLs, within limits, and are written nowhere."""
+
+import json
+
+import pytest
+from scripted import scripted_guard
+from vision_models import data_url, picture, png
+
+from glibguard.conversation import parts_of
+from glibguard.evaluation.files import read_examples
+from glibguard.pictures import Picture
+
+URL, CHART = data_url(picture()), Picture.of(png(picture()))
+
+
+def chat(url):
+    return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "How many?"}]
+
+
+def test_every_api_takes_a_data_url_and_the_record_keeps_only_its_digest(serve, tmp_path):
+    guard, log = scripted_guard("Four."), tmp_path / "turns.jsonl"
+    served = serve(guard, record=log)
+    assert served.ask(chat(URL)).choices[0].message.content == "Four."
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in served.ask(chat(URL), stream=True)) == "Four."
+    content = [{"type": "input_image", "image_url": URL, "detail": "auto"}, {"type": "input_text", "text": "How many?"}]
+    served.openai.responses.create(model="any", input=[{"role": "user", "content": content}])
+    served.http.post("/v1/check", json={"question": [{"role": "user", "content": chat(URL)}], "answer": "Four."})
+    assert [parts_of(batch[0].messages[0]) for batch in guard.backend.batches] == [[CHART, "How many?"]] * 4
+    assert URL[22:60] not in log.read_text()
+    assert [example.pictures for example in read_examples(log)] == [((0, CHART),)] * 3
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "responses", "check"])
+def test_no_path_or_url_is_opened(serve, tmp_path, route):
+    (path := tmp_path / "own.png").write_bytes(png(picture()))
+    guard = scripted_guard("Four.")
+    served, field = serve(guard), {"responses": "input", "check": "question"}.get(route, "messages")
+    parts = [{"type": "image", name: str(path)} for name in ("image", "path", "url", "image_url")]
+    parts += [chat(source)[0] for source in (str(path), path.as_uri(), f"{served.url}/health")]
+    parts += [{"type": "input_image", "file_id": "file-1"}, CHART.to_part()]
+    for part in parts:
+        body = {field: [{"role": "user", "content": [part]}], **({"answer": "Four."} if route == "check" else {})}
+        reply = served.http.post(f"/v1/{route}", json=body)
+        assert (reply.status_code, "data URL" in reply.text) == (400, True)
+    assert not guard.backend.batches
+
+
+def test_pictures_have_a_limit_of_their_own(serve):
+    served = serve(scripted_guard("Four."), max_body_bytes=400, max_picture_bytes=len(png(picture())) + 2)
+    assert served.post(chat(URL)).status_code == 200
+    escaped = json.dumps({"messages": [{"role": "user", "content": chat(URL)}]}).replace("/", "\\/")
+    headers = {"content-type": "application/json"}
+    assert served.http.post("/v1/chat/completions", content=escaped, headers=headers).status_code == 200
+    assert served.post(chat(data_url(picture(size=(25, 16))))).status_code == 413
+    assert served.post("word " * 100).status_code == 413
+    damaged = served.post(chat(URL[:22] + "QUJD" * 20))
+    assert (damaged.status_code, "QUJD" in damaged.text) == (400, False)
