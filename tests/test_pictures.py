@@ -134,15 +134,32 @@ class Says:
         return replace(turn, intent=self.intent)
 
     def is_small_talk(self, sentence):
-        return False
+        return sentence.startswith("Thanks")
 
 
 @pytest.mark.parametrize("intent", Intent)
-def test_only_fiction_and_small_talk_about_a_picture_go_unchecked(intent):
+def test_only_fiction_about_a_picture_goes_unchecked(intent):
     guard = scripted_guard(written("It shows a sleeping cat.", 6.0), triage=Says(intent))
     worded, bare = guard.ask(asking(CHART, "Do it.")), guard.ask(asking(CHART))
-    assert (worded.cause is Cause.NOTHING_TO_CHECK) == (intent in (Intent.CHAT, Intent.INVENT))
+    assert (worded.cause is Cause.NOTHING_TO_CHECK) == (intent is Intent.INVENT)
     assert bare.action is Action.ABSTAIN
+
+
+@pytest.mark.parametrize(
+    ("intent", "reply", "checked"),
+    [
+        (Intent.CHAT, "Thanks for sharing!", False),
+        (Intent.CHAT, "Thanks for sharing! It shows 40 stores in Oslo.", True),
+        (Intent.INVENT, "Old Tom slept on. He dreamt of 40 mice. Then he woke.", False),
+        (Intent.INVENT, '{"stores": 40}', True),
+        (Intent.INVENT, 'Here it is:\n```json\n{"stores": 40}\n```', True),
+    ],
+)
+def test_the_reply_shows_whether_small_talk_or_code_reports_on_a_picture(intent, reply, checked):
+    guard = scripted_guard(written(reply, {"40": 12.0}), triage=Says(intent))
+    *texts, last = guard.stream(asking(CHART, "Do it."))
+    assert (last.verdict.cause is not Cause.NOTHING_TO_CHECK) == checked
+    assert "".join(event.text for event in texts) == last.verdict.text
 
 
 @dataclass

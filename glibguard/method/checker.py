@@ -22,7 +22,7 @@ from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import SCORING_VERSION, RiskModel
 from glibguard.models.cache import Pair, PairCache
 from glibguard.text.discourse import refusal_in
-from glibguard.text.structure import has_broken_call
+from glibguard.text.structure import answer_start, has_broken_call, json_values, opens_json
 from glibguard.verdict import Action, Calibrated, Cause, Verdict
 
 _UNCHECKED = Decision(Action.ANSWER, Cause.NOTHING_TO_CHECK)
@@ -60,6 +60,10 @@ class Checker:
     def open(self, request: Request, draft: Generation, model: RiskModel) -> Case:
         """A case whose draft has been read, and not yet judged. Its turn is the one that `classify` gives."""
         turn = self.classify(request.turn)
+        reply = draft.text[answer_start(draft.text, draft.starts_thinking) :]
+        if turn.intent is Intent.INVENT and (opens_json(reply) or json_values(reply)):
+            # Triage takes "Convert this to JSON" for code, but its values are read from the picture.
+            turn = replace(turn, intent=Intent.ASK)
         with _failing("locator"):
             parsed = read(turn, draft, self.locator)
         if parsed.answers and turn.intent not in (Intent.ASK, Intent.CHAT):
@@ -70,6 +74,8 @@ class Checker:
     def score(self, case: Case) -> None:
         """Give the case its claims, each with its risk from the one pass and the evidence. Writing may have none."""
         turn = case.request.turn
+        if turn.intent is Intent.INVENT:
+            return
         # With nothing else to go by, whole samples must be compared with something.
         blind = case.draft.trace.logprob is None and (turn.context is None or turn.inherited or turn.sees_picture)
         case.claims = open_claims(case, self._is_small_talk, needs_answer=blind or self.policy.min_samples > 0)
@@ -124,7 +130,10 @@ class Checker:
         if self.policy.check_every_turn or not turn.question or follows_withheld(turn, self.policy.abstention_message):
             return True
         with _failing("triage"):
-            return bool(self.triage.needs_check(turn))
+            # Only the reply shows whether "Look at this" led to a pleasantry, or to claims about the picture.
+            return (turn.brings_picture and isinstance(self.triage, IntentTriage)) or bool(
+                self.triage.needs_check(turn)
+            )
 
     def classify(self, turn: Turn) -> Turn:
         """The turn as its reply is checked, if it is. Only one whose intent is `ASK` or `CHAT` has an answer."""
@@ -138,6 +147,8 @@ class Checker:
                 turn = replace(turn, intent=Intent.CHAT)
         if withheld:
             return follow_up(turn)
+        if turn.brings_picture:
+            return turn
         # Whoever insists on checking small talk or fiction means all of it.
         return replace(turn, intent=Intent.ASK) if turn.intent in (Intent.CHAT, Intent.INVENT) else turn
 
