@@ -1,7 +1,9 @@
 """From a draft to its claims, each with the spans on which its energies are pooled."""
 
+import math
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from glibguard.conversation import Intent, Turn
 from glibguard.locators.base import Location
@@ -16,6 +18,10 @@ from glibguard.text.arithmetic import calculations
 from glibguard.text.questions import read_question
 from glibguard.text.statements import Statement
 from glibguard.text.words import content_keys
+
+# In nats. Past this a fact is a guess, and more says nothing further about its neighbours.
+_MOST_SURPRISE = 4.0
+_NEARLY_GREEDY = 0.5
 
 
 class WrittenReply(ParsedReply):
@@ -53,6 +59,7 @@ def open_claims(case: Case, is_small_talk: Callable[[str], bool], *, needs_answe
         working = calculations(statement.text)
         claims.append(OpenClaim(statement, spans, shows_working=bool(working)))
         claims[-1].miscalculated = not all(calculation.right for calculation in working)
+    _share_doubt(case, claims)
     _link_repeats(case, [span for claim in claims for span in claim.spans])
     return claims
 
@@ -71,10 +78,29 @@ def _spans(case: Case, turn: Turn, statement: Statement, answers: Sequence[Locat
 
 
 def _span(case: Case, statement: Statement, location: Location, kind: SpanKind) -> OpenSpan:
-    signals = signals_of(case.draft.trace, location, kind, opening=statement is case.parsed.statements[0])
+    opening = statement is case.parsed.statements[0]
+    greedy = case.request.answer is None and case.request.decoding.temperature < _NEARLY_GREEDY
+    signals = signals_of(case.draft.trace, location, kind, opening=opening, start=case.parsed.start, greedy=greedy)
     span = OpenSpan(location, signals, kind is SpanKind.ANSWER)
     span.rate(case.model)
     return span
+
+
+def _share_doubt(case: Case, claims: Sequence[OpenClaim]) -> None:
+    """A model that guesses at some facts of a subject knows the rest less well than their own tokens suggest."""
+    total, count = 0.0, 0
+    for claim in claims:
+        facts = [(span, _surprise(span)) for span in claim.spans if not span.location.phrase]
+        total, count = total + sum(surprise for _, surprise in facts), count + len(facts)
+        for span, surprise in facts:
+            # Its own place counts as a sure fact, so that one neighbour alone does not say too much.
+            span.signals = replace(span.signals, nearby_surprise=max(0.0, total - surprise) / count)
+            span.rate(case.model)
+
+
+def _surprise(span: OpenSpan) -> float:
+    logged = span.signals.span_surprise
+    return 0.0 if logged is None else min(math.exp(logged), _MOST_SURPRISE)
 
 
 def _link_repeats(case: Case, spans: Sequence[OpenSpan]) -> None:

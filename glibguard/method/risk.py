@@ -8,7 +8,7 @@ from enum import StrEnum
 from glibguard.method.posterior import ghost_prior, sigmoid
 
 #: Raised whenever a change to the scoring changes what a policy serves, which voids a promise.
-SCORING_VERSION = 2
+SCORING_VERSION = 3
 
 #: Signals on the model's own scale, which count only once a calibration has measured that scale.
 SCALED = ("spilled", "least_spilled", "marginal")
@@ -40,19 +40,22 @@ WEIGHTS: Mapping[str, float] = {
     "unsupported": 3.0,
     "disagreement": 3.0,
     # Any other name, number or date.
-    "fact_bias": -3.5,
-    "figure_bias": 2.2,
-    "choice_bias": -1.2,
-    "fact_surprise": 0.4,
-    "fact_doubt": 1.25,
-    "fact_marginal": 0.05,
+    "fact_bias": -2.6,
+    "figure_bias": 1.7,
+    "choice_bias": -1.6,
+    "fact_surprise": 0.15,
+    "fact_later_surprise": 0.42,
+    "fact_doubt": 0.85,
+    "fact_marginal": 0.08,
+    "nearby_surprise": 1.7,
     "fact_sample_bias": -1.35,
     "fact_disagreement": 2.5,
     "wording_bias": -1.5,
     # The words of a claim.
-    "prose_bias": -3.9,
-    "prose_doubt": 1.65,
-    "opening_doubt": 1.1,
+    "prose_bias": -5.8,
+    "prose_doubt": 0.55,
+    "opening_doubt": 0.25,
+    "reply_doubt": 4.4,
     # What the passages say.
     "evidence_bias": -2.9,
     "unentailed": 0.2,
@@ -70,6 +73,8 @@ WEIGHTS: Mapping[str, float] = {
     "generator_bias": 0.0,
     "generator_doubt": 0.3,
 }
+#: Signals that are newer than the bias of their group. Stored weights that were fitted without one go on without it.
+_FITTED_BESIDE = {"fact_later_surprise": "fact_bias", "nearby_surprise": "fact_bias", "reply_doubt": "prose_bias"}
 
 
 class SpanKind(StrEnum):
@@ -88,9 +93,15 @@ class Signals:
     #: The log of -logprob, summed over the span and over its whole claim.
     span_surprise: float | None = None
     claim_surprise: float | None = None
+    #: The same over the span without its first token, which may be only a choice of wording.
+    later_surprise: float | None = None
+    #: In nats, the mean surprise of the reply's other names, numbers and dates, up to the end of the span's claim.
+    nearby_surprise: float = 0.0
     #: In nats. For an answer, the entropy at its first token or the surprise of a later one if that is higher; for a
     #: fact its highest entropy; for prose the mean.
     doubt: float | None = None
+    #: The mean entropy of the whole reply, up to the end of the span.
+    reply_doubt: float | None = None
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
     least_spilled: float | None = None
@@ -141,7 +152,12 @@ class RiskModel:
         if signals.kind is SpanKind.PROSE:
             # Later sentences are also a choice of what to say next, which raises their entropy.
             doubt = signals.doubt or 0.0
-            return {"prose_bias": 1.0, "prose_doubt": doubt, "opening_doubt": doubt * signals.opening}
+            return {
+                "prose_bias": 1.0,
+                "prose_doubt": doubt,
+                "opening_doubt": doubt * signals.opening,
+                "reply_doubt": signals.reply_doubt or 0.0,
+            }
         if signals.kind is SpanKind.FACT:
             return {
                 "fact_bias": measured,
@@ -149,6 +165,8 @@ class RiskModel:
                 "choice_bias": measured * signals.chosen,
                 "fact_surprise": signals.span_surprise or 0.0,
                 "fact_doubt": signals.doubt or 0.0,
+                "fact_later_surprise": signals.later_surprise or 0.0,
+                "nearby_surprise": signals.nearby_surprise,
                 "fact_marginal": 0.0
                 if signals.relative_marginal is None
                 else signals.relative_marginal - _USUAL_MARGINAL,
@@ -173,7 +191,7 @@ class RiskModel:
 
     def weight(self, name: str) -> float:
         """The weight of this name."""
-        return self.weights.get(name, WEIGHTS[name])
+        return self.weights.get(name, 0.0 if _FITTED_BESIDE.get(name) in self.weights else WEIGHTS[name])
 
     def risk(self, terms: Terms) -> float:
         """The probability that what has these terms is wrong."""

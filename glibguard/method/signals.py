@@ -16,7 +16,8 @@ _HIGHEST_DOUBT, _HIGHEST_MARGINAL = 6.0, 16.0
 #: A token with less surprise than this is near certain.
 _SURE = 0.3
 _SHORT_ANSWER_TOKENS = 3
-_PROSE_PADDING, _USUAL_ENTROPY = 4, 0.9
+# A few tokens say little either way, so a mean counts this many more, of this entropy.
+_PROSE_PRIOR, _REPLY_PRIOR = (4, 0.9), (20, 0.5)
 
 
 def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
@@ -26,22 +27,29 @@ def pooled(column: Column | None, tokens: slice, how: str) -> float | None:
     return float(getattr(values, how)()) if len(values) else None
 
 
-def signals_of(trace: Trace, location: Location, kind: SpanKind, *, opening: bool = False) -> Signals:
-    """The signals of the span at `location`. Only an answer's take in its sentence, which says how it is meant."""
+def signals_of(
+    trace: Trace, location: Location, kind: SpanKind, *, opening: bool = False, start: int = 0, greedy: bool = True
+) -> Signals:
+    """The signals of the span at `location`, in a reply that begins at the character `start`.
+
+    Only an answer's take in its sentence, which says how it is meant.
+    """
     vague = float(location.vague)
     if trace.logprob is None or not trace.tokens:
         return Signals(kind, vague=vague)
     span = trace.covering(location.start, location.end)
     claim = trace.covering(*location.claim) if location.claim and kind is SpanKind.ANSWER else span
     surprise = np.maximum(-trace.logprob[span], 0)
-    entropy = surprise * _ENTROPY_PER_SURPRISE if trace.entropy is None else trace.entropy[span]
+    entropies = trace.entropy
+    if entropies is None:
+        # A sampled token's surprise is, on average, the entropy itself.
+        entropies = np.maximum(-trace.logprob, 0) * (_ENTROPY_PER_SURPRISE if greedy else 1)
+    entropy, so_far = entropies[span], trace.covering(start, (location.claim or (0, location.end))[1])
     around = np.maximum(-trace.logprob[claim], 0)
     if location.prose or kind is SpanKind.PROSE:
         # Prose gathers surprise from its wording alone, so it counts as a short answer of the same mean.
         in_span, in_claim = (values.mean() * _SHORT_ANSWER_TOKENS for values in (surprise, around))
-        # A few words say little either way, so their mean is drawn towards the usual one.
-        padding = _PROSE_PADDING * (kind is SpanKind.PROSE)
-        doubt = (entropy.sum() + padding * _USUAL_ENTROPY) / (len(entropy) + padding)
+        doubt = _mean(entropy, *_PROSE_PRIOR) if kind is SpanKind.PROSE else entropy.mean()
     else:
         in_span, in_claim = surprise.sum(), around.sum()
         # In text written elsewhere, the reply's first token is often a surprise for its phrasing alone.
@@ -50,7 +58,9 @@ def signals_of(trace: Trace, location: Location, kind: SpanKind, *, opening: boo
         kind,
         span_surprise=math.log(_FLOOR + in_span),
         claim_surprise=math.log(_FLOOR + in_claim),
+        later_surprise=math.log(_FLOOR + surprise[1:].sum()),
         doubt=min(float(doubt), _HIGHEST_DOUBT),
+        reply_doubt=_mean(entropies[so_far], *_REPLY_PRIOR),
         spilled=pooled(trace.spilled, claim, "mean"),
         least_spilled=pooled(trace.spilled, span, "min"),
         marginal=pooled(trace.marginal, span, "max"),
@@ -60,6 +70,10 @@ def signals_of(trace: Trace, location: Location, kind: SpanKind, *, opening: boo
         chosen=location.chosen,
         opening=opening,
     )
+
+
+def _mean(values: Column, count: int, usual: float) -> float:
+    return float((values.sum() + count * usual) / (len(values) + count))
 
 
 def _relative_marginal(trace: Trace, span: slice, location: Location) -> float | None:

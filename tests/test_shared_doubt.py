@@ -1,0 +1,68 @@
+"""A fact or a sentence from memory is also judged by the doubt that comes before and beside it."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scripted import scripted_guard, written
+
+from glibguard import Calibration, GhostGuard
+from glibguard.method.posterior import log_odds
+from glibguard.method.risk import WEIGHTS
+
+FILM = "Tell me about the film Harbour Lights."
+REPLY = "It is a 1962 drama that was directed by Tomas Varga. It stars Irene Holt."
+WHY = "Why does bread go stale?"
+EXPLAINED = "The starch slowly recrystallises after baking. Water moves out of the crumb."
+STORED = Path(__file__).parent / "stored/calibration-v3.json"
+
+
+def ask(question, draft, **options):
+    return scripted_guard(draft, policy=GhostGuard(max_samples=0)).ask(question, whole_draft=True, **options)
+
+
+def risk_of(text, **surprises):
+    return next(span.risk for span in ask(FILM, written(REPLY, surprises)).spans if span.text == text)
+
+
+def test_a_guessed_name_raises_the_risk_of_the_year_beside_it():
+    gain = log_odds(risk_of("1962", Tomas=2.0)) - log_odds(risk_of("1962"))
+    assert gain == pytest.approx(WEIGHTS["nearby_surprise"] * 2.0 / 2)
+
+
+def test_doubt_reaches_later_claims_and_never_earlier_ones():
+    assert risk_of("Irene Holt", Tomas=2.0) > risk_of("Irene Holt")
+    assert risk_of("1962", Irene=2.0) == risk_of("1962")
+
+
+def test_surprise_inside_a_name_counts_for_more_than_at_its_start():
+    gain = log_odds(risk_of("Tomas Varga", Varga=1.0)) - log_odds(risk_of("Tomas Varga", Tomas=1.0))
+    assert gain == pytest.approx(WEIGHTS["fact_later_surprise"] * math.log(1.05 / 0.05))
+
+
+def test_a_sure_sentence_carries_the_doubt_of_the_reply_before_it():
+    unsure = dict.fromkeys(["starch", "slowly", "recrystallises", "after", "baking"], 3.0)
+    sure, doubted = (ask(WHY, written(EXPLAINED, surprises)).claims[-1] for surprises in (0.0, unsure))
+    assert doubted.risk > 2 * sure.risk
+
+
+def test_doubt_while_reasoning_is_not_the_replys():
+    risks = [
+        ask(WHY, written(f"<think>hmm maybe mould</think>{EXPLAINED}", dict.fromkeys(["maybe", "mould"], s))).risk
+        for s in (0.0, 5.0)
+    ]
+    assert risks[0] == risks[1]
+
+
+def test_without_entropy_a_sampled_drafts_surprise_stands_in_for_it():
+    draft = written(EXPLAINED, 0.8)
+    bare = replace(draft, trace=replace(draft.trace, entropy=None))
+    assert ask(WHY, bare, temperature=1.0).risk == pytest.approx(ask(WHY, draft).risk)
+    assert ask(WHY, bare).risk > ask(WHY, draft).risk
+
+
+def test_stored_weights_do_not_gain_signals_that_they_were_fitted_without():
+    model = Calibration.load(STORED).model
+    assert model.weight("nearby_surprise") == model.weight("reply_doubt") == 0
+    assert Calibration.load(STORED.with_name("calibration-v2.json")).model.weight("reply_doubt") > 0
