@@ -1,5 +1,6 @@
-"""Compare a server with the local back end, and time our own work on a request. See docs/deployment.md.
+"""Compare a server with the local back end, and time the guard in front of one.
 
+scripts/test-servers.sh llama.cpp python benchmarks/remote.py speed triviaqa.jsonl nq_open.jsonl
 python benchmarks/remote.py record squad.jsonl runs/local.json
 scripts/test-servers.sh vllm python benchmarks/remote.py record squad.jsonl runs/vllm.json
 python benchmarks/remote.py compare squad.jsonl runs/local.json runs/vllm.json
@@ -11,19 +12,24 @@ import json
 import multiprocessing
 import os
 import time
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
+import openai
 from scipy.stats import binomtest
+from timing import forget
 
 from glibguard import GhostGuard, GuardedGenerator
 from glibguard.backends.remote import RemoteBackend
 from glibguard.calibration.fitting import Observation, calibrate
 from glibguard.engine.driver import Task, run_each
+from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
 from glibguard.generation import Generation
@@ -33,6 +39,8 @@ from glibguard.text.words import split_sentences
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS, PASSAGE_CHARACTERS, NEW_TOKENS = 100, 160, 20
+EXPLANATIONS, LONG_TOKENS = Path(__file__).parent / "questions" / "explanations.jsonl", 200
+SETTLE_SECONDS, SETTLE_TRIES, STEP_SECONDS = 0.1, 50, 0.003
 # No triage and no judge model: they are the same behind every back end.
 SINGLE_PASS = GhostGuard(max_samples=0, check_every_turn=True)
 
@@ -125,48 +133,75 @@ def compare(examples, local_path, server_path):
 
 
 class Canned(BaseHTTPRequestHandler):
-    """Answers at once with a recorded draft, in a reply of the shape and size that vLLM's would have."""
+    """Answers with a recorded draft, in a reply of the shape and size that vLLM's would have.
+
+    Its streams come a step at a time, which costs the client more than chunks that have piled up.
+    """
 
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
-    def __init__(self, drafts, logits, *args):
-        self.drafts, self.logits = drafts, logits
+    def __init__(self, drafts, logits, streams, *args):
+        self.drafts, self.logits, self.streams = drafts, logits, streams
         super().__init__(*args)
 
     def do_GET(self):
-        self.send({"data": [{"id": MODEL}]})
+        self.send([json.dumps({"data": [{"id": MODEL, "owned_by": "vllm"}]})])
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         trace = self.drafts.get(body["messages"][-1]["content"], next(iter(self.drafts.values()))).trace
+        numbers = trace.logit if self.logits else trace.logprob
 
         def entry(token, value):
             return {"token": token, "logprob": value, "bytes": list(token.encode())}
 
-        entries = [
-            {**entry(token, value), "top_logprobs": [entry(token, value - 5 * i) for i in range(body["top_logprobs"])]}
-            for token, value in zip(trace.tokens, trace.logit if self.logits else trace.logprob, strict=True)
-        ]
-        one = {"logprobs": {"content": entries}, "finish_reason": "stop"}
-        texts = ["".join(trace.tokens) + " " * i for i in range(body.get("n", 1))]
-        self.send({"choices": [{**one, "message": {"content": text}} for text in texts]})
+        def entries(index):
+            # The probe wants its choices to differ.
+            tokens = [" " * index + trace.tokens[0], *trace.tokens[1:]][: body["max_tokens"]]
+            return [
+                {**entry(token, value), "top_logprobs": [entry(token, value - 5 * i) for i in range(top)]}
+                for token, value in zip(tokens, numbers, strict=False)
+            ]
 
-    def send(self, reply):
-        data = json.dumps(reply).encode()
+        def choice(index, key, tokens, finish):
+            text = "".join(token["token"] for token in tokens)
+            return {"index": index, key: {"content": text}, "logprobs": {"content": tokens}, "finish_reason": finish}
+
+        top, usage = body["top_logprobs"], {"usage": {"prompt_tokens": 40}}
+        written = [entries(index) for index in range(body.get("n", 1))]
+        if not (body.get("stream") and self.streams):
+            choices = [choice(i, "message", tokens, "stop") for i, tokens in enumerate(written)]
+            return self.send([json.dumps({"choices": choices, **usage})])
+        last = len(written[0]) - 1
+        steps = [
+            [{"choices": [choice(i, "delta", [token], "stop" if at == last else None)]} for i, token in enumerate(step)]
+            for at, step in enumerate(zip(*written, strict=True))
+        ]
+        steps[-1].append({"choices": [], **usage})
+        return self.send(["".join(f"data: {json.dumps(chunk)}\n\n" for chunk in step) for step in steps])
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def send(self, parts):
         self.send_response(200)
-        self.send_header("content-length", str(len(data)))
+        self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        self.wfile.write(data)
+        for part in parts:
+            self.wfile.write(f"{len(part):x}\r\n{part}\r\n".encode())
+            time.sleep(STEP_SECONDS)
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *args):
         pass
 
 
 def overhead(examples, local_path):
-    """This process's CPU time for `ask`, against a canned server in another process."""
-    drafts = {row.request.messages[-1]["content"]: row.draft for row in load(examples, local_path)}
-    for logits in (False, True):
-        with ThreadingHTTPServer(("127.0.0.1", 0), partial(Canned, drafts, logits)) as server:
+    """This process's CPU time for `ask`, against a canned server in another process. No model of ours runs."""
+    drafts = {row.question: each.draft for row, each in zip(examples, load(examples, local_path), strict=True)}
+    for logits, streams in product((False, True), repeat=2):
+        with ThreadingHTTPServer(("127.0.0.1", 0), partial(Canned, drafts, logits, streams)) as server:
             process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
             process.start()
             backend = RemoteBackend(f"http://127.0.0.1:{server.server_port}")
@@ -175,17 +210,104 @@ def overhead(examples, local_path):
                 guard, times = GuardedGenerator(backend, policy=policy, judge=LexicalJudge()), []
                 for example in [examples[-1], *examples]:
                     started = time.process_time()
-                    guard.ask(example.question, context=example.context, max_new_tokens=NEW_TOKENS)
+                    guard.ask(example.question, max_new_tokens=NEW_TOKENS)
                     times.append(1000 * (time.process_time() - started))
-                print(f"{backend.identity['signals']}, {samples} samples: {mean(np.array(times[1:]), 1)} ms")
+                title = f"{'logits' if logits else 'log-probabilities'}, {'streamed' if streams else 'whole'}"
+                print(f"{title}, {samples} samples: {mean(np.array(times[1:]), 1)} ms, n={len(examples)}")
             process.terminate()
 
 
+def server_seconds():
+    """The CPU time of the servers that scripts/test-servers.sh started, once they have done what was left of a reply."""
+
+    def read():
+        ticks = 0
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = path.read_text().rpartition(")")[2].split()
+                ticks += (int(fields[11]) + int(fields[12])) * (fields[2] in groups)
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    groups, now = os.environ["GLIBGUARD_TEST_SERVER_PIDS"].split(), 0
+    for _ in range(SETTLE_TRIES):
+        before, now = now, read()
+        if now - before < SETTLE_SECONDS / 4:
+            break
+        time.sleep(SETTLE_SECONDS)
+    return now
+
+
+def costs(call, question):
+    """Seconds on the clock, of the server's CPU and of ours."""
+    forget()
+    server, own, started = server_seconds(), time.process_time(), time.perf_counter()
+    call(question)
+    wall, own = time.perf_counter() - started, time.process_time() - own
+    return wall, server_seconds() - server, own
+
+
+def speed(arguments):
+    """`from_server` with default settings against a plain request, in turns. Neither reads the other's prompt cache."""
+    url = os.environ["GLIBGUARD_TEST_SERVER"]
+    guard, verdicts = GuardedGenerator.from_server(url, timeout=600), []
+    client = openai.OpenAI(base_url=os.environ["GLIBGUARD_TEST_SERVER_TWIN"] or url, api_key="unused")
+    model = client.models.list().data[0].id
+
+    def plain(question, limit):
+        messages, own_cache = [{"role": "user", "content": question}], {"cache_salt": "plain"}
+        client.chat.completions.create(
+            model=model, messages=messages, temperature=0, max_tokens=limit, extra_body=own_cache
+        )
+
+    def guarded(question, limit):
+        verdicts.append(guard.ask(question, max_new_tokens=limit))
+
+    def streamed(question, limit):
+        verdicts.append(list(guard.stream(question, max_new_tokens=limit))[-1].verdict)
+
+    files = [islice(load_examples(path), arguments.skip, None) for path in arguments.questions]
+    short = [example.question for row in zip(*files, strict=False) for example in row][: arguments.n]
+    long = [example.question for example in load_examples(EXPLANATIONS)][: arguments.long]
+    for title, asked, ours, limit in (
+        ("Short questions, ask", short, guarded, arguments.max_new_tokens),
+        ("Explanations, stream", long, streamed, LONG_TOKENS),
+    ):
+        if not asked:
+            continue
+        sides = [partial(plain, limit=limit), partial(ours, limit=limit)]
+        for side in sides:
+            side("Who wrote Middlemarch?")
+        guard.checker.judge.support("Who?", [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
+        verdicts.clear()
+        spent = np.zeros((2, len(asked), 3))
+        for i, question in enumerate(asked):
+            for side in (i % 2, 1 - i % 2):
+                spent[side, i] = costs(sides[side], question)
+        print(f"\n{title}: {model} on {os.environ['GLIBGUARD_TEST_SERVER_KIND']}, {limit} tokens, n={len(asked)}")
+        weights = resample(range(len(asked)))
+        for name, (theirs, own) in zip(("time", "server's CPU"), spent.transpose(2, 0, 1), strict=False):
+            ratio = interval(weights @ own / (weights @ theirs), 2)
+            print(f"  {name}: {ratio} times plain, {own.mean():.3f} s against {theirs.mean():.3f} s")
+        print(f"  our CPU, with triage and judge: {mean(1000 * spent[1, :, 2], 0)} ms")
+        usage = np.mean([(v.usage.draft_tokens, v.usage.samples, v.usage.sample_tokens) for v in verdicts], 0)
+        print("  a turn: {:.1f} draft tokens, {:.1f} samples, {:.1f} sample tokens".format(*usage))
+        print(f"  actions: {dict(Counter(str(verdict.action) for verdict in verdicts))}", flush=True)
+
+
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (record, compare, overhead)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=commands)
-    parser.add_argument("questions", type=Path)
-    parser.add_argument("drafts", type=Path, nargs="+")
+    commands = parser.add_subparsers(required=True)
+    for command in (record, compare, overhead):
+        recorded = commands.add_parser(command.__name__)
+        recorded.add_argument("questions", type=Path)
+        recorded.add_argument("drafts", type=Path, nargs="+")
+        recorded.set_defaults(run=lambda given, command=command: command(questions(given.questions), *given.drafts))
+    timed = commands.add_parser("speed")
+    timed.add_argument("questions", type=Path, nargs="+", help="files of short questions, which take turns")
+    timed.add_argument("-n", type=int, default=40, help="short questions")
+    timed.add_argument("--skip", type=int, default=0, help="rows to pass over in each file")
+    timed.add_argument("--max-new-tokens", type=int, default=DEFAULT_MAX_NEW_TOKENS, help="for short questions")
+    timed.add_argument("--long", type=int, default=4, help="explanations")
+    timed.set_defaults(run=speed)
     arguments = parser.parse_args()
-    commands[arguments.command](questions(arguments.questions), *arguments.drafts)
+    arguments.run(arguments)

@@ -1,6 +1,6 @@
-"""Convert a SmolLM2 checkpoint to a float32 GGUF file, for the llama.cpp test server.
+"""Convert a SmolLM2 checkpoint to a GGUF file, for the llama.cpp test server.
 
-    python scripts/make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct model.gguf
+    python scripts/make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct bfloat16 model.gguf
 
 conda-forge's llama.cpp comes without its converter. This one knows only the Llama layout with SmolLM's tokenizer.
 """
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import gguf
+import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
@@ -40,7 +41,16 @@ def describe_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict, template: str) 
     writer.add_chat_template(template)
 
 
-def convert(name: str, target: Path) -> None:
+def add_weights(writer: gguf.GGUFWriter, name: str, tensor: torch.Tensor, dtype: str) -> None:
+    # llama.cpp takes its norms in float32 only, and NumPy has no bfloat16.
+    tensor = tensor.to(getattr(torch, dtype) if tensor.ndim > 1 else torch.float32)
+    if tensor.dtype is torch.bfloat16:
+        writer.add_tensor(name, tensor.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
+    else:
+        writer.add_tensor(name, tensor.numpy())
+
+
+def convert(name: str, dtype: str, target: Path) -> None:
     config, tokenizer, settings = (
         json.loads(Path(hf_hub_download(name, file)).read_bytes())
         for file in ("config.json", "tokenizer.json", "tokenizer_config.json")
@@ -56,7 +66,7 @@ def convert(name: str, target: Path) -> None:
         if key.endswith(("q_proj.weight", "k_proj.weight")):
             # Rotary embeddings pair each head's two halves in transformers, and neighbouring rows in llama.cpp.
             tensor = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), tensor.float().numpy())
+        add_weights(writer, names.get_name(key, try_suffixes=(".weight",)), tensor, dtype)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -66,4 +76,4 @@ def convert(name: str, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    convert(sys.argv[1], Path(sys.argv[2]))
+    convert(sys.argv[1], sys.argv[2], Path(sys.argv[3]))

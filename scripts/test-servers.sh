@@ -5,14 +5,20 @@
 #
 # vllm serves raw logits and vllm-stock log-probabilities. COMMAND runs in place of the tests, with the server's URL in
 # GLIBGUARD_TEST_SERVER. What is missing is installed under .cache/servers; llama.cpp needs micromamba, mamba or conda.
+#
+# For a COMMAND, MODEL names another SmolLM2 checkpoint, DTYPE (float16 or bfloat16) the weights' type, and THREADS the
+# server's threads. The tests need the defaults. LLAMA_SERVER names another build of llama-server: conda-forge's uses
+# no AVX, so it is many times slower than one that a user would run.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+DTYPE=${DTYPE:-float32}
 CACHE=$PWD/.cache/servers
+GGUF=$CACHE/${MODEL##*/}-$DTYPE.gguf
 PYTHON=${PYTHON:-$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)}
 START_SECONDS=400
-server=
+servers=()
 
 fail() {
     echo "$*" >&2
@@ -20,15 +26,15 @@ fail() {
 }
 
 install_llama() {
-    if [ ! -x "$CACHE/llama.cpp/bin/llama-server" ]; then
+    if [ -z "${LLAMA_SERVER:-}" ] && [ ! -x "$CACHE/llama.cpp/bin/llama-server" ]; then
         local conda
         conda=$(command -v micromamba || command -v mamba || command -v conda) ||
             fail "llama.cpp is installed from conda-forge. Put micromamba, mamba or conda on the PATH."
         "$conda" create -y -q -p "$CACHE/llama.cpp" --override-channels -c conda-forge 'llama.cpp=9222=cpu*'
     fi
-    if [ ! -f "$CACHE/model.gguf" ]; then
-        "$PYTHON" -m pip install -q --no-deps --upgrade --target "$CACHE/gguf" gguf==0.19.0
-        PYTHONPATH=$CACHE/gguf "$PYTHON" scripts/make_gguf.py "$MODEL" "$CACHE/model.gguf"
+    if [ ! -f "$GGUF" ]; then
+        [ -d "$CACHE/gguf" ] || "$PYTHON" -m pip install -q --no-deps --target "$CACHE/gguf" gguf==0.19.0
+        PYTHONPATH=$CACHE/gguf "$PYTHON" scripts/make_gguf.py "$MODEL" "$DTYPE" "$GGUF"
     fi
 }
 
@@ -45,25 +51,50 @@ install_vllm() {
 }
 
 serve_llama() {
-    exec "$CACHE/llama.cpp/bin/llama-server" --model "$CACHE/model.gguf" --alias "$MODEL" --parallel 4 --ctx-size 2048 \
-        --cache-type-k f32 --cache-type-v f32 --flash-attn off --threads 2 "$@"
+    # The tests compare numbers closely, and need a small window. Otherwise the server runs as it comes.
+    [ "$DTYPE" != float32 ] || set -- --parallel 4 --cache-type-k f32 --cache-type-v f32 --flash-attn off "$@"
+    exec "${LLAMA_SERVER:-$CACHE/llama.cpp/bin/llama-server}" --model "$GGUF" --alias "$MODEL" --ctx-size 2048 \
+        --threads "${THREADS:-2}" "$@"
 }
 
 serve_vllm() {
-    VLLM_NO_USAGE_STATS=1 VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
+    VLLM_NO_USAGE_STATS=1 VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=${THREADS:-1} \
         VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo exec "$CACHE/vllm/bin/python" -m vllm.entrypoints.openai.api_server \
-        --model "$MODEL" --dtype float32 --max-model-len 512 --max-num-seqs 64 --enforce-eager "$@"
+        --model "$MODEL" --dtype "$DTYPE" --max-model-len 512 --max-num-seqs 64 --enforce-eager "$@"
 }
 
 stop() {
-    [ -n "$server" ] || return 0
-    kill -- "-$server" 2>/dev/null || true
-    wait "$server" 2>/dev/null || true
-    server=
+    for server in "${servers[@]}"; do
+        kill -- "-$server" 2>/dev/null || true
+        wait "$server" 2>/dev/null || true
+    done
+    servers=()
+}
+
+# Adds a server to `servers`, and sets `url`.
+start() {
+    local log=$CACHE/$1.log port started=$SECONDS
+    shift
+    port=$("$PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    url=http://127.0.0.1:$port
+
+    # Job control gives the server a process group, so that its workers stop with it.
+    set -m
+    "$@" --host 127.0.0.1 --port "$port" </dev/null >"$log" 2>&1 &
+    servers+=($!)
+    set +m
+    until curl -fs --noproxy '*' --max-time 5 -o /dev/null "$url/health"; do
+        if ! kill -0 $! 2>/dev/null || ((SECONDS - started > START_SECONDS)); then
+            tail -n 30 "$log" >&2
+            fail "The server did not start. Its log is $log."
+        fi
+        sleep 0.5
+    done
+    echo "Started a server in $((SECONDS - started)) s. Its log is $log."
 }
 
 run_against() {
-    local kind=$1 log=$CACHE/$1.log port launch
+    local kind=$1 launch url twin=
     shift
     case $kind in
     llama.cpp) install_llama; launch=(serve_llama) ;;
@@ -71,25 +102,16 @@ run_against() {
     vllm-stock) install_vllm; launch=(serve_vllm) ;;
     *) fail "Unknown server '$kind'. Use llama.cpp, vllm, vllm-stock or all." ;;
     esac
-    port=$("$PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-
-    # Job control gives the server a process group, so that its workers stop with it.
-    set -m
-    "${launch[@]}" --host 127.0.0.1 --port "$port" </dev/null >"$log" 2>&1 &
-    server=$!
-    set +m
-    local started=$SECONDS
-    until curl -fs --noproxy '*' --max-time 5 -o /dev/null "http://127.0.0.1:$port/health"; do
-        if ! kill -0 "$server" 2>/dev/null || ((SECONDS - started > START_SECONDS)); then
-            tail -n 30 "$log" >&2
-            fail "$kind did not start. Its log is $log."
-        fi
-        sleep 0.5
-    done
-    echo "$kind started in $((SECONDS - started)) s"
+    # llama.cpp has no way to keep two clients' prompt caches apart, so a benchmark's baseline gets its own server.
+    if [ "$kind" = llama.cpp ] && [ $# -gt 0 ]; then
+        start "$kind-twin" "${launch[@]}"
+        twin=$url/v1
+    fi
+    start "$kind" "${launch[@]}"
 
     [ $# -gt 0 ] || set -- "$PYTHON" -m pytest tests/remote/test_real_server.py
-    GLIBGUARD_TEST_SERVER=http://127.0.0.1:$port/v1 GLIBGUARD_TEST_SERVER_KIND=$kind "$@"
+    GLIBGUARD_TEST_SERVER=$url/v1 GLIBGUARD_TEST_SERVER_KIND=$kind GLIBGUARD_TEST_SERVER_TWIN=$twin \
+        GLIBGUARD_TEST_SERVER_PIDS=${servers[*]} "$@"
     stop
 }
 
