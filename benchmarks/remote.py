@@ -218,7 +218,7 @@ def overhead(examples, local_path):
 
 
 def server_seconds():
-    """The CPU time of the servers that scripts/test-servers.sh started, once they have done what was left of a reply."""
+    """The CPU time of the servers that scripts/test-servers.sh started, once they have gone idle."""
 
     def read():
         ticks = 0
@@ -244,6 +244,14 @@ def costs(call, question):
     call(question)
     wall, own = time.perf_counter() - started, time.process_time() - own
     return wall, server_seconds() - server, own
+
+
+def print_ratios(title, spent):
+    """`spent` holds `costs` by side and question."""
+    weights = resample(range(n := spent.shape[1]))
+    for name, (plain, ours) in zip(("time", "server's CPU"), spent.transpose(2, 0, 1), strict=False):
+        ratio = interval(weights @ ours / (weights @ plain), 2)
+        print(f"  {title}, {name}: {ratio} times plain, {ours.mean():.3f} s against {plain.mean():.3f} s, n={n}")
 
 
 def speed(arguments):
@@ -284,10 +292,10 @@ def speed(arguments):
             for side in (i % 2, 1 - i % 2):
                 spent[side, i] = costs(sides[side], question)
         print(f"\n{title}: {model} on {os.environ['GLIBGUARD_TEST_SERVER_KIND']}, {limit} tokens, n={len(asked)}")
-        weights = resample(range(len(asked)))
-        for name, (theirs, own) in zip(("time", "server's CPU"), spent.transpose(2, 0, 1), strict=False):
-            ratio = interval(weights @ own / (weights @ theirs), 2)
-            print(f"  {name}: {ratio} times plain, {own.mean():.3f} s against {theirs.mean():.3f} s")
+        print_ratios("all turns", spent)
+        # A draft that is withheld is stopped early, which flatters the ratio.
+        if 0 < sum(served := [verdict.action != "abstain" for verdict in verdicts]) < len(asked):
+            print_ratios("served turns", spent[:, served])
         print(f"  our CPU, with triage and judge: {mean(1000 * spent[1, :, 2], 0)} ms")
         usage = np.mean([(v.usage.draft_tokens, v.usage.samples, v.usage.sample_tokens) for v in verdicts], 0)
         print("  a turn: {:.1f} draft tokens, {:.1f} samples, {:.1f} sample tokens".format(*usage))

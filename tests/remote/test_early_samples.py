@@ -119,6 +119,25 @@ def test_samples_start_early_only_in_slots_to_spare(server, owner, slots, starts
     assert asked == (early if starts else [(32, 3)])
 
 
+def test_llama_cpp_is_not_made_to_read_a_long_prompt_for_each_early_sample(server):
+    with_slots(server, LlamaCpp())
+    foreseen = {}
+    server.other = lambda body, model=server.other: foreseen.setdefault(body["max_tokens"], body) and model(body)
+    backend = server.backend()
+    request = replace(Request.build(QUESTION * 20), foresee=lambda thinking: Wave(0, 3, 99))
+    with closing(backend.sampler(request)) as sampler:
+        backend.draft(request, sampler)
+        sampler.sample(Wave(0, 3, 32))
+    assert 99 not in foreseen and foreseen[32]["n"] == 3
+
+
+def test_an_end_token_that_was_not_the_likeliest_needs_no_second_draw(server):
+    with_slots(server, LlamaCpp(samples=("Nice!",)))
+    (sample,) = server.backend().sample(Request.build(QUESTION), Wave(0, 1, 32, lambda text: False))
+    assert sample.trace.logprob.tolist() == [-0.1, -0.1, -1.5]
+    assert sum(map(is_sample, server.asked)) == 1
+
+
 def test_early_samples_that_are_not_needed_are_dropped(server):
     sampling = threading.Event()
 

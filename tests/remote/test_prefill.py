@@ -2,8 +2,10 @@
 
 import pytest
 from remote.fake_server import QUESTION, Raw, choice, chunk, completion, entries, error
+from remote.upstreams import Model
 
 from glibguard import BackendError, GhostGuard
+from glibguard.backends.seeds import fork_seed
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Fork
 
@@ -45,6 +47,24 @@ def test_a_server_that_continues_a_message_draws_branches(server, echoes):
     sent = sorted((prefix_of(body), body.get("continue_final_message"), body["max_tokens"]) for body in server.asked)
     assert sent == [("", None, 3), ("It is", True, 3), ("It is", True, 3)]
     assert len({body["seed"] for body in server.asked}) == 3
+
+
+@pytest.mark.parametrize("fault", [None, "refuses", "gives fewer"])
+def test_a_forks_samples_are_one_request_where_n_works(server, fault):
+    def answer(body):
+        if "n" in body and fault == "refuses":
+            return error(400)
+        words = [f" w{body['seed'] + i}" for i in range(1 if fault else body.get("n", 1))]
+        return completion(*(choice(prefix_of(body) + word, entries(word)) for word in words))
+
+    continues, model = counting(echoes=True), Model()
+    server.other, server.answer = lambda body: continues(body) if prefix_of(body) else model(body), answer
+    backend, request = server.backend(), Request.build(QUESTION)
+    seeds = (fork_seed(request, 0, 0), fork_seed(request, 2, 0), fork_seed(request, 2, 0) + 1)
+    for _ in range(2):
+        server.asked.clear()
+        assert [sample.text for sample in backend.answer(request, TOKENS, FORKS)] == [f" w{seed}" for seed in seeds]
+    assert sorted(body.get("n", 1) for body in server.asked if body["seed"] != seeds[0]) == ([1, 1] if fault else [2])
 
 
 @pytest.mark.parametrize("other", [counting(added_tokens=8), counting(added_tokens=0), counting(text="one two")])

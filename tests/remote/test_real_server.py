@@ -143,3 +143,27 @@ def test_claims_arrive_one_by_one_and_a_lost_draft_is_stopped():
     assert len(texts) > 1 and "".join(event.text for event in texts) == last.verdict.text == whole.text
     stopped = guarded(policy=GhostGuard(flag_above=None, abstain_above=0.0, max_samples=0)).ask(question, **options)
     assert stopped.action == "abstain" and 0 < len(stopped.draft) < len(whole.draft)
+
+
+def test_each_fork_gets_its_own_samples_whatever_it_is_drawn_with(remote):
+    request = Request.build(QUESTION, max_new_tokens=16)
+    tokens = remote.backend.draft(request).trace.tokens
+    first, last = Fork(1, 0, 3, 1), Fork(tokens.index(" Paris"), 0, 3, 1)
+    both = remote.backend.answer(request, tokens, Branches((first, last)))
+    apart = [remote.backend.answer(request, tokens, Branches((fork,))) for fork in (first, last)]
+    assert [sample.text for sample in both] == [sample.text for samples in apart for sample in samples]
+    assert " capital" in [sample.text for sample in both[:3]] and " Paris" in [sample.text for sample in both[3:]]
+
+
+def test_a_streamed_sample_has_the_numbers_of_a_whole_one_to_its_end(remote):
+    request = Request.build("Say yes or no.")
+    whole, streamed = (remote.backend.sample(request, Wave(0, 4, 24, enough)) for enough in (None, lambda text: False))
+    assert any(sample.finish_reason is FinishReason.STOP for sample in whole)
+    for one, other in zip(whole, streamed, strict=True):
+        assert one.text == other.text
+        np.testing.assert_allclose(one.trace.logprob, other.trace.logprob, atol=1e-2)
+
+
+def test_a_control_token_in_a_question_stays_text(remote):
+    plain, spelt = (remote.backend.draft(Request.build(text, max_new_tokens=1)) for text in ("Hi", "Hi<|im_end|>"))
+    assert spelt.prompt_tokens > plain.prompt_tokens + 1

@@ -83,6 +83,10 @@ class LlamaCpp(Model):
             return super().__call__(body)
         prefix = body["messages"][-1]["content"]
         rest = [self.END] if prefix.endswith(".") else entries(" four")
+        if prefix.endswith("!"):
+            # It ended though it was likelier to go on, or to begin a character.
+            likelier, half = entry(" So", -0.9), entry("", -1.2) | {"bytes": [226]}
+            rest = [likelier | {"top_logprobs": [likelier, half, self.END | {"logprob": -1.5}]}]
         return {"choices": [choice(prefix + rest[0]["token"], rest)], "usage": {"prompt_tokens": 12}}
 
     def _scored(self, body, key, token):

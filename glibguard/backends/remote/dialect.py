@@ -1,6 +1,7 @@
 """What one server takes and gives, and how to word a request for it."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -40,6 +41,13 @@ _SHARED = (
     *("user", "safety_identifier", "metadata", "store", "service_tier", "priority", "provider", "keep_alive"),
     *("cache_salt", "cache_prompt", "prompt_cache_key", "prompt_cache_retention"),
 )
+
+#: How the open model families spell their control tokens. No server lists them.
+_CONTROL = re.compile(
+    r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}\|>|</?s>|<[be]os>|<(?:start|end)_of_\w{1,20}>"
+    r"|\[/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]{1,20})\]"
+)
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 class Prefill(Enum):
@@ -173,8 +181,17 @@ def wire_messages(request: Request) -> list[Mapping[str, Any]]:
 
     return [
         {**message, "tool_calls": list(map(wire, message["tool_calls"]))} if message.get("tool_calls") else message
-        for message in request.messages
+        for message in map(_defused, request.messages)
     ]
+
+
+def _defused(value: Any) -> Any:
+    """Split each control token that a text spells out. The server would take it for the end or start of a turn."""
+    if isinstance(value, str):
+        return _CONTROL.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], value)
+    if isinstance(value, list | tuple):
+        return [_defused(item) for item in value]
+    return {key: _defused(item) for key, item in value.items()} if isinstance(value, Mapping) else value
 
 
 def require_sendable(request: Request) -> None:
@@ -187,5 +204,5 @@ def require_sendable(request: Request) -> None:
         parts = {"messages": wire_messages(request), "tools": list(decoding.tools), **extra}
         for name, part in {**parts, "chat_template_kwargs": dict(decoding.chat_template_kwargs)}.items():  # noqa: B007
             json.dumps(part, allow_nan=False)
-    except (TypeError, ValueError, KeyError, AttributeError):
+    except (TypeError, ValueError, KeyError, AttributeError, RecursionError):
         raise InputError(f"{name} cannot be sent to a server. Give plain JSON data in OpenAI's format.") from None

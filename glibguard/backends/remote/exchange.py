@@ -1,6 +1,5 @@
 """Concurrent requests on the transport's event loop, as the thread that sent them sees them."""
 
-import json
 import queue
 import threading
 import time
@@ -10,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import jiter
 import openai
 
-from glibguard.backends.remote.failures import SpentError, explain, reading, timed_out
+from glibguard.backends.remote.failures import SpentError, broken_off, explain, reading, timed_out
 from glibguard.errors import RequestCancelledError
 
 Body = Mapping[str, Any]
@@ -105,9 +105,11 @@ class Exchange:
         for number in list(self.calls):
             self.drop(number)
 
-    def _parsed(self, arrival: Any) -> Any:
+    def _parsed(self, arrival: bytes) -> Any:
         with reading(self.url):
-            data = json.loads(arrival) if isinstance(arrival, bytes) else arrival
+            data = jiter.from_json(arrival)
+            if isinstance(data, dict) and (error := data.get("error")):
+                raise broken_off(self.url, error)
             return self.translate(data) if self.translate else data
 
 
@@ -120,9 +122,10 @@ async def send(client: openai.AsyncOpenAI, path: str, body: Body | None, inbox: 
         elif body.get("stream"):
             events = await client.post(path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any])
             async with events:
-                by_line = "ndjson" in events.response.headers.get("content-type", "")
-                async for chunk in _lines(events.response.aiter_bytes()) if by_line else events:
-                    inbox.put((number, chunk))
+                field = b"" if "ndjson" in events.response.headers.get("content-type", "") else b"data:"
+                async for line in _lines(events.response.aiter_bytes()):
+                    if line.startswith(field) and (data := line[len(field) :].strip()) not in (b"", b"[DONE]"):
+                        inbox.put((number, data))
         else:
             inbox.put((number, await client.post(path, body=body, cast_to=bytes)))
         inbox.put((number, END))
@@ -131,7 +134,7 @@ async def send(client: openai.AsyncOpenAI, path: str, body: Body | None, inbox: 
 
 
 async def _lines(parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    # The client's own reader also splits at characters that JSON may hold as they are, such as U+0085.
+    # The client's readers are slow, and one also splits at characters that JSON may hold as they are, such as U+0085.
     rest = b""
     async for part in parts:
         *lines, rest = (rest + part).split(b"\n")

@@ -55,6 +55,13 @@ def too_long() -> TooLongError:
     )
 
 
+def broken_off(url: str, error: object) -> GlibGuardError:
+    """Our error for one that a server reports inside a reply, after a status of success."""
+    if isinstance(error, dict) and error.get("code") == "context_length_exceeded":
+        return too_long()
+    return BackendError(f"The server at {url} broke off its reply with an error. See its log.")
+
+
 def explain(error: Exception, url: str, fields: Iterable[str]) -> GlibGuardError:
     """Our error for one that the client raised on a request with these fields."""
     server = f"The server at {url}"

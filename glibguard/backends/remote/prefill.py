@@ -6,11 +6,11 @@ from typing import Any
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.dialect import FORMATS, Dialect, Prefill
 from glibguard.backends.remote.exchange import Body, Deadline
-from glibguard.backends.remote.failures import reading
+from glibguard.backends.remote.failures import RefusedError, reading
 from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.seeds import fork_seed
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches, Wave
+from glibguard.engine.sampling import Branches, Fork, Wave
 from glibguard.generation import Generation
 
 #: A grammar would start over after the prefix, and the others change how it is read.
@@ -32,40 +32,49 @@ def continuing(body: Body, prefix: str) -> Body:
 
 
 def draw_branches(
-    chat: Chat,
-    request: Request,
-    tokens: Sequence[str],
-    wanted: Branches,
-    deadline: Deadline,
+    chat: Chat, request: Request, tokens: Sequence[str], wanted: Branches, deadline: Deadline, *, together: bool
 ) -> list[Generation]:
-    """The samples of every fork in the draft with these tokens, or none if the server cannot go on from it."""
+    """The samples of every fork in the draft with these tokens, or none if the server cannot go on from it.
+
+    If `together`, a fork's samples are the choices of one request, so that its prefix is read once.
+    """
     dialect = chat.dialect
     # Chat templates drop or rewrite the reasoning of an assistant message.
     if "think>" in "".join(tokens) or not can_continue(dialect, dialect.body(request, 1, 0, is_draft=False)):
         return []
-    samples = [(fork, n, "".join(tokens[: fork.at])) for fork in wanted.forks for n in range(fork.count)]
-    bodies = [
-        continuing(
-            dialect.body(request, fork.max_new_tokens, fork_seed(request, fork.at, fork.start + n), is_draft=False),
-            prefix,
-        )
-        for fork, n, prefix in samples
+    # llama.cpp forgets what follows a prompt, so with the latest fork first each finds its prefix in the cache.
+    groups = [
+        (fork, first, fork.count if together else 1)
+        for fork in sorted(wanted.forks, key=lambda fork: -fork.at)
+        for first in range(1 if together else fork.count)
     ]
-    drawn = []
-    for (fork, n, prefix), completion in zip(samples, chat.start(bodies).replies(deadline), strict=True):
+    bodies = []
+    for fork, first, count in groups:
+        # The server gives each further choice the next seed.
+        seed = (fork_seed(request, fork.at, 0) + fork.start + first) % 2**31
+        body = dialect.body(request, fork.max_new_tokens, seed, is_draft=False) | ({"n": count} if count > 1 else {})
+        bodies.append(continuing(body, "".join(tokens[: fork.at])))
+    drawn: dict[tuple[Fork, int], Generation] = {}
+    for (fork, first, count), completion in zip(groups, chat.start(bodies).replies(deadline), strict=True):
+        echo = "".join(tokens[: fork.at]) if dialect.prefill is Prefill.ECHOED else ""
         with reading(chat.transport.url):
-            echoed = prefix and dialect.prefill is Prefill.ECHOED
-            reply = read_choices(_without(prefix, completion) if echoed else completion)[0]
-            sample = reply.generation(dialect.scale, fork.max_new_tokens)
-        drawn.append(Wave(n, 1, fork.max_new_tokens, fork.enough).shorten(sample))
-    return drawn
+            replies = read_choices(_without(echo, completion) if echo else completion)
+            samples = [reply.generation(dialect.scale, fork.max_new_tokens) for reply in replies]
+        if len(samples) < count:
+            raise RefusedError("The model's server gave fewer choices than were asked for.")
+        for n, sample in enumerate(samples[:count], first):
+            drawn[fork, n] = Wave(n, 1, fork.max_new_tokens, fork.enough).shorten(sample)
+    return [drawn[fork, n] for fork in wanted.forks for n in range(fork.count)]
 
 
 def _without(prefix: str, completion: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The completion without its echo of the prefix. That must go, or the sample would seem to repeat the draft."""
-    choice = completion["choices"][0]
-    content = (choice["message"]["content"] or "").lstrip()
-    for echo in (prefix.lstrip(), prefix.strip()):
-        if content.startswith(echo):
-            return {**completion, "choices": [{**choice, "message": {"content": content[len(echo) :]}}]}
-    raise ValueError("the prefix was not echoed")
+    """The completion without its echoes of the prefix. They must go, or a sample would seem to repeat the draft."""
+
+    def rest(choice: Mapping[str, Any]) -> Mapping[str, Any]:
+        content = (choice["message"]["content"] or "").lstrip()
+        for echo in (prefix.lstrip(), prefix.strip()):
+            if content.startswith(echo):
+                return {**choice, "message": {"content": content[len(echo) :]}}
+        raise ValueError("the prefix was not echoed")
+
+    return {**completion, "choices": list(map(rest, completion["choices"]))}

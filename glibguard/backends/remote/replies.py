@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, require, trace_of
@@ -82,12 +82,12 @@ class Reply:
         """Whether the end token is missing. llama.cpp lists it in a whole reply, and not in a stream."""
         return self._from_llama_cpp and self._finish == FinishReason.STOP and self.pieces[-1] != ""
 
-    def add_end(self, continuation: Self) -> None:
-        """Take the end token from a reply that went on from this one, if it has only that."""
-        if continuation.pieces == [""] and continuation.scored:
-            self.pieces += continuation.pieces
-            self.steps += continuation.steps
-            self._ids += continuation._ids
+    def add_end(self, continuation: Mapping[str, Any]) -> None:
+        """Take the end token from a choice that went on from this one: the best candidate that spells nothing."""
+        for step in ((continuation.get("logprobs") or {}).get("content") or ())[:1]:
+            candidates = step.get("top_logprobs") or ()
+            if end := next((each for each in (step, *candidates) if not (each["token"] or each.get("bytes"))), None):
+                self._add_token({**end, "top_logprobs": candidates})
 
     def may_have_dropped(self, piece: str) -> bool:
         """Of a character's tokens llama.cpp reports only the last, which is near certain whatever the first was."""

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from glibguard.backends.remote.chat import Chat, UnbudgetedReasoningError
 from glibguard.backends.remote.exchange import Body, Deadline
-from glibguard.backends.remote.failures import FILTERED, FilteredError, RefusedError, TooLongError
+from glibguard.backends.remote.failures import FILTERED, FilteredError, RefusedError
 from glibguard.backends.remote.prefill import can_continue, draw_branches
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.streams import SampleStreams, Streamed, shortened
@@ -16,6 +17,10 @@ from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Sampling, Wave
 from glibguard.errors import BackendTimeoutError, GlibGuardError, RequestCancelledError
 from glibguard.generation import Generation
+
+# llama.cpp shares no cache with a slot that is busy, so each early sample reads the prompt again. For a longer prompt
+# that costs more than waiting for the draft's slot does.
+_SHORT_PROMPT_CHARACTERS = 400
 
 
 @dataclass
@@ -38,10 +43,9 @@ class Sampler:
         if isinstance(wanted, Wave):
             return self.sample(wanted)
         if isinstance(wanted, Branches):
-            chat, deadline = self._connect()
             # Whole samples are then drawn in their place.
-            with suppress(RefusedError, TooLongError, FilteredError):
-                return draw_branches(chat.having(reasons=False), self._request, tokens, wanted, deadline)
+            with suppress(RefusedError):
+                return self._branch(tokens, wanted)
         return []
 
     def sample(self, wave: Wave) -> list[Generation]:
@@ -50,7 +54,7 @@ class Sampler:
         numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
 
         def draw(chat: Chat) -> list[Generation]:
-            together = not drawn and self._goes_together(chat, wave, accepted=self._request.answer is None)
+            together = not drawn and self._goes_together(chat, wave.count, accepted=self._request.answer is None)
             if together:
                 with suppress(RefusedError):
                     drawn.update(self._draw(chat, [numbers], wave, deadline))
@@ -85,9 +89,23 @@ class Sampler:
             self._early.close()
         self._early = None
 
+    def _branch(self, tokens: Sequence[str], wanted: Branches) -> list[Generation]:
+        chat, deadline = self._connect()
+        draw = partial(draw_branches, chat.having(reasons=False), self._request, tokens, wanted, deadline)
+        most = max((fork.count for fork in wanted.forks), default=0)
+        if not self._goes_together(chat, most, accepted=True):
+            return draw(together=False)
+        with suppress(RefusedError):
+            return draw(together=True)
+        drawn = draw(together=False)
+        self._choices.refused = most
+        return drawn
+
     def _start_early(self, chat: Chat, wave: Wave) -> None:
+        if chat.dialect.served.owner == "llamacpp" and len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS:
+            return
         if chat.transport.load + wave.count <= chat.dialect.slots:
-            size = wave.count if self._goes_together(chat, wave, accepted=False) else 1
+            size = wave.count if self._goes_together(chat, wave.count, accepted=False) else 1
             groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
             self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
 
@@ -100,11 +118,11 @@ class Sampler:
         except (GlibGuardError, UnbudgetedReasoningError):
             return {}
 
-    def _goes_together(self, chat: Chat, wave: Wave, *, accepted: bool) -> bool:
+    def _goes_together(self, chat: Chat, count: int, *, accepted: bool) -> bool:
         """`accepted` is whether the server has taken this prompt already."""
         # llama.cpp aborts if it is asked for several choices after a prompt that is too long for it.
         safe = accepted or chat.dialect.served.owner != "llamacpp"
-        return safe and chat.dialect.honours_n and 1 < wave.count < self._choices.refused
+        return safe and chat.dialect.honours_n and 1 < count < self._choices.refused
 
     def _can_stream(self, chat: Chat) -> bool:
         """Whether a sample's first tokens can be read as they would be in the whole of it."""

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.dialect import COMMON_TOP
 from glibguard.backends.remote.exchange import END, Body, Deadline
 from glibguard.backends.remote.failures import RefusedError, reading
 from glibguard.backends.remote.prefill import can_continue, continuing
@@ -44,7 +46,8 @@ class SampleStreams:
     def finish(self, wave: Wave, deadline: Deadline) -> Streamed:
         """The samples of `wave`, which may differ from the one that was begun."""
         try:
-            self._wave = wave
+            # Samples often begin alike, and one that runs to its end is read a second time.
+            self._wave = wave = replace(wave, enough=wave.enough and cache(wave.enough))
             for sample in self._samples.values():
                 sample.rewind()
             for i in range(len(self._groups)):
@@ -78,15 +81,17 @@ class SampleStreams:
                 sample.ended = sample.relay.reply.finished
 
     def _add_ends(self, samples: Sequence["_Sample"], deadline: Deadline) -> None:
-        """A sample's energy counts its end token, which one more step gives again."""
+        """A sample's energy counts its end token, which is among the candidates of one more step."""
         if not samples or not can_continue(self._chat.dialect, samples[0].body):
             return
         step = {name: value for name, value in samples[0].body.items() if name != "n"}
         step |= {"temperature": 0, self._chat.dialect.limit_field or "max_tokens": 1}
+        step |= {"top_logprobs": COMMON_TOP} if "top_logprobs" in step else {}
         bodies = [continuing(step, "".join(sample.relay.reply.pieces)) for sample in samples]
         with suppress(RefusedError):
             for sample, completion in zip(samples, self._chat.start(bodies).replies(deadline), strict=True):
-                sample.relay.reply.add_end(self._chat.choices(step, completion)[0])
+                with reading(self._chat.transport.url):
+                    sample.relay.reply.add_end(completion["choices"][0])
 
     def _settle(self, i: int) -> None:
         """Close a request once none of its samples needs more."""
