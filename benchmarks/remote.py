@@ -275,10 +275,10 @@ def speed(arguments):
 
     files = [islice(load_examples(path), arguments.skip, None) for path in arguments.questions]
     short = [example.question for row in zip(*files, strict=False) for example in row][: arguments.n]
-    long = [example.question for example in load_examples(EXPLANATIONS)][: arguments.long]
+    long = [example.question for example in islice(load_examples(arguments.long_questions), arguments.long)]
     for title, asked, ours, limit in (
         ("Short questions, ask", short, guarded, arguments.max_new_tokens),
-        ("Explanations, stream", long, streamed, LONG_TOKENS),
+        ("Long replies, stream", long, streamed, LONG_TOKENS),
     ):
         if not asked:
             continue
@@ -315,7 +315,8 @@ if __name__ == "__main__":
     timed.add_argument("-n", type=int, default=40, help="short questions")
     timed.add_argument("--skip", type=int, default=0, help="rows to pass over in each file")
     timed.add_argument("--max-new-tokens", type=int, default=DEFAULT_MAX_NEW_TOKENS, help="for short questions")
-    timed.add_argument("--long", type=int, default=4, help="explanations")
+    timed.add_argument("--long", type=int, default=4, help="long replies")
+    timed.add_argument("--long-questions", type=Path, default=EXPLANATIONS, help="the file that they are asked from")
     timed.set_defaults(run=speed)
     arguments = parser.parse_args()
     arguments.run(arguments)
