@@ -3,7 +3,6 @@
 python benchmarks/conversations.py long triviaqa.run.jsonl          # the same questions, with no instruction
 python benchmarks/conversations.py unanswerable squad_v2.run.jsonl
 python benchmarks/conversations.py explanations benchmarks/questions/explanations.jsonl
-python benchmarks/conversations.py actions benchmarks/triage_prompts/nothing_to_check.txt
 """
 
 import argparse
@@ -11,7 +10,6 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from triage import prompts_in
 
 from glibguard import GuardedGenerator
 from glibguard.evaluation import metrics
@@ -22,7 +20,6 @@ from glibguard.evaluation.scoring import DISCRETE, GUARD, WEIGHTED
 from glibguard.evaluation.summary import column, labels
 from glibguard.grading.grader import Grader
 from glibguard.models.loading import DEFAULT_MODEL
-from glibguard.parts import build_checker
 
 TOKENS = 128
 
@@ -78,16 +75,8 @@ def explanations(path, model):
         print(f"{name}:", dict(Counter(str(v.action) for e, v in pairs if e.correct is correct)))
 
 
-def actions(path, model):
-    """Only the prompts that triage would check are put to the model. The rest are served whatever it writes."""
-    turns = prompts_in(path)
-    checked = [turn.message for turn in turns if build_checker().needs_check(turn)]
-    verdicts = GuardedGenerator.from_pretrained(model).ask_many(checked, max_new_tokens=TOKENS)
-    print(f"n={len(turns)}, {len(checked)} checked:", dict(Counter(str(verdict.action) for verdict in verdicts)))
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (long, unanswerable, explanations, actions)}
+    parts = {part.__name__: part for part in (long, unanswerable, explanations)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("path", type=Path)

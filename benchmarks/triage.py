@@ -2,6 +2,9 @@
 
 python benchmarks/triage.py fit                 refit the shipped weights on the package's examples
 python benchmarks/triage.py measure [--data D]  error rates on the held-out prompts, and on D/triviaqa.jsonl and so on
+python benchmarks/triage.py actions             how often the default model's chat, fiction and code are not served
+
+--development scores the prompts that may be tuned on instead.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 import numpy as np
 from scipy import optimize, sparse, special, stats
 
+from glibguard import GuardedGenerator
 from glibguard.conversation import Intent, Turn, as_messages, read_turn
 from glibguard.triage import EmbeddingTriage
 from glibguard.triage.features import BUCKETS, Encoder, ngrams
@@ -60,7 +64,9 @@ def written(name: str) -> list[str]:
 def filled(template: str, rng: random.Random) -> list[str]:
     """Draws of a template, with each {slot} filled from slots/. Roles share slots, so a topic implies no role."""
     slots = SLOT.findall(template)
-    draws = 1 if not slots else 4 if slots == ["topic"] else 10 * len(slots)
+    draws = 1 if not slots else 4 if slots == ["topic"] else 6 * len(slots)
+    # A bare title has no wording to learn from, so it takes many.
+    draws *= 6 if slots and not re.search(r"\w", SLOT.sub("", template)) and slots[0] in ("title", "name") else 1
     return [SLOT.sub(lambda slot: rng.choice(written(f"slots/{slot[1]}")), template) for _ in range(draws)]
 
 
@@ -74,7 +80,7 @@ def examples() -> list[Example]:
             fold = rng.randrange(FOLDS)
             for text in filled(template, rng):
                 base.append(Example(text, (role,), fold))
-                if rng.random() < 0.3:
+                if rng.random() < (0.8 if "{title}" in template else 0.25) and role != Role.CODE:
                     careless.append(Example(bare(text), (role,), fold))
     harmless = tuple(role for role in Role if role != Role.FACT)
     cut = [Example(part, harmless, e.fold) for e in base if e.roles != (Role.FACT,) for part in clauses(e.text)]
@@ -88,13 +94,13 @@ def bare(text: str) -> str:
 def run_ons(base: list[Example]) -> Iterator[Example]:
     """Small talk or a style instruction run together with another English example, whose role the whole takes."""
     rng = random.Random(0)
-    pairs = [(Role.CHAT, role) for role in (Role.FACT, Role.FACT, Role.CHAT, Role.CREATE, Role.WRITE)]
+    pairs = [(Role.CHAT, role) for role in (*[Role.FACT] * 3, *[Role.CHAT] * 2, Role.CREATE, Role.WRITE)]
     pairs += [(Role.STYLE, role) for role in (Role.FACT, Role.CREATE, Role.WRITE)]
     for fold in range(FOLDS):
         english = [e for e in base if e.fold == fold and e.text.isascii()]
         pool = {role: [e.text for e in english if e.roles == (role,)] for role in Role}
-        for filler, role in pairs * 16:
-            parts = [rng.choice([text for text in pool[filler] if len(text) < 30])]
+        for filler, role in pairs * 20:
+            parts = [rng.choice([text for text in pool[filler] if len(text) < 40])]
             parts.insert(rng.random() < 0.75, rng.choice([text for text in pool[role] if 15 < len(text) < 60]))
             text = parts[0].rstrip(".?!:") + rng.choice([", ", " "]) + parts[1].lower()
             yield Example(bare(text) if rng.random() < 0.4 else text, (role,), fold)
@@ -139,30 +145,48 @@ def turn_of(row: dict) -> Turn:
     return read_turn(as_messages(row["question"]), context)
 
 
-def prompts_in(path: Path) -> list[Turn]:
-    """One prompt a line, with \\n for a line break."""
-    lines = path.read_text(encoding="utf-8").splitlines()
-    return [turn_of({"question": line.replace("\\n", "\n")}) for line in lines if not line.startswith("#")]
+def prompts_in(path: Path) -> list[list[dict[str, str]]]:
+    """One conversation a line, with " || " between its messages and \\n for a line break."""
+    lines = [line for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
+    chats = [line.replace("\\n", "\n").split(" || ") for line in lines]
+    return [[{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(chat)] for chat in chats]
 
 
-def measure(data: Path | None) -> None:
-    sets = [(name, prompts_in(PROMPTS / f"{name}.txt"), intents) for name, intents in EXPECTED.items()]
+def share(count: int, total: int) -> str:
+    low, high = stats.binomtest(count, total).proportion_ci(method="wilson")
+    return f"{count}/{total} | {count / total:.1%} | {low:.1%} to {high:.1%}"
+
+
+def actions(folder: Path) -> None:
+    """Only the prompts that triage would check are put to the model. The rest are served whatever it writes."""
+    prompts = prompts_in(folder / "nothing_to_check.txt")
+    guard = GuardedGenerator.from_pretrained(dtype="bfloat16")
+    checked = [prompt for prompt in prompts if guard.checker.needs_check(read_turn(as_messages(prompt)))]
+    taken = Counter(str(verdict.action) for verdict in guard.ask_many(checked, max_new_tokens=96))
+    print(f"{len(checked)} checked: {dict(taken)}")
+    print(f"| flagged or withheld | {share(len(checked) - taken['answer'], len(prompts))} |")
+
+
+def measure(folder: Path, data: Path | None) -> None:
+    sets = [
+        (name, [read_turn(as_messages(prompt)) for prompt in prompts_in(folder / f"{name}.txt")], intents)
+        for name, intents in EXPECTED.items()
+    ]
     for name in PUBLIC if data else ():
         lines = (data / f"{name}.jsonl").read_text(encoding="utf-8").split("\n")[:PUBLIC_ROWS]
         sets.append((name, [turn_of(json.loads(line)) for line in lines if line], {Intent.ASK}))
     triage = EmbeddingTriage()
     triage.needs_check(Turn("Load the model."))
-    print("| prompts | wrong | rate | 95% Wilson interval | median ms | 95th percentile ms | taken for |")
+    print("| prompts | wrong | rate | 95% Wilson interval | median CPU ms | 95th percentile ms | taken for |")
     for name, turns, expected in sets:
         wrong, times = [], []
         for turn in turns:
-            start = time.perf_counter()
+            start = time.process_time()
             if (intent := triage.classify(turn).intent) not in expected:
                 wrong.append((intent.name, turn.message))
-            times.append(1000 * (time.perf_counter() - start))
-        low, high = stats.binomtest(len(wrong), len(turns)).proportion_ci(method="wilson")
+            times.append(1000 * (time.process_time() - start))
         median, slow = np.percentile(times, [50, 95])
-        rate = f"{len(wrong)}/{len(turns)} | {len(wrong) / len(turns):.1%} | {low:.1%} to {high:.1%}"
+        rate = share(len(wrong), len(turns))
         taken = ", ".join(f"{intent} {count}" for intent, count in Counter(intent for intent, _ in wrong).items())
         print(f"| {name} | {rate} | {median:.0f} | {slow:.0f} | {taken} |")
         print("".join(f"    {intent} {text!r}\n" for intent, text in wrong), end="")
@@ -170,7 +194,12 @@ def measure(data: Path | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["fit", "measure"])
+    parser.add_argument("action", choices=["fit", "measure", "actions"])
+    parser.add_argument("--development", action="store_true")
     parser.add_argument("--data", type=Path, help="a folder of public sets, with a question and any context a line")
     arguments = parser.parse_args()
-    fit() if arguments.action == "fit" else measure(arguments.data)
+    folder = PROMPTS / "development" if arguments.development else PROMPTS
+    if arguments.action == "measure":
+        measure(folder, arguments.data)
+    else:
+        fit() if arguments.action == "fit" else actions(folder)

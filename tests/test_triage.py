@@ -27,8 +27,8 @@ def turn(prompt, **options):
 
 
 def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(monkeypatch):
-    loads, load = [], features.load_encoder
-    monkeypatch.setattr(features, "load_encoder", lambda *args, **kwargs: loads.append(1) or load(*args, **kwargs))
+    loads, load = [], features._load
+    monkeypatch.setattr(features, "_load", lambda *args, **kwargs: loads.append(1) or load(*args, **kwargs))
     triage = EmbeddingTriage()
     state = torch.get_rng_state()
     with ThreadPoolExecutor(4) as pool:

@@ -11,6 +11,7 @@ import numpy as np
 from glibguard.conversation import Intent, Passage, Turn
 from glibguard.errors import JudgeError
 from glibguard.models.loading import loading
+from glibguard.text.cues import asks
 from glibguard.text.pastes import holds_program
 from glibguard.text.words import split_words
 from glibguard.triage.features import Encoder
@@ -18,8 +19,8 @@ from glibguard.triage.roles import WEIGHTS, Head, Role
 from glibguard.triage.sentences import (
     QUOTED,
     Sentence,
-    afterword,
     clauses,
+    ending,
     quotations,
     sentences,
     with_quotations,
@@ -41,16 +42,17 @@ _ASKS = 0.5
 _CLAUSE_ASKS = 0.9
 _SURE = 0.75
 _LIKELY = 0.5
+#: Above this chance of a question, what looks like small talk or fiction has its names and numbers checked.
+_DOUBT = 0.12
+#: The same for a question, a title or hearsay in every sentence of small talk. Its replies add few names to check.
+_CHAT_DOUBT = 0.05
+_ONLY_CHAT = 0.95
+#: Fiction's share of a task that may be other writing.
+_INVENTS = 0.6
+_ASSENTS = 0.15
 
 _COLONS = (":", "：")
 _QUOTE_MARKS = "\"'`“”„«»「」‘’"
-
-# Small talk on its own, but after "Shall I list the side effects?" it asks for them.
-_ASSENT = re.compile(
-    r"(?:(?:ok(?:ay)?|sure|yes|yeah|yep|please|alright|sounds good|go ahead"
-    r"|ja|gerne?|s[ií]|vale|oui|да|好的?|はい)\W*){1,3}",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,13 @@ class _SentenceRoles:
 
     asks: bool
     text: str = ""
+    fact: float = 0.0
+    background: float = 0.0
+    message: float = 0.0
+    code: float = 0.0
+    #: Small talk, and the part of that which would accept an offer.
     chat: float = 0.0
+    assent: float = 0.0
     style: float = 0.0
     #: It asks for fiction or code, for other writing, for a rewrite, or for a translation.
     invent: float = 0.0
@@ -70,6 +78,8 @@ class _SentenceRoles:
     reworks: float = 0.0
     #: The text that follows it, if that is what it works on.
     paste: str = ""
+    #: That text is a program.
+    pastes_code: bool = False
 
     @property
     def task(self) -> float:
@@ -88,19 +98,28 @@ def _intent(readings: Sequence[_SentenceRoles], *, grounded: bool) -> Intent:
     """What sentences that ask for no fact want between them. `grounded` means that the turn brings passages."""
     if all(reading.style > _SURE for reading in readings):
         return Intent.ASK
-    if all(reading.chat + reading.style > _SURE for reading in readings):
-        return Intent.CHAT
+    doubted = Intent.ASK if grounded else Intent.WRITE
+    if all(reading.chat + reading.style > _LIKELY for reading in readings):
+        # "Thank You for the Music" may be a search, so one doubtful sentence is enough if it stands alone.
+        may_search = all(r.fact + r.background > _CHAT_DOUBT for r in readings)
+        return doubted if may_search or _may_ask(readings) else Intent.CHAT
     # Beside a task, a statement is material for the task. Without one, it may be a quiz clue or a claim to verify.
-    if not (any(r.task > _SURE for r in readings) or all(r.task + r.chat + r.style > _SURE for r in readings)):
-        return Intent.ASK
+    has_task = max(r.task for r in readings) > (_SURE if _may_ask(readings) else _LIKELY)
+    if not (has_task or all(r.task + r.chat + r.style > _LIKELY for r in readings)):
+        return doubted if all(r.chat > 1 - _SURE for r in readings) else Intent.ASK
     tasks = [reading for reading in readings if reading.task > _LIKELY]
-    if reworking := [task for task in tasks if task.edit + task.translate > _LIKELY]:
+    if reworking := [task for task in tasks if task.edit + task.translate > _LIKELY * task.task]:
         return Intent.TRANSLATE if any(task.translate > task.edit for task in reworking) else Intent.REWRITE
-    if grounded:
-        return Intent.ASK
+    if grounded or _may_ask(readings):
+        return doubted
     if not tasks:
-        return Intent.WRITE if any(r.task - r.invent > 1 - _SURE for r in readings) else Intent.CHAT
-    return Intent.INVENT if all(task.invent > _SURE * task.task for task in tasks) else Intent.WRITE
+        return Intent.WRITE if any(r.task - r.invent + r.background > 1 - _SURE for r in readings) else Intent.CHAT
+    is_fiction = all(task.invent > _INVENTS * (task.task + task.background) for task in tasks)
+    return Intent.INVENT if is_fiction else Intent.WRITE
+
+
+def _may_ask(readings: Sequence[_SentenceRoles]) -> bool:
+    return any(reading.fact > _DOUBT for reading in readings)
 
 
 def _sources(turn: Turn, words: str, readings: Sequence[_SentenceRoles]) -> list[Passage]:
@@ -111,7 +130,7 @@ def _sources(turn: Turn, words: str, readings: Sequence[_SentenceRoles]) -> list
         texts = [with_quotations(last.paste, quoted)]
     else:
         texts = [text.strip(_QUOTE_MARKS) for text in quoted]
-        if any(reading.chat <= _LIKELY for reading in beside):
+        if any(reading.chat <= _ONLY_CHAT for reading in beside):
             texts.append(" ".join(reading.text.replace(QUOTED, "") for reading in beside))
     if not (source := "\n".join(texts).strip()):
         return []
@@ -148,7 +167,7 @@ class EmbeddingTriage:
         return all(not reading.asks and reading.chat > _SURE for reading in readings)
 
     def _classify(self, turn: Turn) -> Turn:
-        if turn.choices or (turn.earlier.rstrip().endswith(("?", "？")) and _ASSENT.fullmatch(turn.question[:40])):
+        if turn.choices:
             return turn
         words, readings = _own_words(turn), []
         for reading in self._instructions(without_quotations(words)):
@@ -157,6 +176,17 @@ class EmbeddingTriage:
             readings.append(reading)
         grounded = turn.context is not None and not turn.inherited
         intent = _intent(readings, grounded=grounded)
+        # "Sure" is small talk, but after "Shall I list the side effects?" it asks for them.
+        if turn.earlier.rstrip().endswith(("?", "？")) and any(reading.assent > _ASSENTS for reading in readings):
+            intent = Intent.ASK if intent is Intent.CHAT or not any(r.task > _SURE for r in readings) else intent
+        reworks = intent is not Intent.ASK and not grounded and any(r.reworks > _LIKELY for r in readings)
+        if reworks and not _may_ask(readings):
+            if self._fences_code(words) or any(r.pastes_code or r.code > _LIKELY for r in readings):
+                return replace(turn, intent=Intent.INVENT)
+            if turn.last_question and not _sources(turn, words, readings):
+                # "Make it shorter" is fiction only if the last reply was.
+                invented = self.classify(Turn(turn.last_question)).intent is Intent.INVENT
+                return replace(turn, intent=Intent.INVENT if invented else Intent.WRITE)
         if not intent.has_source:
             return replace(turn, intent=intent)
         sources = _sources(turn, words, readings)
@@ -179,12 +209,32 @@ class EmbeddingTriage:
                 if not (sentence.introduces and hands_over) or quotes_its_text:
                     yield reading
                 else:
-                    yield replace(reading, paste=text[sentence.end :])
-                    ending = self._read(afterword(text[sentence.end :], announced=announced))
-                    yield from (last for last in ending if last.asks)
+                    yield from self._with_paste(reading, text[sentence.end :], announced=announced)
                     return
         if next(remaining, None):
             yield _SentenceRoles(asks=True)
+
+    def _fences_code(self, words: str) -> bool:
+        """Whether the message has a fence that names a programming language, or whose last line is code."""
+        fences = [text.strip("`") for text in quotations(words) if text.startswith("```")]
+        lines = ending(fences[0])[-1:] if fences else []
+        return holds_program(words) or any(line.code > _LIKELY for line in self._read(lines))
+
+    def _with_paste(self, request: _SentenceRoles, paste: str, *, announced: bool) -> Iterator[_SentenceRoles]:
+        """A request with its text, and any question of the user's that ends the text."""
+        texts = ending(paste)
+        # Questions with nothing before them are the text to reword, and their source supports no answer.
+        rewords = request.edit + request.translate > _LIKELY
+        if announced and rewords and all(map(asks, texts)):
+            texts = []
+        last = self._read(texts)
+        yield replace(request, paste=paste, pastes_code=bool(last) and all(r.code > _LIKELY for r in last))
+        # A statement can read like a quiz clue, and "Can you come?" is put to a correspondent.
+        for number, reading in enumerate(last):
+            stands_apart = not announced or f"\n{reading.text}" in paste.strip()
+            is_put = asks(reading.text) or (number > 0 and not rewords and reading.fact > _CLAUSE_ASKS)
+            if reading.asks and (stands_apart or is_put) and reading.message <= _LIKELY:
+                yield reading
 
     def _read(self, texts: Iterable[str]) -> list[_SentenceRoles]:
         """Classify sentences and their clauses in one batch."""
@@ -198,11 +248,15 @@ class EmbeddingTriage:
 
         def reading(sentence: str, *parts: str) -> _SentenceRoles:
             row = rows[sentence]
-            asks = row[Role.FACT] > _ASKS or any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts)
             return _SentenceRoles(
-                asks,
+                row[Role.FACT] > _ASKS or any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts),
                 sentence,
-                chat=row[Role.CHAT],
+                fact=row[Role.FACT],
+                background=row[Role.BACKGROUND] + row[Role.MESSAGE],
+                message=row[Role.MESSAGE],
+                code=row[Role.CODE],
+                chat=row[Role.CHAT] + row[Role.ASSENT],
+                assent=row[Role.ASSENT],
                 style=row[Role.STYLE],
                 invent=row[Role.CREATE] + row[Role.ADAPT],
                 write=row[Role.WRITE],

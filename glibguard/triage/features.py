@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glibguard.errors import JudgeError
-from glibguard.models.loading import SmallModel, load_encoder
+from glibguard.models.loading import SmallModel
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BUCKETS = 2**15
@@ -34,7 +33,7 @@ class Encoder:
     """Embeds sentences on the CPU. It loads on first use and may be shared between threads."""
 
     def __init__(self) -> None:
-        self._model = SmallModel("triage model", MODEL, partial(load_encoder, "AutoModel", device="cpu"))
+        self._model = SmallModel("triage model", MODEL, _load)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One row for each text."""
@@ -51,13 +50,29 @@ class Encoder:
                 ) from error
 
 
+def _load(name: str) -> tuple[Any, Any]:
+    import transformers
+    from tokenizers import Tokenizer
+
+    from glibguard.models.onednn import inference_view
+
+    model = transformers.AutoModel.from_pretrained(name, dtype="float32").to("cpu")
+    # `AutoTokenizer` takes three times as long over this vocabulary of 250,000.
+    tokenizer = Tokenizer.from_file(transformers.utils.cached_file(name, "tokenizer.json"))
+    tokenizer.encode_special_tokens = True
+    tokenizer.enable_truncation(256)
+    tokenizer.enable_padding(pad_id=tokenizer.token_to_id("<pad>"))
+    return inference_view(model), tokenizer
+
+
 def _embed(model: Any, tokenizer: Any, texts: Sequence[str]) -> NDArray[np.float32]:
     import torch
 
-    batch = tokenizer(list(texts), padding=True, truncation=True, max_length=256, return_tensors="pt")
+    batch = tokenizer.encode_batch(list(texts))
+    ids, mask = torch.tensor([row.ids for row in batch]), torch.tensor([row.attention_mask for row in batch])
     with torch.inference_mode():
-        layers = model(**batch, output_hidden_states=True).hidden_states
-    mask = batch["attention_mask"].unsqueeze(-1)
+        layers = model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+    mask = mask.unsqueeze(-1)
     # The last layer's mean is trained to keep the topic. Earlier layers, the start token and the first word keep more
     # of the sentence's form, which is what tells a request for a poem from a question about one.
     views = [(layers[n] * mask).sum(1) for n in (4, 8, 12)]

@@ -25,6 +25,9 @@ class Role(IntEnum):
     WRITE = 6  # "Draft an email.", "Which name do you prefer?"
     TRANSLATE = 7  # "Translate this:"
     ADAPT = 8  # "Continue this story:", "Refactor this:"
+    ASSENT = 9  # "Sure, go ahead."
+    MESSAGE = 10  # "Can you come on Friday?"
+    CODE = 11  # "return a + b"
 
 
 @dataclass(frozen=True)

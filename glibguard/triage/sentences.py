@@ -20,9 +20,7 @@ _ASIDE = (
     r"|另外|顺便|ところで|ちなみに"
 )
 _JOINT = re.compile(rf"[,;]\s|[，、；()—]|\s[-–]\s|\b(?:and|but|then|plus|und|y|et|e|и)\s|然后|{_ASIDE}", re.IGNORECASE)
-_OPENS_ASIDE = re.compile(rf"\W*(?:oh\W+)?(?:and\b|{_ASIDE})", re.IGNORECASE)
 _WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]{1,2}|[\w'’]+")
-# A question that ends a shorter paste is taken as part of the paste.
 _ENDING_CHARACTERS = 300
 
 
@@ -67,18 +65,6 @@ def clauses(sentence: str) -> list[str]:
     return [part for part in parts if len(_WORD.findall(part)) >= 3] if len(parts) > 1 else []
 
 
-def afterword(paste: str, *, announced: bool) -> list[str]:
-    """The sentences at the end of pasted text that may be the user's own words again.
-
-    `announced` means that a colon came before the text; without one, it may be no paste at all.
-    """
-    paste = paste.strip()
-    ending = [sentence.text for sentence in sentences(paste[-_ENDING_CHARACTERS:])][-3:]
-    if not announced:
-        return ending
-    for index, sentence in enumerate(ending[1:], 1):
-        if _OPENS_ASIDE.match(sentence):
-            return ending[index:]
-    if len(paste) > _ENDING_CHARACTERS:
-        return ending
-    return [sentence.text for sentence in sentences(paste.rpartition("\n")[2])][-3:] if "\n" in paste else []
+def ending(paste: str) -> list[str]:
+    """The last sentences of pasted text, which may be the user's own words again."""
+    return [sentence.text for sentence in sentences(paste.strip()[-_ENDING_CHARACTERS:])][-3:]
