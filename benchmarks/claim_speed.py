@@ -1,7 +1,7 @@
 """What checking every claim costs, beside the same decoder unguarded.
 
 python benchmarks/claim_speed.py replies benchmarks/questions/open.txt -n 6
-python benchmarks/claim_speed.py replies ragtruth.jsonl -n 3    # with each row's passages
+python benchmarks/claim_speed.py replies ragtruth.jsonl -n 3 --characters 6600    # with each row's passages
 python benchmarks/claim_speed.py verifier ragtruth.jsonl -n 30
 python benchmarks/claim_speed.py many benchmarks/questions/open.txt -n 32 --looped 8    # ask_many against a loop
 """
@@ -18,6 +18,7 @@ from glibguard.engine.driver import Task, draft_only, run
 from glibguard.engine.request import Request
 from glibguard.evaluation.files import load_examples
 from glibguard.models.loading import DEFAULT_MODEL
+from glibguard.models.onednn import inference_view
 
 TOKENS = 200
 
@@ -26,8 +27,17 @@ def generation(guard, turns):
     """Each turn is a question and its context. A draft is always written to its end, as a served one is."""
     shares = []
 
+    view, tokenizer = inference_view(guard.backend.model), guard.backend.codec.tokenizer
+
+    def request(turn):
+        return Request.build(turn[0], context=turn[1], max_new_tokens=TOKENS)
+
     def plain(turn):
-        run(guard.backend, [Task(Request.build(turn[0], context=turn[1], max_new_tokens=TOKENS), draft_only)])
+        run(guard.backend, [Task(request(turn), draft_only)])
+
+    def lookup(turn):
+        inputs = tokenizer.apply_chat_template(request(turn).messages, add_generation_prompt=True, return_tensors="pt")
+        view.generate(**inputs.to(view.device), max_new_tokens=TOKENS, prompt_lookup_num_tokens=10)
 
     def streamed(turn):
         started, first = time.perf_counter(), None
@@ -38,7 +48,8 @@ def generation(guard, turns):
         print(f"  {verdict.action}, {verdict.usage.prompt_tokens} + {verdict.usage.draft_tokens} tokens", flush=True)
 
     guard.ask("Who wrote Emma?", context="Jane Austen is the author of Emma.", max_new_tokens=8)
-    compare("A streamed reply", {"unguarded": plain, "guarded": streamed}, turns, ["unguarded"])
+    bases = {"unguarded": plain, "generate with prompt lookup": lookup}
+    compare("A streamed reply", bases | {"guarded": streamed}, turns, list(bases))
     print(f"  first text after {np.median(shares):.0%} of the time, from {min(shares):.0%} to {max(shares):.0%}")
 
 
@@ -93,8 +104,13 @@ if __name__ == "__main__":
     parser.add_argument("--dtype")
     parser.add_argument("--looped", type=int, default=8, help="for many: how many questions the loop is timed on")
     parser.add_argument("--tokens", type=int, default=TOKENS, help="for many: the length of each reply")
+    parser.add_argument("--characters", type=int, help="take the distinct contexts that are nearest to this length")
     given = parser.parse_args()
-    chosen = list(load_examples(given.file))[: given.n]
+    chosen = list(load_examples(given.file))
+    if given.characters:
+        chosen = {example.context: example for example in chosen}.values()
+        chosen = sorted(chosen, key=lambda example: abs(len("".join(example.context)) - given.characters))
+    chosen = chosen[: given.n]
     if given.part == "verifier":
         verification(chosen)
     else:

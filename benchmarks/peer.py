@@ -1,6 +1,6 @@
-"""Another library's semantic entropy at ten samples, for speed.py, which runs this in that library's own environment.
+"""Another library's check, for speed.py, which runs this in that library's own environment.
 
-It reads one JSON question a line, and writes a line with the entropy when it has finished. Models load only once.
+It reads one JSON question a line, and writes a line with the score when it has finished. Models load only once.
 """
 
 import asyncio
@@ -14,10 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 NLI = "facebook/bart-large-mnli"
 
 
-def uqlm(model, tokenizer, budget):
+def chat_model(model, tokenizer, budget):
     from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
     from transformers import pipeline
-    from uqlm import SemanticEntropy
 
     class Chat(ChatHuggingFace):
         # UQLM sets this for its samples, and calls only the asynchronous methods, which a local pipeline lacks.
@@ -28,8 +27,14 @@ def uqlm(model, tokenizer, budget):
             return self._generate(messages, pipeline_kwargs={"max_new_tokens": budget, "do_sample": False, **sampling})
 
     writer = pipeline("text-generation", model=model, tokenizer=tokenizer, return_full_text=False)
-    chat = Chat(llm=HuggingFacePipeline(pipeline=writer, model_id=model.name_or_path), tokenizer=tokenizer)
-    scorer = SemanticEntropy(llm=chat, nli_model_name=NLI)
+    return Chat(llm=HuggingFacePipeline(pipeline=writer, model_id=model.name_or_path), tokenizer=tokenizer)
+
+
+def uqlm(model, tokenizer, budget):
+    """Semantic entropy at ten samples."""
+    from uqlm import SemanticEntropy
+
+    scorer = SemanticEntropy(llm=chat_model(model, tokenizer, budget), nli_model_name=NLI)
 
     def score(question):
         result = asyncio.run(scorer.generate_and_score([question], num_responses=10, show_progress_bars=False))
@@ -38,7 +43,20 @@ def uqlm(model, tokenizer, budget):
     return score
 
 
+def uqlm_long(model, tokenizer, budget):
+    """Each sentence against its default of five samples. Splitting into claims would cost another generation."""
+    from uqlm import LongTextUQ
+
+    scorer = LongTextUQ(llm=chat_model(model, tokenizer, budget), granularity="sentence", nli_model_name=NLI)
+
+    def score(question):
+        return asyncio.run(scorer.generate_and_score([question], show_progress_bars=False)).data["entailment"][0]
+
+    return score
+
+
 def polygraph(model, tokenizer, budget):
+    """Semantic entropy at ten samples."""
     from lm_polygraph import UEManager, WhiteboxModel
     from lm_polygraph.defaults.register_default_stat_calculators import register_default_stat_calculators
     from lm_polygraph.estimators import SemanticEntropy
@@ -74,7 +92,7 @@ if __name__ == "__main__":
     library, name, tokens = sys.argv[1:]
     replies, sys.stdout = sys.stdout, sys.stderr
     loaded = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
-    entropy = {"uqlm": uqlm, "polygraph": polygraph}[library](*loaded, int(tokens))
+    check = {"uqlm": uqlm, "uqlm_long": uqlm_long, "polygraph": polygraph}[library](*loaded, int(tokens))
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
-        print(float(entropy(json.loads(line))), file=replies, flush=True)
+        print(float(check(json.loads(line))), file=replies, flush=True)

@@ -21,12 +21,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import numpy as np
 import torch
 import uvicorn
 from timing import compare, timed
+from transformers import AutoModelForCausalLM
 
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
 from glibguard.evaluation import baselines, entailment
@@ -42,7 +44,9 @@ from glibguard.verdict import Cluster
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 LOOKUP = "the same, with prompt lookup"
 BOTH = (STOCK, VIEW)
-MANY = 64
+MANY, PEER_QUESTIONS, LONG = 64, 8, 96
+PIPELINE = """import sys, transformers
+transformers.pipeline("text-generation", sys.argv[1])([{"role": "user", "content": sys.argv[2]}], do_sample=False)"""
 HERE = Path(__file__).parent
 PEERS = {"uqlm": "UQLM", "polygraph": "LM-Polygraph"}
 SMALL_TALK = [
@@ -85,7 +89,13 @@ def peak_memory(name, budget, guarded):
 @contextmanager
 def peer(library, name, budget):
     """A function that has another library score a question."""
-    command = [HERE.parent / f".venv-{library}/bin/python", HERE / "peer.py", library, name, str(budget)]
+    command = [
+        HERE.parent / f".venv-{library.removesuffix('_long')}/bin/python",
+        HERE / "peer.py",
+        library,
+        name,
+        str(budget),
+    ]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True) as worker,
@@ -187,8 +197,60 @@ class Bench:
         seconds = []
         for library, label in PEERS.items():
             with peer(library, self.model.name_or_path, self.budget) as score:
-                seconds += self.against({label: score}, max(2, n // 12))
+                seconds += self.against({label: score}, PEER_QUESTIONS)
         return seconds
+
+    def long_peer(self, n):
+        """UQLM's long-form scorer, on explanations."""
+        questions = (HERE / "questions/open.txt").read_text().splitlines()[:PEER_QUESTIONS]
+        methods = {
+            STOCK: lambda question: self.model.generate(**self.encode([question]), max_new_tokens=LONG),
+            "ask": lambda question: self.guard.ask(question, max_new_tokens=LONG, whole_draft=True),
+        }
+        with peer("uqlm_long", self.model.name_or_path, LONG) as score:
+            compare(f"Replies of {LONG} tokens", methods | {"UQLM, long form": score}, questions, base=list(methods))
+
+    def wrapped(self, n):
+        """`guard.generate`, on the guard's own model and on one that its user has loaded."""
+        guards = {"loaded by the guard": self.guard}
+        for dtype in ("float32", "bfloat16"):
+            model = AutoModelForCausalLM.from_pretrained(self.model.name_or_path, dtype=dtype).to(self.model.device)
+            guards[f"your own, in {dtype}"] = GuardedGenerator(model, self.tokenizer)
+        for title, guard in guards.items():
+            methods = {STOCK: self.generate_with(guard.backend.model), "guard.generate": self.generate_with(guard)}
+            compare(f"A model that is {title}", methods, self.questions[:n], base=[STOCK])
+
+    def shortcuts(self, n):
+        """What early samples and guessed tokens each save."""
+
+        def without(target, replacement):
+            def ask(question):
+                with patch(target, replacement):
+                    self.ask_with(self.guard)(question)
+
+            return ask
+
+        methods = {
+            "ask": self.ask_with(self.guard),
+            "no early samples": without("glibguard.policy.early_wave", lambda *_: None),
+            "no guessing": without("glibguard.backends.local.guesses.Guesser.ahead", lambda *_: iter(())),
+        }
+        compare("Without each shortcut", methods, self.questions[:n], base=["ask"])
+
+    def cold(self, n):
+        """Whole processes, with the weights in the system's file cache."""
+        name, script = self.model.name_or_path, Path(sys.executable).with_name("glibguard")
+        commands = {
+            "transformers' pipeline": [sys.executable, "-c", PIPELINE],
+            "glibguard ask": [script, "ask", "--model"],
+        }
+        methods = {
+            label: lambda question, start=start: subprocess.run(
+                [*start, name, question], check=True, capture_output=True
+            )
+            for label, start in commands.items()
+        }
+        compare("From a cold process", methods, self.questions[: max(2, n // 6)], base=list(methods)[:1])
 
     def against(self, methods, n):
         ours = {STOCK: self.plain[STOCK], "ask": self.ask_with(self.guard)}
@@ -288,18 +350,19 @@ class Bench:
 
 
 PARTS = ("policy", "baseline", "peers", "small_talk", "interfaces", "many", "processor", "length", "rag", "memory")
-PARTS += ("overheads", "processor_long")
+PARTS += ("long_peer", "wrapped", "shortcuts", "cold", "overheads", "processor_long")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="?", default="triviaqa", help="a question file or a data set's name")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("-n", type=int, default=36, help="questions for the main comparison; dearer ones get fewer")
+    parser.add_argument("--skip", type=int, default=0, help="questions to pass over")
     parser.add_argument("--max-new-tokens", type=int, default=32)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
     parser.add_argument("--json", type=Path, help="where to keep the times that tradeoff.py plots")
     given = parser.parse_args()
-    examples = islice(load_examples(given.questions), max(MANY, given.n))
+    examples = islice(load_examples(given.questions), given.skip, given.skip + max(MANY, given.n))
     bench = Bench(given.model, [f"{SENTENCE_INSTRUCTION} {e.question}" for e in examples], given.max_new_tokens)
     print(f"{given.model} on {bench.model.device}, {bench.model.dtype}, {torch.get_num_threads()} threads")
     bench.warm_up()
