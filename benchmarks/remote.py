@@ -70,7 +70,7 @@ def record(examples, target):
     else:
         from glibguard.backends.local.backend import LocalBackend
 
-        backend = LocalBackend.from_pretrained(MODEL, device="cpu")
+        backend = LocalBackend.from_pretrained(MODEL, device="cpu", dtype="float32")
 
     def keep(draft):
         yield from ()

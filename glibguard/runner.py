@@ -118,7 +118,9 @@ class Runner:
         request, policy, monitor = self.checker.prepare(attempt.request), self.policy, None
         may_stop = policy.can_withhold and not request.whole_draft
         if (may_stop or on_passed) and not policy.compares_whole_replies and can_preview(request):
-            monitor = DraftMonitor(self.checker, request, needed, self._has_logprobs, on_passed)
+            # While a server writes we would only wait, so each claim is verified as it comes.
+            eager = self.backend.concurrency > 1 and request.turn.context is not None
+            monitor = DraftMonitor(self.checker, request, needed, self._has_logprobs, on_passed, eager=eager)
 
         def foresee(starts_thinking: bool) -> Wave | None:
             asks = needed() and self.checker.classify(request.turn).intent is Intent.ASK

@@ -194,3 +194,26 @@ def test_the_work_of_a_stream_is_linear(characters_read):
         assert len(texts) > 20
         work.append(sum(characters_read))
     assert work[1] < 5 * work[0]
+
+
+@pytest.mark.parametrize(("concurrency", "verified_early"), [(1, 1), (8, 3)], ids=["local", "server"])
+def test_on_a_server_claims_are_verified_while_the_next_is_written(concurrency, verified_early):
+    read = set()
+
+    class Watched(Literal):
+        def probabilities(self, pairs):
+            read.update(claim for _, claim in pairs if claim in SOUND and finished == [])
+            return super().probabilities(pairs)
+
+    guard, finished = guarded(" ".join(SOUND), Watched()), []
+    guard.backend.concurrency, opening = concurrency, guard.backend.open
+
+    def open_and_mark(requests):
+        session = opening(requests)
+        run = session.run
+        session.run = lambda on_written: run(lambda *written: finished.append(True) or on_written(*written))
+        return session
+
+    guard.backend.open = open_and_mark
+    assert guard.ask(ASKED, context=PASSAGES).action == "answer"
+    assert len(read) == verified_early

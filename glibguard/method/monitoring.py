@@ -38,7 +38,8 @@ def can_preview(request: Request) -> bool:
 class DraftMonitor:
     """A `Monitor`. `on_passed` is given the start of the verdict's text, each time that more of it may be certain.
 
-    `has_logprobs` says whether the back end's finished drafts have log-probabilities.
+    `has_logprobs` says whether the back end's finished drafts have log-probabilities. An `eager` one goes on reading
+    after the reply is sure to be served.
     """
 
     def __init__(
@@ -48,9 +49,11 @@ class DraftMonitor:
         needed: Callable[[], bool],
         has_logprobs: Callable[[], bool],
         on_passed: Callable[[str], None] | None = None,
+        *,
+        eager: bool = False,
     ) -> None:
         self._checker = replace(checker, judge=CachedJudge(checker.judge))
-        self._request, self._needed, self._on_passed = request, needed, on_passed
+        self._request, self._needed, self._on_passed, self._eager = request, needed, on_passed, eager
         self._has_logprobs = cache(has_logprobs)
         self._start_over()
 
@@ -124,7 +127,7 @@ class DraftMonitor:
             self._outcome = None if self._request.whole_draft else found.abstention
             self._watching = False
         elif self._on_passed is None:
-            self._watching &= not found.served
+            self._watching &= self._eager or not found.served
         elif found.text:
             self._on_passed(found.text)
 

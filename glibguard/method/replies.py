@@ -101,6 +101,8 @@ def read(turn: Turn, generation: Generation, locator: Locator | None = None) -> 
     return ParsedReply(turn, text, start, tuple(_shifted(place, start) for place in answers), cut, answers_last)
 
 
+# A sample that starts early is read again when its wave is asked for, and samples often begin alike.
+@lru_cache(maxsize=256)
 def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bool:
     """Whether a sample that has got as far as `text` has given its `slots` answers, so that it can stop."""
     # This runs at every token, and most replies spend most of theirs restating the question.
