@@ -318,6 +318,11 @@ def in_parts(message: Message, write: Callable[[Picture], Mapping[str, Any]] = P
     return {**with_parts(message, ()), "content": content}
 
 
+def with_data_urls(messages: Iterable[Message]) -> list[Message]:
+    """The messages with their pictures as OpenAI's API takes them."""
+    return [in_parts(m, lambda one: {"type": "image_url", "image_url": {"url": one.data_url()}}) for m in messages]
+
+
 def pictures_in(messages: Iterable[Message]) -> list[Picture]:
     """The pictures of validated messages, in order."""
     return [picture for message in messages for _, picture in message.get("pictures", ())]

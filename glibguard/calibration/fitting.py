@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from glibguard.calibration.file import Calibration, Promise, fit_tau
 from glibguard.calibration.promise import CONFIDENCE, choose_threshold
-from glibguard.conversation import Prompt, as_messages, as_texts
+from glibguard.conversation import Prompt, as_messages, as_texts, pictures_in
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, batches, replay, run_each
 from glibguard.engine.request import Request
@@ -106,6 +106,7 @@ def gather(
         wanted = (
             request.turn.context is None
             or request.turn.inherited
+            or request.turn.sees_picture
             or checker.policy.min_samples
             or not checker.policy.reads_evidence
         )
@@ -131,7 +132,7 @@ def _example(number: int, question: Prompt | Example) -> Example:
         *history, last = as_messages(question)
     except InputError as error:
         return Example(str(number), "", problem=str(error))
-    return Example(str(number), last["content"], tuple(history))
+    return Example(str(number), last["content"], tuple(history), pictures=last.get("pictures"))
 
 
 def _require_enough(questions: int, labels: int, max_error: float | None, detail: str = "") -> None:
@@ -219,7 +220,8 @@ def _ties(row: Observation) -> list[object]:
     asked = [message["content"] for message in row.request.messages if message["role"] == "user"]
     for passage in row.request.turn.context or ():
         asked = [text.replace(passage, "") for text in asked]
-    opening = (row.request.turn.context, *(word.key for word in split_words(asked[0])))
+    opening: tuple[object, ...] = (row.request.turn.context, *(word.key for word in split_words(asked[0])))
+    opening += tuple(pictures_in(row.request.messages)[:1])
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 

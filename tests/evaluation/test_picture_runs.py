@@ -7,7 +7,7 @@ import pytest
 import typer
 from scripted import scripted_guard
 from typer.testing import CliRunner
-from vision_models import data_url, picture, png
+from vision_models import asking, data_url, picture, png
 
 from glibguard import Calibration, InputError
 from glibguard.cli.calibrate import calibrate
@@ -104,3 +104,9 @@ def test_a_calibration_is_tied_to_a_revision_only_if_both_name_one(tmp_path):
     pinned.require_match(guard.identity)
     with pytest.raises(CalibrationError, match="revision was 'v1' and is 'v2'"):
         pinned.require_match(moved)
+
+
+def test_calibration_shows_the_model_each_prompts_picture():
+    guard = scripted_guard("Four.")
+    guard.calibrate([asking(CHART, f"What is bar {n}?") for n in range(50)])
+    assert [pictures_in(request.messages) for batch in guard.backend.batches for request in batch] == [[CHART]] * 50

@@ -135,7 +135,9 @@ class RemoteBackend:
         return self._dialects[effort]
 
     def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
-        if dialect.served.is_vllm and dialect.scale is not Scale.NONE and request.answer:
+        # An answer is scored after the prompt's token ids, which would leave out a picture.
+        scores = dialect.served.is_vllm and dialect.scale is not Scale.NONE and not request.turn.sees_picture
+        if scores and request.answer:
             # A gateway may pass on nothing but chat completions, and some set-ups refuse prompt_logprobs.
             with suppress(DeniedError, RefusedError):
                 return score(self._transport, dialect, request, deadline)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from glibguard.backends.remote.scores import Scale
+from glibguard.conversation import with_data_urls
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import InputError
 
@@ -181,7 +182,7 @@ def wire_messages(request: Request) -> list[Mapping[str, Any]]:
 
     return [
         {**message, "tool_calls": list(map(wire, message["tool_calls"]))} if message.get("tool_calls") else message
-        for message in map(_defused, request.messages)
+        for message in map(_defused, with_data_urls(request.messages))
     ]
 
 
