@@ -198,14 +198,14 @@ def test_the_work_of_a_stream_is_linear(characters_read):
 
 @pytest.mark.parametrize(("concurrency", "verified_early"), [(1, 1), (8, 3)], ids=["local", "server"])
 def test_on_a_server_claims_are_verified_while_the_next_is_written(concurrency, verified_early):
-    read = set()
+    read, claims = set(), ["Daily the ferry sails.", "Bicycles it carries.", "On board tickets are sold.", SOUND[0]]
 
-    class Watched(Literal):
+    class Watched:
         def probabilities(self, pairs):
-            read.update(claim for _, claim in pairs if claim in SOUND and finished == [])
-            return super().probabilities(pairs)
+            read.update(one for _, claim in pairs for one in claims if one in claim and not finished)
+            return [(1.0, 0.0)] * len(pairs)
 
-    guard, finished = guarded(" ".join(SOUND), Watched()), []
+    guard, finished = guarded(" ".join(claims), Watched()), []
     guard.backend.concurrency, opening = concurrency, guard.backend.open
 
     def open_and_mark(requests):
