@@ -1,13 +1,16 @@
 """A local model under a monitor, and what its samples keep of the draft's options."""
 
+from dataclasses import replace
+
 import pytest
 import torch
-from models import tiny, write
+from models import draft_of, tiny, write
 from scripted import FixedTriage, Literal
 from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from glibguard import GhostGuard, GuardedGenerator, Verifier
 from glibguard.backends.local.backend import LocalBackend
+from glibguard.engine.driver import Task, draft_only, run
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Branches, Fork, Wave
 from glibguard.judges import LexicalJudge
@@ -24,6 +27,29 @@ def test_samples_drawn_beside_the_draft_are_those_drawn_after_it(model, tokenize
     assert len(texts) > 1 and "".join(event.text for event in texts) == whole.text
     assert last.verdict.usage == whole.usage and whole.usage.samples
     assert [c.risk for c in last.verdict.claims] == pytest.approx([c.risk for c in whole.claims], abs=1e-3)
+
+
+def test_a_draft_that_is_tried_again_ignores_what_its_monitor_wanted_before(tokenizer):
+    class Forking:
+        stopped, wanted, drawn = False, None, ()
+
+        def add(self, position, token):
+            self.wanted = {0: None, 5: Branches((Fork(5, 0, 1, 3),))}.get(position, self.wanted)
+
+        def give(self, drawn):
+            self.wanted, self.drawn = None, drawn
+
+    def fail_once(*_):
+        if monitor.wanted and not failures:
+            failures.append(torch.OutOfMemoryError("CUDA out of memory"))
+            raise failures[0]
+
+    backend, monitor, failures = LocalBackend(tiny(), tokenizer), Forking(), []
+    request = Request.build("Hello", max_new_tokens=24, min_new_tokens=24)
+    expected = draft_of(backend, request).text
+    backend.model.get_input_embeddings().register_forward_hook(fail_once)
+    run(backend, [task := Task(replace(request, monitor=monitor), draft_only), Task(request, draft_only)])
+    assert (task.outcome.text, len(failures), len(monitor.drawn)) == (expected, 1, 1)
 
 
 @pytest.mark.parametrize("family", ["llama", "sliding"])

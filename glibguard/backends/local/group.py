@@ -110,7 +110,8 @@ class Group:
     def _attend(self, i: int) -> None:
         """Hand over a draft that has ended or is no longer needed, or else start on what its monitor wants."""
         job, seq = self.jobs[i], self._writing[i]
-        monitor = job.request.monitor
+        # Until its first token, a monitor may still speak of an attempt that failed.
+        monitor = job.request.monitor if seq.reported else None
         if seq.ended or (monitor and monitor.stopped):
             self._hand_over(i, job.written(self._writing.pop(i)))
         elif monitor and monitor.wanted and self.tree:

@@ -62,7 +62,8 @@ class TokenSequence:
     logit: list[float] = field(default_factory=list)
     lse: list[float] = field(default_factory=list)
     entropy: list[float] = field(default_factory=list)
-    _reported: int = 0
+    #: How many of a draft's tokens its request has been given.
+    reported: int = 0
     _reported_characters: int = 0
 
     def __post_init__(self) -> None:
@@ -142,14 +143,14 @@ class TokenSequence:
         tokens, text = self.transcript.tokens, self.transcript.text
         partial = (n for stop in self.rules.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
         safe = len(text) - (0 if done else max(partial, default=0))
-        while self._reported < len(tokens) - (not done):
-            if self._reported_characters + len(tokens[self._reported]) > safe:
+        while self.reported < len(tokens) - (not done):
+            if self._reported_characters + len(tokens[self.reported]) > safe:
                 return
-            trace = self.trace(self._reported, self._reported + 1)
+            trace = self.trace(self.reported, self.reported + 1)
             token = Generation(trace.tokens[0], trace, starts_thinking=self.starts_thinking)
-            self.request.report(self._reported, token)
-            self._reported_characters += len(tokens[self._reported])
-            self._reported += 1
+            self.request.report(self.reported, token)
+            self._reported_characters += len(tokens[self.reported])
+            self.reported += 1
 
 
 def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
