@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 from remote.fake_server import QUESTION, error
 from remote.upstreams import LlamaCpp, Model
+from vision_models import asking, picture
 
 from glibguard import GhostGuard
 from glibguard.engine.request import Request
@@ -119,12 +120,13 @@ def test_samples_start_early_only_in_slots_to_spare(server, owner, slots, starts
     assert asked == (early if starts else [(32, 3)])
 
 
-def test_llama_cpp_is_not_made_to_read_a_long_prompt_for_each_early_sample(server):
+@pytest.mark.parametrize("prompt", [QUESTION * 20, asking(picture(), "How many?")], ids=["text", "picture"])
+def test_llama_cpp_is_not_made_to_read_a_long_prompt_for_each_early_sample(server, prompt):
     with_slots(server, LlamaCpp())
     foreseen = {}
     server.other = lambda body, model=server.other: foreseen.setdefault(body["max_tokens"], body) and model(body)
     backend = server.backend()
-    request = replace(Request.build(QUESTION * 20), foresee=lambda thinking: Wave(0, 3, 99))
+    request = replace(Request.build(prompt), foresee=lambda thinking: Wave(0, 3, 99))
     with closing(backend.sampler(request)) as sampler:
         backend.draft(request, sampler)
         sampler.sample(Wave(0, 3, 32))

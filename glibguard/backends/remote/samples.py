@@ -102,7 +102,8 @@ class Sampler:
         return drawn
 
     def _start_early(self, chat: Chat, wave: Wave) -> None:
-        if chat.dialect.served.owner == "llamacpp" and len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS:
+        is_long = self._request.turn.sees_picture or len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS
+        if is_long and chat.dialect.served.owner == "llamacpp":
             return
         if chat.transport.load + wave.count <= chat.dialect.slots:
             size = wave.count if self._goes_together(chat, wave.count, accepted=False) else 1
