@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from glibguard.pictures import is_picture_part, source_in
 from glibguard.server.refusals import RefusalError
 from glibguard.verdict import new_turn_id
 
@@ -50,6 +51,9 @@ class Exchange:
             body += part
         encoded = sum(len(found) - found.count(b"\\") for found in _PICTURE.findall(body))
         if len(body) - encoded > limit or encoded * 3 // 4 > picture_limit:
+            raise too_large
+        # The pattern has bounded what there is to parse, but it also matches in a schema, which is text to the model.
+        if len(body) > limit and len(body) - _size_of_pictures(body) > limit:
             raise too_large
         return bytes(body)
 
@@ -96,3 +100,18 @@ class Exchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         text = (f"event: {name}\n" if name else "") + f"data: {data}\n\n"
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+
+def _size_of_pictures(body: bytearray) -> int:
+    """The characters that the pictures in a request's messages take up, in any of the APIs."""
+
+    def listed(holder: object, *names: str) -> list[Any]:
+        values = [holder.get(name) for name in names] if isinstance(holder, dict) else []
+        return [item for value in values if isinstance(value, list) for item in value]
+
+    try:
+        messages = listed(json.loads(body), "messages", "input", "question")
+    except (ValueError, RecursionError):
+        return 0
+    parts = (part for message in messages for part in listed(message, "content", "output"))
+    return sum(len(url) for part in parts if is_picture_part(part) and isinstance(url := source_in(part), str))

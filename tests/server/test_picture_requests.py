@@ -55,3 +55,17 @@ def test_pictures_have_a_limit_of_their_own(serve):
     assert served.post("word " * 100).status_code == 413
     damaged = served.post(chat(URL[:22] + "QUJD" * 20))
     assert (damaged.status_code, "QUJD" in damaged.text) == (400, False)
+
+
+def test_only_a_picture_in_a_message_is_let_past_the_limit_on_text(serve):
+    served, large = serve(scripted_guard("Four."), max_body_bytes=600), data_url(picture(size=(300, 200)))
+    assert len(large) > 600
+    assert served.post(chat(large)).status_code == 200
+    tool = {"type": "function", "function": {"name": "look", "parameters": {"default": chat(large)}}}
+    assert served.post("How many?", tools=[tool]).status_code == 413
+    result = {"type": "function_call_output", "call_id": "1", "output": chat(large)}
+    asked = [{"role": "user", "content": "How many?"}, result]
+    assert served.http.post("/v1/responses", json={"input": asked}).status_code == 200
+    cut = json.dumps({"messages": [{"role": "user", "content": chat(large)}]})[:-2]
+    headers = {"content-type": "application/json"}
+    assert served.http.post("/v1/chat/completions", content=cut, headers=headers).status_code == 413
