@@ -28,6 +28,13 @@ class Generation:
     prompt_tokens: int = 0
     #: The prompt's template opened a `<think>` block, so the text starts inside it.
     starts_thinking: bool = False
+    #: A server's own count of the tokens that it wrote, where the trace is empty.
+    reported_tokens: int = 0
+
+    @property
+    def token_count(self) -> int:
+        """How many tokens were written, or 0 if that is not known."""
+        return len(self.trace) or self.reported_tokens
 
     @property
     def reply(self) -> str:

@@ -93,7 +93,7 @@ class DraftMonitor:
         if isinstance(self._outcome, GlibGuardError):
             raise self._outcome
         if self._outcome is not None:
-            usage = replace(self._outcome.usage, prompt_tokens=draft.prompt_tokens, draft_tokens=len(draft.trace))
+            usage = replace(self._outcome.usage, prompt_tokens=draft.prompt_tokens, draft_tokens=draft.token_count)
             return replace(self._outcome, draft=draft.text, trace=draft.trace, usage=usage)
         return (yield from self._memo.run(self._checker.check(self._request, draft, self._needed())))
 

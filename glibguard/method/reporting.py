@@ -39,8 +39,8 @@ def verdict_of(case: Case, policy: Policy, calibrated: Calibrated, decision: Dec
         usage=Usage(
             samples=max([len(case.samples), *(span.drawn for span in case.spans)]),
             prompt_tokens=draft.prompt_tokens,
-            draft_tokens=len(draft.trace),
-            sample_tokens=sum(len(sample.trace) for sample in (*case.samples, *case.branches)),
+            draft_tokens=draft.token_count,
+            sample_tokens=sum(sample.token_count for sample in (*case.samples, *case.branches)),
             judge_calls=len(case.support),
         ),
     )

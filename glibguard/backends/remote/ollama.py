@@ -39,7 +39,8 @@ def completion(reply: Mapping[str, Any]) -> Mapping[str, Any]:
         "logprobs": {"content": reply.get("logprobs")},
         "finish_reason": "tool_calls" if finish == "stop" and message.get("tool_calls") else finish,
     }
-    return {"choices": [choice], "usage": {"prompt_tokens": reply.get("prompt_eval_count")}}
+    usage = {"prompt_tokens": reply.get("prompt_eval_count"), "completion_tokens": reply.get("eval_count")}
+    return {"choices": [choice], "usage": usage}
 
 
 def _request(body: Body) -> Body:

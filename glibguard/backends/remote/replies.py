@@ -39,7 +39,7 @@ class Reply:
         self.first_candidates: list[float] = []
         #: How many of the tokens are known, from the order of the chunks, to be reasoning.
         self.reasoning_pieces = 0
-        self.prompt_tokens = 0
+        self.prompt_tokens = self.reported_tokens = 0
         self._temperature = temperature
         self._has_reasoned = self._in_think_block = False
         self._tail = ""
@@ -120,7 +120,8 @@ class Reply:
         usage = usage or {}
         self.prompt_tokens = int(usage.get("prompt_tokens") or self.prompt_tokens)
         self._has_reasoned |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
-        if int(usage.get("completion_tokens") or 0) > len(self.pieces):
+        self.reported_tokens = int(usage.get("completion_tokens") or self.reported_tokens)
+        if self.reported_tokens > len(self.pieces):
             self.scored &= not any(map(self.may_have_dropped, self.pieces))
 
     def generation(self, scale: Scale, limit: int) -> Generation:
@@ -130,11 +131,11 @@ class Reply:
         """
         reason = FinishReason.CONTENT_FILTER if self.filtered else _FINISH_REASONS[str(self._finish)]
         if self._spent and not self.filtered:
-            return Generation(_OPEN + _CLOSE, Trace(), reason, self.prompt_tokens)
+            return Generation(_OPEN + _CLOSE, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
         text, anchors = self._text()
         tokens = align(self.pieces, text, anchors) if self.scored and scale is not Scale.NONE else None
         if tokens is None or reason is FinishReason.CONTENT_FILTER:
-            return Generation(text, Trace(), reason, self.prompt_tokens)
+            return Generation(text, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
         require(self.steps, scale)
         if start := answer_start(text):
             limit += max(self.reasoning_pieces, sum(end <= start for end in accumulate(map(len, tokens))))
@@ -202,12 +203,13 @@ class Reply:
 
 def read_choices(completion: Mapping[str, Any], temperature: float = 1) -> list[Reply]:
     """The choices of a whole completion, of which there is at least one."""
-    replies = []
-    for choice in sorted(completion["choices"], key=lambda choice: choice.get("index") or 0):
+    replies, usage, count = [], completion.get("usage") or {}, len(completion["choices"])
+    for number, choice in enumerate(sorted(completion["choices"], key=lambda choice: choice.get("index") or 0)):
         reply = Reply(temperature)
         reply.add({**choice, "message": choice["message"]})
-        usage = completion.get("usage") or {}
-        reply.add_usage(usage if len(completion["choices"]) == 1 else {**usage, "completion_tokens": None})
+        reply.add_usage(usage if count == 1 else {**usage, "completion_tokens": None})
+        # Only the total is known, so the choices take even shares of it.
+        reply.reported_tokens = (int(usage.get("completion_tokens") or 0) + number) // count
         replies.append(reply)
     if not replies:
         raise ValueError("no choices")
