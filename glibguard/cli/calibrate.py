@@ -8,7 +8,7 @@ import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import Encoding, read_questions, require_writable
-from glibguard.cli.talk import Budget, Effort, Seed, ThinkingBudget, reasoning_options
+from glibguard.cli.talk import Budget, Effort, ReplyOptions, Seed, ThinkingBudget
 from glibguard.errors import InputError
 
 
@@ -39,7 +39,7 @@ def calibrate(
     require_writable([out], [source])
     if out.exists() and is_run(out):
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
-    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens)
+    asked = ReplyOptions(reasoning_effort=reasoning_effort, max_reasoning_tokens=max_reasoning_tokens).read()
     if is_run(source):
         if reasoning_effort is not None or max_reasoning_tokens is not None:
             raise InputError("A run file is used as it was recorded. Give the reasoning options to `glibguard eval`.")
@@ -53,7 +53,7 @@ def calibrate(
         settings = _renewing(options)
         guard = GuardedGenerator(options.backend(), **settings)
         with progress("Generating", len(examples)) as advance:
-            asked = {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed, **reasoning}
+            asked |= {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
             calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **asked)
     calibration.save(out)
 

@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -182,15 +182,19 @@ def _threshold(name: str, text: str) -> float | None:
 
 
 def with_guard_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command whose first parameter is a `GuardOptions` one option for each of its fields."""
-    shared = inspect.signature(GuardOptions).parameters
-    _, *own = inspect.signature(command).parameters.values()
+    """Give a command one option for each field of its parameters that are dataclasses, such as `GuardOptions`."""
+    declared = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in declared if is_dataclass(each.annotation)}
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
-        command(GuardOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
+        for name, group in groups.items():
+            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+        command(**arguments)
 
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    listed = [each for each in declared if each.name not in groups]
+    listed += [each for group in reversed(groups.values()) for each in inspect.signature(group).parameters.values()]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in listed]
     wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapped

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,37 +27,46 @@ TemplateArguments = Annotated[str | None, typer.Option(help="A JSON object of ar
 Seed = Annotated[int | None, typer.Option(help="Seeds the samples.")]
 
 
-def _opening(system: str | None) -> list[Message]:
-    return [{"role": "system", "content": system}] if system else []
+@dataclass(frozen=True)
+class ReplyOptions:
+    """What `ask` and `chat` answer from, and how they write."""
 
+    context: Files = None
+    encoding: Encoding = None
+    system: System = None
+    max_new_tokens: Budget = None
+    reasoning_effort: Effort = None
+    max_reasoning_tokens: ThinkingBudget = None
+    chat_template_kwargs: TemplateArguments = None
+    seed: Seed = None
 
-def reasoning_options(effort: str | None, budget: int | None, template_arguments: str | None = None) -> dict[str, Any]:
-    """The guard's options, refused before the model loads if they are bad."""
-    from glibguard.engine.request import Decoding
+    @property
+    def opening(self) -> list[Message]:
+        """The messages before the user's first."""
+        return [{"role": "system", "content": self.system}] if self.system else []
 
-    try:
-        arguments = json.loads(template_arguments or "{}")
-    except ValueError:
-        raise InputError("""--chat-template-kwargs must be JSON, such as '{"enable_thinking": false}'.""") from None
-    given = {"reasoning_effort": effort, "max_reasoning_tokens": budget, "chat_template_kwargs": arguments}
-    Decoding.from_options(given)
-    return given
+    def read(self) -> dict[str, Any]:
+        """The options of `GuardedGenerator.ask`, refused before the model loads if they are bad."""
+        from glibguard.engine.request import Decoding
+
+        passages = read_passages(self.context, self.encoding)
+        try:
+            arguments = json.loads(self.chat_template_kwargs or "{}")
+        except ValueError:
+            raise InputError("""--chat-template-kwargs must be JSON, such as '{"enable_thinking": false}'.""") from None
+        names = ("max_new_tokens", "reasoning_effort", "max_reasoning_tokens", "seed")
+        given = {name: getattr(self, name) for name in names} | {"chat_template_kwargs": arguments}
+        Decoding.from_options(given)
+        return given | {"context": passages}
 
 
 @with_guard_options
 def ask(
     options: GuardOptions,
+    reply: ReplyOptions,
     question: Annotated[str, typer.Argument(help="What to ask.")],
     image: Annotated[list[Path] | None, typer.Option(help="A picture to ask about. Repeatable.")] = None,
-    context: Files = None,
-    encoding: Encoding = None,
     choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
-    system: System = None,
-    max_new_tokens: Budget = None,
-    reasoning_effort: Effort = None,
-    max_reasoning_tokens: ThinkingBudget = None,
-    chat_template_kwargs: TemplateArguments = None,
-    seed: Seed = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show each token's energies.")] = False,
     reveal: Annotated[bool, typer.Option("--reveal", help="Include what is withheld in --json and --trace.")] = False,
@@ -67,20 +77,10 @@ def ask(
     from glibguard.cli import display
 
     parts = [*({"type": "image", "image": path} for path in image or ()), {"type": "text", "text": question}]
-    messages = as_messages([*_opening(system), {"role": "user", "content": parts}])
-    passages = read_passages(context, encoding)
-    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
-    guard = options.build()
+    messages = as_messages([*reply.opening, {"role": "user", "content": parts}])
+    settings, guard = reply.read(), options.build()
     with Console(stderr=True).status("Answering"):
-        verdict = guard.ask(
-            messages,
-            context=passages,
-            choices=choice,
-            max_new_tokens=max_new_tokens,
-            seed=seed,
-            whole_draft=reveal,
-            **reasoning,
-        )
+        verdict = guard.ask(messages, choices=choice, whole_draft=reveal, **settings)
     if as_json:
         print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
         return
@@ -91,25 +91,13 @@ def ask(
 
 
 @with_guard_options
-def chat(
-    options: GuardOptions,
-    context: Files = None,
-    encoding: Encoding = None,
-    system: System = None,
-    max_new_tokens: Budget = None,
-    reasoning_effort: Effort = None,
-    max_reasoning_tokens: ThinkingBudget = None,
-    chat_template_kwargs: TemplateArguments = None,
-    seed: Seed = None,
-) -> None:
+def chat(options: GuardOptions, reply: ReplyOptions) -> None:
     """Talk to the guarded model. /new starts again, and /quit or Ctrl-D leaves."""
     from rich.console import Console
 
     from glibguard.cli.display import printable
 
-    passages = read_passages(context, encoding)
-    reasoning = reasoning_options(reasoning_effort, max_reasoning_tokens, chat_template_kwargs)
-    guard, console, history = options.build(), Console(), _opening(system)
+    settings, guard, console, history = reply.read(), options.build(), Console(), reply.opening
     while True:
         try:
             said = console.input("[bold]> [/]").strip()
@@ -118,14 +106,11 @@ def chat(
         if said == "/quit":
             return
         if said == "/new":
-            history = _opening(system)
+            history = reply.opening
         elif said:
             asked = [*history, {"role": "user", "content": said}]
             try:
-                text = _turn(
-                    guard, console, asked, context=passages, max_new_tokens=max_new_tokens, seed=seed, **reasoning
-                )
-                history = [*asked, {"role": "assistant", "content": text}]
+                history = [*asked, {"role": "assistant", "content": _turn(guard, console, asked, **settings)}]
             except GlibGuardError as error:
                 console.print(f"Error: {printable(str(error))}", style="red", markup=False)
             except KeyboardInterrupt:
