@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from glibguard.text.literals import Value
+from glibguard.text.literals import ValueSpan
 from glibguard.text.markdown import Form, cells, labelled, plain, split_blocks
 from glibguard.text.structure import json_values
 from glibguard.text.words import split_sentences
@@ -83,7 +83,7 @@ def _of_delimited(number: int, passage: str) -> Iterator[Excerpt] | None:
     return None
 
 
-def _of_json(number: int, passage: str, values: Sequence[Value]) -> Iterator[Excerpt]:
+def _of_json(number: int, passage: str, values: Sequence[ValueSpan]) -> Iterator[Excerpt]:
     for parent, group in groupby(values, key=lambda value: value.path.rpartition(".")[0]):
         members = list(group)
         texts = [_decoded(passage[value.start : value.end]) for value in members]

@@ -21,7 +21,6 @@ from glibguard.method.replies import read
 from glibguard.method.reporting import verdict_of
 from glibguard.method.risk import SCORING_VERSION, RiskModel
 from glibguard.models.cache import Pair, PairCache
-from glibguard.text.discourse import refusal_in
 from glibguard.text.structure import answer_start, has_broken_call, json_values, opens_json
 from glibguard.verdict import Action, Calibrated, Cause, Verdict
 
@@ -111,7 +110,7 @@ class Checker:
         if not (self.needs_check(case.request.turn) if needed is None else needed):
             return _UNCHECKED
         if case.parsed.refuses:
-            keeps_back = refusal_in(case.parsed.reply) != case.parsed.reply.strip()
+            keeps_back = case.parsed.refusal != case.parsed.reply.strip()
             flags = keeps_back and not self.policy.can_withhold
             return Decision(Action.FLAG if flags else Action.ABSTAIN, Cause.DOES_NOT_KNOW)
         return None

@@ -12,7 +12,7 @@ from glibguard.locators.base import Location, Locator
 from glibguard.locators.choices import ChoiceLocator, lettered_options
 from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.calls import MARKUP
-from glibguard.text.discourse import is_refusal, new_words, refusals
+from glibguard.text.discourse import is_refusal, new_words, refusal_in, refusals
 from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.statements import Role, Statement, split_statements
@@ -64,6 +64,11 @@ class ParsedReply:
         others = [statement for statement in self._stated if not is_refusal(statement.text)]
         bare = not new_words(said[0]) and self.turn.context is None
         return not others or (bare and said[0] in self.reply[: others[0].start])
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """As much of its refusal as can be shown."""
+        return refusal_in(self.reply)
 
     def claim(self, location: Location) -> str:
         """What a judge should read for this location."""

@@ -6,7 +6,6 @@ from glibguard.method.decision import Decision
 from glibguard.method.protocols import Policy
 from glibguard.method.signals import pooled
 from glibguard.method.trimming import trimmed, whole
-from glibguard.text.discourse import refusal_in
 from glibguard.text.structure import tool_calls
 from glibguard.verdict import Action, Basis, Calibrated, Cause, Claim, Segment, Span, Usage, Verdict
 
@@ -16,7 +15,7 @@ def verdict_of(case: Case, policy: Policy, calibrated: Calibrated, decision: Dec
     draft, withheld = case.draft, decision.action is Action.ABSTAIN
     claims = tuple(_claim(case, claim, action) for claim, action in zip(case.claims, decision.actions, strict=True))
     if withheld:
-        own_words = refusal_in(case.parsed.reply) if decision.cause is Cause.DOES_NOT_KNOW else None
+        own_words = case.parsed.refusal if decision.cause is Cause.DOES_NOT_KNOW else None
         segments: tuple[Segment, ...] = (Segment(own_words or policy.abstention_message),)
     else:
         segments = trimmed(case, claims, decision) if decision.cause is Cause.TRIMMED else whole(draft.text, claims)

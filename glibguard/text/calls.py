@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from glibguard.text.literals import MAX_KEY, Reader, Value
+from glibguard.text.literals import MAX_KEY, Reader, ValueSpan
 
 #: The keys under which a call in JSON gives its name, and its arguments.
 _NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool_name"), ("arguments", "parameters", "args")
@@ -62,7 +62,7 @@ class MarkedCalls:
 
     calls: list[Call] = field(default_factory=list)
     #: Their names and arguments, with the paths that they would have in a list of calls in JSON.
-    values: list[Value] = field(default_factory=list)
+    values: list[ValueSpan] = field(default_factory=list)
     #: The reply with a line break for each character of theirs.
     rest: str = ""
 

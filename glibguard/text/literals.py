@@ -20,7 +20,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 
 
 @dataclass(frozen=True)
-class Value:
+class ValueSpan:
     """A value at characters `start` to `end`, without its quotes, under the keys in `path`."""
 
     start: int
@@ -33,7 +33,7 @@ class Reader:
 
     def __init__(self, text: str, at: int = 0, end: int | None = None) -> None:
         self.text, self.at, self.end = text, at, len(text) if end is None else end
-        self.values: list[Value] = []
+        self.values: list[ValueSpan] = []
 
     def peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """The pattern's match here, if it has one."""
@@ -54,7 +54,7 @@ class Reader:
     def note(self, start: int, end: int, path: str) -> None:
         """Note a value, unless it is empty."""
         if start < end:
-            self.values.append(Value(start, end, path))
+            self.values.append(ValueSpan(start, end, path))
 
     def literal(self, path: str, depth: int = 0) -> Any:
         """A string, number, constant, list or object. Keyword arguments in brackets are an object."""

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from glibguard.text import discourse
 from glibguard.text.lexicon import NO, YES
-from glibguard.text.literals import Value
+from glibguard.text.literals import ValueSpan
 from glibguard.text.markdown import Block, Form, cells, labelled, plain, split_blocks
 from glibguard.text.questions import read_question
 from glibguard.text.structure import json_values, opens_json, outside_calls, tool_calls
@@ -87,7 +87,7 @@ def _is_status(text: str) -> bool:
     return fold(text) in {"null", *YES, *NO} or all(word.kind is Kind.FUNCTION for word in split_words(text))
 
 
-def _of_value(reply: str, value: Value, role: Role) -> Statement:
+def _of_value(reply: str, value: ValueSpan, role: Role) -> Statement:
     keys = " ".join(key.replace("_", " ") for key in value.path.split(".") if not key.isdigit())
     text = reply[value.start : value.end]
     return Statement(value.start, value.end, f"{keys}: {text}" if keys else text, role, value.path)

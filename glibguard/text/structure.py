@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from glibguard.text.calls import MARKUP, Call, MarkedCalls, call_in, marked_calls
-from glibguard.text.literals import MAX_KEY, Value
+from glibguard.text.literals import MAX_KEY, ValueSpan
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _FENCE = re.compile(r"```(?:json)?")
@@ -79,7 +79,7 @@ def _refuse(constant: str) -> None:
     raise ValueError("not strict JSON")
 
 
-def json_values(text: str) -> list[Value]:
+def json_values(text: str) -> list[ValueSpan]:
     """Every string, number and boolean value of a reply's JSON and tool calls, in order. Empty for prose."""
     marked = _marked(text)
     values = marked.values
@@ -97,7 +97,7 @@ def json_values(text: str) -> list[Value]:
                 path[-1] += 1
             elif token[0] not in (",", ":", '""'):
                 quoted = token[0].startswith('"')
-                values.append(Value(token.start() + quoted, token.end() - quoted, ".".join(map(str, path))))
+                values.append(ValueSpan(token.start() + quoted, token.end() - quoted, ".".join(map(str, path))))
     return sorted(values, key=lambda value: value.start)
 
 
