@@ -49,7 +49,7 @@ def test_a_sample_is_closed_once_it_has_answered(server, takes_n):
         server
     )
     server.refuse = lambda body: "n" in body and not takes_n and error(400)
-    samples = server.backend(timeout=20).sample(Request.build(QUESTION), Wave(0, 3, 32, stop_at("capital")))
+    samples = server.backend(timeout=20).sampler(Request.build(QUESTION)).sample(Wave(0, 3, 32, stop_at("capital")))
     assert [(sample.text, len(sample.trace)) for sample in samples] == [("Paris is the capital", 4)] * 3
     assert len(server.asked) == (1 if takes_n else 3)
     assert server.hung_up.wait(20)
@@ -72,7 +72,7 @@ def test_any_wave_gets_the_samples_that_whole_replies_give(server, kind, owner, 
         foreseeing = replace(request, foresee=lambda thinking, foreseen=foreseen: foreseen)
         with closing(streaming.sampler(foreseeing)) as sampler:
             streaming.draft(foreseeing, sampler)
-            found = sampler.sample(wave), streaming.sample(request, wave), whole.sample(request, wave)
+            found = sampler.sample(wave), streaming.sampler(request).sample(wave), whole.sampler(request).sample(wave)
         first, second, third = ([replace(sample, prompt_tokens=0) for sample in samples] for samples in found)
         assert first == second == third
 
@@ -135,7 +135,7 @@ def test_llama_cpp_is_not_made_to_read_a_long_prompt_for_each_early_sample(serve
 
 def test_an_end_token_that_was_not_the_likeliest_needs_no_second_draw(server):
     with_slots(server, LlamaCpp(samples=("Nice!",)))
-    (sample,) = server.backend().sample(Request.build(QUESTION), Wave(0, 1, 32, lambda text: False))
+    (sample,) = server.backend().sampler(Request.build(QUESTION)).sample(Wave(0, 1, 32, lambda text: False))
     assert sample.trace.logprob.tolist() == [-0.1, -0.1, -1.5]
     assert sum(map(is_sample, server.asked)) == 1
 

@@ -36,7 +36,7 @@ def chunks(text, value=-0.1):
 
 
 def branched(server, tokens=TOKENS, **options):
-    return server.backend().answer(Request.build(QUESTION, **options), tokens, FORKS)
+    return server.backend().sampler(Request.build(QUESTION, **options)).answer(tokens, FORKS)
 
 
 @pytest.mark.parametrize("echoes", [False, True])
@@ -63,7 +63,9 @@ def test_a_forks_samples_are_one_request_where_n_works(server, fault):
     seeds = (fork_seed(request, 0, 0), fork_seed(request, 2, 0), fork_seed(request, 2, 0) + 1)
     for _ in range(2):
         server.asked.clear()
-        assert [sample.text for sample in backend.answer(request, TOKENS, FORKS)] == [f" w{seed}" for seed in seeds]
+        assert [sample.text for sample in backend.sampler(request).answer(TOKENS, FORKS)] == [
+            f" w{seed}" for seed in seeds
+        ]
     assert sorted(body.get("n", 1) for body in server.asked if body["seed"] != seeds[0]) == ([1, 1] if fault else [2])
 
 

@@ -82,9 +82,9 @@ def test_a_stop_string_ends_the_draft(remote):
 def test_samples_differ_and_do_not_depend_on_their_waves(remote):
     request = Request.build("Write a story.")
     # Six is more than llama.cpp has slots for, and three is not.
-    whole = [sample.text for sample in remote.backend.sample(request, Wave(0, 6, 5))]
+    whole = [sample.text for sample in remote.backend.sampler(request).sample(Wave(0, 6, 5))]
     assert len(set(whole)) >= 5
-    assert [sample.text for sample in remote.backend.sample(request, Wave(2, 3, 5))] == whole[2:5]
+    assert [sample.text for sample in remote.backend.sampler(request).sample(Wave(2, 3, 5))] == whole[2:5]
 
 
 def test_check_scores_the_answer_where_the_server_can(remote, assert_matches_transformers):
@@ -130,7 +130,7 @@ def test_a_limit_past_the_window_is_lowered_and_a_prompt_past_it_is_refused(remo
 def test_branches_go_on_from_the_drafts_prefix(remote):
     request = Request.build(QUESTION, max_new_tokens=16)
     tokens = remote.backend.draft(request).trace.tokens
-    samples = remote.backend.answer(request, tokens, Branches((Fork(tokens.index(" Paris"), 0, 6, 2),)))
+    samples = remote.backend.sampler(request).answer(tokens, Branches((Fork(tokens.index(" Paris"), 0, 6, 2),)))
     assert len(samples) == 6 and sum(sample.text.startswith(" Paris") for sample in samples) >= 3
     assert all(0 < len(sample.trace.logprob) <= 2 for sample in samples)
 
@@ -149,15 +149,17 @@ def test_each_fork_gets_its_own_samples_whatever_it_is_drawn_with(remote):
     request = Request.build(QUESTION, max_new_tokens=16)
     tokens = remote.backend.draft(request).trace.tokens
     first, last = Fork(1, 0, 3, 1), Fork(tokens.index(" Paris"), 0, 3, 1)
-    both = remote.backend.answer(request, tokens, Branches((first, last)))
-    apart = [remote.backend.answer(request, tokens, Branches((fork,))) for fork in (first, last)]
+    both = remote.backend.sampler(request).answer(tokens, Branches((first, last)))
+    apart = [remote.backend.sampler(request).answer(tokens, Branches((fork,))) for fork in (first, last)]
     assert [sample.text for sample in both] == [sample.text for samples in apart for sample in samples]
     assert " capital" in [sample.text for sample in both[:3]] and " Paris" in [sample.text for sample in both[3:]]
 
 
 def test_a_streamed_sample_has_the_numbers_of_a_whole_one_to_its_end(remote):
     request = Request.build("Say yes or no.")
-    whole, streamed = (remote.backend.sample(request, Wave(0, 4, 24, enough)) for enough in (None, lambda text: False))
+    whole, streamed = (
+        remote.backend.sampler(request).sample(Wave(0, 4, 24, enough)) for enough in (None, lambda text: False)
+    )
     assert any(sample.finish_reason is FinishReason.STOP for sample in whole)
     for one, other in zip(whole, streamed, strict=True):
         assert one.text == other.text

@@ -35,7 +35,7 @@ def test_every_sample_has_its_own_seed_however_n_is_treated(server, script, requ
     texts, counts = [], []
     for start in (0, 5):
         server.asked.clear()
-        texts += [sample.text for sample in backend.sample(request, Wave(start, 5, 16))]
+        texts += [sample.text for sample in backend.sampler(request).sample(Wave(start, 5, 16))]
         counts.append(len(server.asked))
     first = int(texts[0].split()[1])
     assert texts == [f"Seed {first + i}" for i in range(10)]
@@ -45,7 +45,7 @@ def test_every_sample_has_its_own_seed_however_n_is_treated(server, script, requ
 def test_samples_are_drawn_from_the_whole_distribution_and_shortened(server):
     server.answer = completion(choice("Paris is the one."))
     request = Request.build(QUESTION, temperature=0.3, top_p=0.5)
-    (sample,) = server.backend().sample(request, Wave(0, 1, 16, lambda text: "is" in text.split()))
+    (sample,) = server.backend().sampler(request).sample(Wave(0, 1, 16, lambda text: "is" in text.split()))
     wanted = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "max_tokens": 16}
     assert {field: server.asked[0][field] for field in wanted} == wanted
     assert sample.text == "Paris is"
@@ -55,7 +55,7 @@ def test_requests_and_separate_samples_do_not_wait_for_each_other(server):
     together = threading.Barrier(6, timeout=20)
     server.other = completion(choice("one"))
     server.answer = lambda body: (together.wait(), completion(choice("Paris.")))[1]
-    assert len(server.backend().sample(Request.build(QUESTION), Wave(0, 6, 16))) == 6
+    assert len(server.backend().sampler(Request.build(QUESTION)).sample(Wave(0, 6, 16))) == 6
     server.answer = lambda body: (body["temperature"] or together.wait(), completion(choice("Paris.")))[1]
     assert [verdict.text for verdict in server.guard().ask_many([QUESTION] * 6)] == ["Paris."] * 6
     assert not together.broken

@@ -21,7 +21,6 @@ from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Transport
 from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Sampling, Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 
@@ -104,14 +103,6 @@ class RemoteBackend:
             return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
         except FilteredError:
             return FILTERED
-
-    def answer(self, request: Request, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
-        """Draw what is wanted for the draft that has these tokens."""
-        return self.sampler(request).answer(tokens, wanted)
-
-    def sample(self, request: Request, wave: Wave) -> list[Generation]:
-        """Draw a wave."""
-        return self.sampler(request).sample(wave)
 
     def _connect(self, request: Request) -> tuple[Chat, Deadline]:
         """The server as this request should address it, and the time that it has."""
