@@ -22,7 +22,8 @@ import numpy as np
 from scipy import optimize, sparse, special, stats
 
 from glibguard import GuardedGenerator
-from glibguard.conversation import Intent, Turn, as_messages, read_turn
+from glibguard.conversation import Intent, Turn, read_turn
+from glibguard.messages import as_messages
 from glibguard.triage import EmbeddingTriage
 from glibguard.triage.features import BUCKETS, Encoder, ngrams
 from glibguard.triage.roles import WEIGHTS, Head, Role

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args, overload
 
 from glibguard.calibration.file import Calibration
-from glibguard.conversation import Context, Prompt, row_contexts
+from glibguard.conversation import Context, row_contexts
 from glibguard.delivery import Delivery, as_rows
 from glibguard.engine.backend import Backend
 from glibguard.engine.batcher import Batcher
@@ -16,6 +16,7 @@ from glibguard.errors import InputError
 from glibguard.evidence.verifier import Verifier
 from glibguard.judges import Judge
 from glibguard.locators import Locator
+from glibguard.messages import Prompt
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard

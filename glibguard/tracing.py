@@ -8,8 +8,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from glibguard.conversation import Message, parts_of
 from glibguard.engine.request import Request
+from glibguard.messages import Message, parts_of
 from glibguard.verdict import Verdict
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from glibguard import journal
-from glibguard.conversation import in_parts
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.messages import in_parts
 from glibguard.verdict import Verdict
 
 FORMAT = "glibguard-turns"

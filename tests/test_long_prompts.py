@@ -5,7 +5,7 @@ from models import tiny
 from scripted import scripted_guard
 
 from glibguard import GuardedGenerator, InputError
-from glibguard.conversation import MAX_CHARACTERS
+from glibguard.messages import MAX_CHARACTERS
 
 DIGITS = "1" * MAX_CHARACTERS
 

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glibguard.conversation import MAX_CHARACTERS, Passage
+from glibguard.conversation import Passage
 from glibguard.engine.request import Request
+from glibguard.messages import MAX_CHARACTERS
 
 QUESTION = "Who designed the bridge?"
 TEXT = (

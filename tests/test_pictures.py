@@ -13,9 +13,10 @@ from vision_models import asking, data_url, picture, png
 
 from glibguard import GhostGuard, InputError, Verifier, pictures
 from glibguard.backends.seeds import sample_seed
-from glibguard.conversation import Intent, as_messages, in_parts, parts_of, pictures_in
+from glibguard.conversation import Intent
 from glibguard.engine.request import Request
 from glibguard.errors import BackendError
+from glibguard.messages import as_messages, in_parts, parts_of, pictures_in
 from glibguard.pictures import Picture
 from glibguard.verdict import Action, Basis, Cause
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from glibguard.conversation import Intent, Turn, as_messages, read_turn
+from glibguard.conversation import Intent, Turn, read_turn
 from glibguard.errors import InputError, JudgeError
+from glibguard.messages import as_messages
 from glibguard.triage import EmbeddingTriage, features
 from glibguard.triage.sentences import clauses, sentences, without_quotations
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from glibguard.conversation import Intent, as_messages, read_turn
+from glibguard.conversation import Intent, read_turn
+from glibguard.messages import as_messages
 from glibguard.triage import EmbeddingTriage
 
 TRIAGE = EmbeddingTriage()

@@ -14,7 +14,6 @@ from scipy.special import expit
 
 from glibguard.calibration.file import Calibration, Promise, fit_tau
 from glibguard.calibration.promise import CONFIDENCE, choose_threshold
-from glibguard.conversation import Prompt, as_messages, as_texts, pictures_in
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, batches, replay, run_each
 from glibguard.engine.request import Request
@@ -23,6 +22,7 @@ from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 from glibguard.grading.grader import Grader
+from glibguard.messages import Prompt, as_messages, as_texts, pictures_in
 from glibguard.method.case import Case, mean_energy
 from glibguard.method.checker import Checker
 from glibguard.method.risk import SCALED, WEIGHTS, RiskModel, Terms, is_bias

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from glibguard.conversation import MAX_CHARACTERS, as_passages
+from glibguard.conversation import as_passages
 from glibguard.errors import InputError
+from glibguard.messages import MAX_CHARACTERS
 
 if TYPE_CHECKING:
     from glibguard.grading.examples import Example

@@ -10,8 +10,8 @@ import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import Encoding, read_passages
-from glibguard.conversation import Message, as_messages
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.messages import Message, as_messages
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -8,24 +8,12 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from glibguard.conversation import (
-    Asked,
-    Context,
-    Message,
-    Prompt,
-    Turn,
-    as_choices,
-    as_messages,
-    as_texts,
-    last_asked,
-    parts_of,
-    read_turn,
-    with_parts,
-)
+from glibguard.conversation import Asked, Context, Turn, as_choices, read_turn
 from glibguard.engine.monitor import Monitor
 from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
 from glibguard.generation import Generation
+from glibguard.messages import Message, Prompt, as_messages, as_texts, last_asked, parts_of, with_parts
 from glibguard.verdict import new_turn_id
 
 DEFAULT_MAX_NEW_TOKENS = 256

@@ -6,8 +6,8 @@ import re
 import warnings
 from collections.abc import Mapping
 
-from glibguard.conversation import as_texts
 from glibguard.errors import InputError
+from glibguard.messages import as_texts
 
 _LIST = re.compile(r"""\s*+\[\s*+(?:[\]"'{]|array\(|[\[(]\s*+-?\d|[-\d.,\s]++\]\s*+$)""")
 _TOKEN = re.compile(

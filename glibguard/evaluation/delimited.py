@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from glibguard.conversation import MAX_CHARACTERS
 from glibguard.errors import InputError
 from glibguard.evaluation.rows import COLUMNS, FileRow, column_name
+from glibguard.messages import MAX_CHARACTERS
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 50

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Self
 
 from glibguard.calibration.fitting import Observation
-from glibguard.conversation import pictures_in, with_parts
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, draft_only, run_each
 from glibguard.engine.request import Request
@@ -16,6 +15,7 @@ from glibguard.engine.sampling import Wave
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
+from glibguard.messages import pictures_in, with_parts
 
 SENTENCE_INSTRUCTION = "Answer in one short sentence."
 NO_ANSWER = "There is no answer to check. Fill in `answer`."

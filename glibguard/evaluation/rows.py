@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from glibguard.conversation import Message, as_history
 from glibguard.errors import InputError
 from glibguard.evaluation.cells import as_list, as_text, unpacked
 from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
+from glibguard.messages import Message, as_history
 from glibguard.pictures import Picture, require_few
 
 #: Each field, and the column names that mean it, best first.

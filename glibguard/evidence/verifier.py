@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from glibguard.conversation import Context, Intent, Prompt, Turn
+from glibguard.conversation import Context, Intent, Turn
 from glibguard.engine.driver import batches
 from glibguard.engine.request import Request
 from glibguard.errors import InputError, JudgeError, RequestCancelledError
@@ -20,6 +20,7 @@ from glibguard.judges.excerpts import asking_part
 from glibguard.judges.lexical import LexicalJudge
 from glibguard.judges.nli import MULTILINGUAL_NLI
 from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.messages import Prompt
 from glibguard.method.case import Finding
 from glibguard.method.checker import Checker
 from glibguard.models.cache import Pair

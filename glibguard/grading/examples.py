@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Self
 
-from glibguard.conversation import Message, as_history, in_parts
 from glibguard.engine.request import Request
 from glibguard.errors import InputError
+from glibguard.messages import Message, as_history, in_parts
 from glibguard.pictures import Picture
 
 #: Fields that the first run files lack. They are left out when unset, so that those files' digests still match.

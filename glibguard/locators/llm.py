@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from glibguard.backends.instruct import InstructModel
-from glibguard.conversation import Message, Turn
+from glibguard.conversation import Turn
 from glibguard.engine.request import Request
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
+from glibguard.messages import Message
 from glibguard.text.questions import read_question
 
 #: The extractor of the spilled-energy paper.

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from glibguard.conversation import Intent, Message, Part, Turn, parts_of, with_parts
+from glibguard.conversation import Intent, Turn
+from glibguard.messages import Message, Part, parts_of, with_parts
 from glibguard.text.discourse import refusal_in
 from glibguard.verdict import GAP
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from glibguard.conversation import Prompt
 from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS, DEFAULT_MAX_REASONING_TOKENS
+from glibguard.messages import Prompt
 from glibguard.server.bodies import Body, Choices, Context, Part, bad
 
 Limit = Annotated[int | None, Field(ge=1)]

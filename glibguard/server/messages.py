@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Json
 
-from glibguard.conversation import Message
+from glibguard.messages import Message
 from glibguard.pictures import as_data_url, is_picture_part, source_in
 from glibguard.server.bodies import Items, Part
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from glibguard.conversation import as_texts
 from glibguard.errors import InputError
+from glibguard.messages import as_texts
 
 KEY_VARIABLE = "GLIBGUARD_API_KEY"
 

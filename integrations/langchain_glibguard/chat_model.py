@@ -15,9 +15,9 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field
 
-from glibguard.conversation import Message
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
+from glibguard.messages import Message
 from langchain_glibguard.prompts import as_message, asking_for_call, offer, retrieved
 from langchain_glibguard.replies import Reply, require_call
 

@@ -6,8 +6,8 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
-from glibguard.conversation import Message
 from glibguard.errors import InputError
+from glibguard.messages import Message
 from glibguard.pictures import Picture
 
 Tool = Mapping[str, Any]

@@ -7,9 +7,9 @@ from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole, TextBlock
 
-from glibguard.conversation import Message, as_history
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import InputError
+from glibguard.messages import Message, as_history
 from glibguard.pictures import Picture
 from glibguard.verdict import Verdict
 from llama_index_glibguard.collecting import Verdicts, collections

@@ -14,11 +14,11 @@ from glibguard.cli.calibrate import calibrate
 from glibguard.cli.common import GuardOptions
 from glibguard.cli.evaluate import evaluate
 from glibguard.cli.talk import ask
-from glibguard.conversation import parts_of, pictures_in
 from glibguard.errors import CalibrationError
 from glibguard.evaluation.files import read_examples
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
+from glibguard.messages import parts_of, pictures_in
 from glibguard.pictures import Picture
 
 CHART, OTHER = Picture.of(png(picture(0))), Picture.of(png(picture(1)))

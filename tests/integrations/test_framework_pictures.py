@@ -9,7 +9,7 @@ from scripted import scripted_guard, written
 from vision_models import data_url, picture, png
 
 from glibguard import InputError
-from glibguard.conversation import parts_of
+from glibguard.messages import parts_of
 from glibguard.pictures import Picture
 
 DATA, URL = png(picture()), data_url(picture())

@@ -6,8 +6,8 @@ import pytest
 from scripted import scripted_guard
 from vision_models import data_url, picture, png
 
-from glibguard.conversation import parts_of
 from glibguard.evaluation.files import read_examples
+from glibguard.messages import parts_of
 from glibguard.pictures import Picture
 
 URL, CHART = data_url(picture()), Picture.of(png(picture()))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from glibguard.conversation import Message
 from glibguard.errors import InputError
+from glibguard.messages import Message
 
 #: A Unicode noncharacter. It holds a picture's place in a text while the messages are fitted to a template.
 PICTURE = "\ufdd2"

@@ -20,9 +20,9 @@ from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
-from glibguard.conversation import Message, pictures_in
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.messages import Message, pictures_in
 from glibguard.models.onednn import inference_view
 from glibguard.trace import COLUMNS
 

@@ -17,9 +17,9 @@ from transformers import LogitsProcessorList
 
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.tokens import Codec
-from glibguard.conversation import Message, last_asked
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
+from glibguard.messages import Message, last_asked
 from glibguard.text.structure import is_thinking
 
 #: The options that are read here, and not by `model.generate`.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
-from glibguard.conversation import Message
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
+from glibguard.messages import Message
 
 #: Control tokens, tags, words and signs. Markers are compared by these, so that none is cut in half.
 _Marker = tuple[str, ...]

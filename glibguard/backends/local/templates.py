@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Self
 
-from glibguard.conversation import Message
 from glibguard.errors import InputError
+from glibguard.messages import Message
 
 _TOOL_PROMPT = (
     "You can call these functions:\n{}\n"

@@ -11,9 +11,9 @@ from glibguard.backends.local.channels import THINK, THINK_TAGS, Channels, Spell
 from glibguard.backends.local.markers import TurnMarkers
 from glibguard.backends.local.templates import Support, with_short_ids
 from glibguard.backends.local.vision import Vision
-from glibguard.conversation import Message, parts_of, pictures_in, with_parts
 from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
+from glibguard.messages import Message, parts_of, pictures_in, with_parts
 from glibguard.text.structure import answer_start
 
 #: Ends the turn of a base model, which would otherwise go on to ask itself questions.

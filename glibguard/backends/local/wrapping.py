@@ -20,12 +20,13 @@ from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
 from glibguard.backends.local.withholding import HeldStreamer, withhold
-from glibguard.conversation import Message, as_choices, as_passages, last_asked, parts_of, read_turn, with_parts
+from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Inspector, ProgramRunner, Task
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import FinishReason, Generation
+from glibguard.messages import Message, last_asked, parts_of, with_parts
 from glibguard.trace import Trace
 from glibguard.verdict import Action, Verdict
 

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from typing import Any
 
 from glibguard.backends.remote.scores import Scale
-from glibguard.conversation import with_data_urls
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import InputError
+from glibguard.messages import with_data_urls
 
 CHAT = "chat/completions"
 #: The most candidates that OpenAI, Ollama and a vLLM with no --max-logprobs give.

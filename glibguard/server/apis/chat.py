@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
-from glibguard.conversation import Prompt
+from glibguard.messages import Prompt
 from glibguard.server.apis.base import Api, token_counts
 from glibguard.server.asking import AskBody, Function, Limit, Mode, Named, Offer, Schema
 from glibguard.server.bodies import Items, Part

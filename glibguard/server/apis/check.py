@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from glibguard.conversation import Prompt
 from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
+from glibguard.messages import Prompt
 from glibguard.server.bodies import Body, Choices, Context, Items
 from glibguard.server.messages import ChatMessage
 

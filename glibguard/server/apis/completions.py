@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from glibguard.conversation import Prompt
+from glibguard.messages import Prompt
 from glibguard.server.apis.base import Api, token_counts
 from glibguard.server.asking import AskBody, Limit
 from glibguard.server.replies import Json, Reply

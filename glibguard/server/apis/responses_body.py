@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal
 
-from glibguard.conversation import Prompt
+from glibguard.messages import Prompt
 from glibguard.server.asking import AskBody, Effort, Function, Limit, Mode, Named, Offer, Schema
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import Arguments, ChatMessage
