@@ -147,8 +147,9 @@ def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
 
 def _pictures(value: object, folder: Path) -> tuple[tuple[int, Picture], ...]:
     """The pictures in a row's own column, which come before its question."""
-    value = unpacked(value)
-    sources = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if isinstance(value := unpacked(value), str):
+        value = re.split(r"[|\n]", value)
+    sources = [source for source in (value if isinstance(value, list | tuple) else [value]) if not _blank(source)]
     require_few(len(sources))
     return tuple((0, Picture.of(source.strip() if isinstance(source, str) else source, folder)) for source in sources)
 

@@ -36,6 +36,14 @@ def questions(tmp_path):
     return path
 
 
+@pytest.mark.parametrize("cell", ["a.png | b.png", '"a.png\r\nb.png\r\n"', "\"['a.png', 'b.png']\""])
+def test_a_cell_lists_pictures_as_it_lists_answers(tmp_path, cell):
+    for name, chart in {"a.png": CHART, "b.png": OTHER}.items():
+        (tmp_path / name).write_bytes(chart.source)
+    (path := tmp_path / "q.csv").write_text(f"question,image\nWhich is higher?,{cell}\nWhy?,\n")
+    assert [example.pictures for example in read_examples(path)] == [((0, CHART), (0, OTHER)), None]
+
+
 def test_a_run_resumes_and_replays_with_only_the_pictures_digests(questions, tmp_path):
     guard, path = scripted_guard("Four."), tmp_path / "q.run.jsonl"
     settings = RecordingSettings("Be brief.", samples=2)
