@@ -66,3 +66,13 @@ def test_stored_weights_do_not_gain_signals_that_they_were_fitted_without():
     model = Calibration.load(STORED).model
     assert model.weight("nearby_surprise") == model.weight("reply_doubt") == 0
     assert Calibration.load(STORED.with_name("calibration-v2.json")).model.weight("reply_doubt") > 0
+
+
+def test_an_answer_that_looks_certain_is_doubted_if_its_reasoning_was():
+    def risk(thought, surprise):
+        draft = written(f"{thought}Tomas Varga.", {"maybe": surprise})
+        return log_odds(ask("Who directed Harbour Lights?", draft).risk)
+
+    thought, plain = f"<think>{' maybe' * 100}</think>", risk("", 0.0)
+    assert risk(thought, 2.0) - plain == pytest.approx(0.25 * WEIGHTS["thought_doubt"])
+    assert risk(thought, 0.0) - plain == pytest.approx(-0.15 * WEIGHTS["thought_doubt"])

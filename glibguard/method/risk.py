@@ -33,6 +33,7 @@ WEIGHTS: Mapping[str, float] = {
     "span_surprise": 0.1,
     "claim_surprise": 0.3,
     "doubt": 0.4,
+    "thought_doubt": 7.0,
     "spilled": 0.1,
     "least_spilled": 0.0,
     "marginal": 0.1,
@@ -102,6 +103,8 @@ class Signals:
     doubt: float | None = None
     #: The mean entropy of the whole reply, up to the end of the span.
     reply_doubt: float | None = None
+    #: How far the mean entropy of the reasoning before the reply is above the usual one.
+    thought_doubt: float = 0.0
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
     least_spilled: float | None = None
@@ -179,6 +182,7 @@ class RiskModel:
             "span_surprise": signals.span_surprise,
             "claim_surprise": signals.claim_surprise,
             "doubt": signals.doubt,
+            "thought_doubt": signals.thought_doubt,
             **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
         }
         return {name: (1 - ENERGY_DISCOUNT * seen) * (value or 0.0) for name, value in energies.items()} | {
