@@ -12,7 +12,6 @@ from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, Ju
 from glibguard.engine.driver import ProgramRunner
 from glibguard.judges import LexicalJudge
 
-SERVE = GhostGuard.exhaustive(2, flag_above=None, abstain_above=1.0)
 FLAG = GhostGuard.exhaustive(2, abstain_above=None)
 WITHHOLD = GhostGuard(abstain_above=0.0)
 QUESTIONS = ["Who wrote Middlemarch?", "What is the capital city of the French Republic?"]

@@ -1,10 +1,12 @@
 """Local models with pictures: the logits of a teacher-forced pass, from one run of the vision tower."""
 
+import copy
 from contextlib import contextmanager
+from itertools import islice
 
 import pytest
 import torch
-from models import assert_matches, tiny, write
+from models import assert_matches, draft_of, tiny, write
 from PIL import Image
 from scripted import FixedTriage
 from vision_models import SMOL_VLM, VISION_FAMILIES, asking, encoded, forced_logits, picture, tiny_vision, tower_of
@@ -12,9 +14,12 @@ from vision_models import SMOL_VLM, VISION_FAMILIES, asking, encoded, forced_log
 from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator, InputError
 from glibguard.backends.local import wrapping
 from glibguard.backends.local.backend import LocalBackend
+from glibguard.engine.driver import Task, run
 from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
+from glibguard.engine.sampling import Branches, Fork, Wave
 from glibguard.judges import LexicalJudge
+from glibguard.models.hardware import has_bfloat16
+from glibguard.models.onednn import allow_packing
 
 PARTS = {"judge": LexicalJudge(), "triage": FixedTriage(), "policy": GhostGuard.exhaustive(2, abstain_above=None)}
 ONE = asking(picture(0), "How many bars are there?")
@@ -45,6 +50,35 @@ def test_a_mixed_batch_has_the_logits_of_separate_passes_and_one_encoding(family
     # The comparison can fail: the picture matters.
     other = forced_logits(model, processor, asking(picture(9), "How many bars are there?"), [5])
     assert not torch.allclose(other, forced_logits(model, processor, ONE, [5]), atol=1e-2)
+
+
+@pytest.mark.parametrize("family", VISION_FAMILIES)
+def test_pictures_that_join_a_running_reply_branch_from_their_own_drafts(family):
+    model, processor = tiny_vision(family)
+
+    def branching(draft):
+        return draft, *(yield Branches((Fork(2, 0, 1, 2),)))
+
+    chats = [ONE, TWO, TEXT]
+    tasks = [Task(Request.build(chat, max_new_tokens=4, min_new_tokens=4), branching) for chat in chats]
+    later = iter(tasks[1:])
+    run(LocalBackend(model, processor), tasks[:1], lambda _: list(islice(later, 1)))
+    for chat, task in zip(chats, tasks, strict=True):
+        draft, branch = (one.trace for one in task.outcome)
+        assert_matches(draft, forced_logits(model, processor, chat, draft.token_ids))
+        logits = forced_logits(model, processor, chat, draft.token_ids[:2] + branch.token_ids)
+        assert_matches(branch, logits[2:], last_spilled=False)
+
+
+@pytest.mark.skipif(not has_bfloat16("cpu"), reason="Weights are packed only where the CPU has bfloat16.")
+@pytest.mark.parametrize("family", VISION_FAMILIES)
+def test_packed_weights_read_a_picture_as_plain_ones_do(family):
+    model, processor = tiny_vision(family)
+    backend = LocalBackend(copy.deepcopy(model).to(torch.bfloat16), processor)
+    request = Request.for_answer(TWO, "Four bars.")
+    plain = draft_of(backend, request).trace
+    allow_packing(backend.model)
+    assert draft_of(backend, request).trace.logit == pytest.approx(plain.logit, abs=0.1)
 
 
 @pytest.mark.parametrize(
