@@ -39,8 +39,7 @@ class Exchange:
         # A web page on another site can make a browser post any other type here without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise RefusalError(415, "not_json", "Send JSON, with the header 'Content-Type: application/json'.")
-        limits = f"{limit:,} bytes, and {picture_limit:,} more of pictures"
-        too_large = RefusalError(413, "body_too_large", f"The body is over the limit of {limits}. Make it smaller.")
+        too_large = _too_large(f"{limit:,} bytes, and {picture_limit:,} more of pictures. Make it smaller.")
         most = limit + picture_limit * 4 // 3
         if int(headers.get("content-length", 0)) > most:
             raise too_large
@@ -50,11 +49,11 @@ class Exchange:
                 raise too_large
             body += part
         encoded = sum(len(found) - found.count(b"\\") for found in _PICTURE.findall(body))
-        if len(body) - encoded > limit or encoded * 3 // 4 > picture_limit:
-            raise too_large
-        # The pattern has bounded what there is to parse, but it also matches in a schema, which is text to the model.
-        if len(body) > limit and len(body) - _size_of_pictures(body) > limit:
-            raise too_large
+        if encoded * 3 // 4 > picture_limit:
+            raise _too_large(f"{picture_limit:,} bytes of pictures. Scale them down.")
+        # The pattern bounds what there is to parse, but it also matches in a schema, which is text to the model.
+        if (excess := len(body) - limit) > 0 and (encoded < excess or _size_of_pictures(body) < excess):
+            raise _too_large(f"{limit:,} bytes. Shorten it.")
         return bytes(body)
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
@@ -100,6 +99,10 @@ class Exchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         text = (f"event: {name}\n" if name else "") + f"data: {data}\n\n"
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+
+def _too_large(limit: str) -> RefusalError:
+    return RefusalError(413, "body_too_large", f"The body is over the limit of {limit}")
 
 
 def _size_of_pictures(body: bytearray) -> int:

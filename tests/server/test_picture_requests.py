@@ -51,8 +51,9 @@ def test_pictures_have_a_limit_of_their_own(serve):
     escaped = json.dumps({"messages": [{"role": "user", "content": chat(URL)}]}).replace("/", "\\/")
     headers = {"content-type": "application/json"}
     assert served.http.post("/v1/chat/completions", content=escaped, headers=headers).status_code == 200
-    assert served.post(chat(data_url(picture(size=(25, 16))))).status_code == 413
-    assert served.post("word " * 100).status_code == 413
+    for content, advice in [(chat(data_url(picture(size=(25, 16)))), "Scale them down"), ("word " * 100, "Shorten it")]:
+        refused = served.post(content)
+        assert (refused.status_code, advice in refused.text) == (413, True)
     damaged = served.post(chat(URL[:22] + "QUJD" * 20))
     assert (damaged.status_code, "QUJD" in damaged.text) == (400, False)
 
