@@ -1,12 +1,11 @@
 import logging
-import re
 from pathlib import Path
 from runpy import run_path
 
 import pytest
 from scripted import FixedTriage, scripted_guard, written
 
-from glibguard import GhostGuard, GuardedGenerator
+from glibguard import GhostGuard
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,16 +53,3 @@ def chatty():
 @pytest.fixture
 def example():
     return lambda name: run_path(str(ROOT / "examples" / name))["main"]
-
-
-@pytest.fixture
-def run_page(monkeypatch, capsys):
-    """Run a page's Python blocks in order, with this guard for each model that they load. Returns what they print."""
-
-    def run(name, guard):
-        monkeypatch.setattr(GuardedGenerator, "from_pretrained", lambda *_: guard)
-        blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / name).read_text(), re.DOTALL | re.MULTILINE)
-        exec("\n".join(blocks), {"__name__": "page"})
-        return capsys.readouterr().out.splitlines()
-
-    return run

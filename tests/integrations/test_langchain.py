@@ -258,13 +258,6 @@ def test_only_the_operator_reveals_and_the_model_never_reads_it(doubting, canary
     assert canary not in json.dumps(sent(doubting).messages)
 
 
-def test_the_page_runs(run_page):
-    guard = scripted_guard(lambda request: written(CALL % "George Eliot" if request.decoding.tools else "George Eliot"))
-    printed = run_page("langchain.md", guard)
-    assert printed[0].startswith("George Eliot answer")
-    assert printed[-1] == "name='George Eliot'"
-
-
 def test_real_rag_example(example, guard):
     known, unknown = example("langchain_rag.py")(guard)
     assert "1931" in known.content

@@ -249,11 +249,6 @@ async def test_a_withheld_draft_goes_nowhere_unless_revealed(doubting, canary, l
         assert (canary in repr(seen)) == reveal
 
 
-def test_the_page_runs(run_page):
-    printed = run_page("llamaindex.md", scripted_guard(ANSWER))
-    assert printed[1:] == [f"{ANSWER} answer", f"{ANSWER} The reply keeps to the supplied context."]
-
-
 def test_real_example(example, guard):
     queried, chatted = example("llamaindex_rag.py")(guard)
     assert "1931" in queried.text

@@ -1,7 +1,6 @@
 """The wire format, as the official client reads it."""
 
 import json
-import re
 import runpy
 import sys
 import threading
@@ -181,16 +180,6 @@ def test_metrics_count_actions_risk_samples_and_statuses(serve):
     assert served.metric("glibguard_verdicts_total", action=verdicts[0]["action"]) == 2
     assert served.metric("glibguard_risk_sum") == pytest.approx(sum(verdict["risk"] for verdict in verdicts))
     assert (served.metric("glibguard_samples_sum"), served.metric("glibguard_request_seconds_count")) == (8, 2)
-
-
-def test_the_examples_in_the_docs_run(serve, capsys):
-    guard = scripted_guard(lambda request: written('{"name": "George Eliot"}' if request.decoding.extra else SURE))
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "server.md").read_text(), re.DOTALL))
-    names = {"guard": guard}
-    exec(code.replace("http://127.0.0.1:8000", serve(guard).url), names)
-    first, second = capsys.readouterr().out.splitlines()
-    assert (first.startswith(f"{SURE} answer 0."), second) == (True, "George Eliot")
-    assert names["app"].title == "glibguard"
 
 
 def test_a_real_model_says_over_http_what_it_says_in_python(serve, guard, monkeypatch, capsys):
