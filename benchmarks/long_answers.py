@@ -1,8 +1,9 @@
 """What reaches the user of long answers from memory, with default settings.
 
-python benchmarks/long_answers.py facts films.jsonl --skip 72 -n 150    # rows with a question and its `facts`
+python benchmarks/long_answers.py facts films.jsonl --skip 222 -n 150   # rows with a question and its `facts`
 python benchmarks/long_answers.py facts benchmarks/questions/novels.jsonl
 python benchmarks/long_answers.py sentences wikibio.jsonl -n 30         # logged answers with `wrong_spans`
+python benchmarks/long_answers.py answers triviaqa.jsonl --skip 450     # questions with gold answers, at 128 tokens
 
 Two facts of a reply are graded: its first year, and the first name after "directed by", or after "by" for a novel.
 """
@@ -10,6 +11,7 @@ Two facts of a reply are graded: its first year, and the first name after "direc
 import argparse
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +19,12 @@ from scipy.stats import binomtest
 
 from glibguard import GuardedGenerator
 from glibguard.evaluation import metrics
+from glibguard.grading.examples import Example
+from glibguard.grading.grader import Grader
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.text.words import fold
 
-TOKENS = 96
+TOKENS = 64
 NAME = r"(?P<fact>[^\W\d_a-z][\w.'’-]*(?: (?:(?:de|van|von|du|del) )?[^\W\d_a-z][\w.'’-]*)+)"
 PATTERNS = {
     "year": r"\b(?P<fact>1[6-9]\d\d|20[0-2]\d)\b",
@@ -81,9 +85,22 @@ def sentences(guard, rows):
     ranking("Sentences", *zip(*found, strict=True))
 
 
+def answers(guard, rows):
+    verdicts = guard.ask_many([row["question"] for row in rows], max_new_tokens=128, whole_draft=True)
+    examples = [Example(row["id"], row["question"], answers=tuple(row["answers"])) for row in rows]
+    wrong = [not Grader().label(example, verdict.draft) for example, verdict in zip(examples, verdicts, strict=True)]
+    whole = [verdict.risk or 0.0 for verdict in verdicts]
+    own = [max((s.risk for s in v.spans if not s.aside), default=risk) for v, risk in zip(verdicts, whole, strict=True)]
+    ranking("The verdict's risk", whole, wrong, range(len(rows)))
+    ranking("The answer's own risk", own, wrong, range(len(rows)))
+    outcomes = Counter((is_wrong, verdict.action.value) for is_wrong, verdict in zip(wrong, verdicts, strict=True))
+    for (is_wrong, action), count in sorted(outcomes.items()):
+        print(f"{'Wrong' if is_wrong else 'Right'}, {action}: {count}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["facts", "sentences"])
+    parser.add_argument("part", choices=["facts", "sentences", "answers"])
     parser.add_argument("file", type=Path)
     parser.add_argument("--skip", type=int, default=0, help="rows to pass over")
     parser.add_argument("-n", type=int, help="rows to use")
@@ -91,6 +108,6 @@ if __name__ == "__main__":
     parser.add_argument("--dtype")
     given = parser.parse_args()
     chosen = list(map(json.loads, given.file.read_text().splitlines()))[given.skip :][: given.n]
-    {"facts": facts, "sentences": sentences}[given.part](
+    {"facts": facts, "sentences": sentences, "answers": answers}[given.part](
         GuardedGenerator.from_pretrained(given.model, dtype=given.dtype), chosen
     )
