@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,8 @@ from glibguard.cli.evaluate import check, evaluate
 from glibguard.cli.serve import serve
 from glibguard.cli.talk import ask, chat
 from glibguard.errors import GlibGuardError
+
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     help="Guard a language model: answer, flag or abstain.",
@@ -30,6 +34,11 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=errors)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # With huge pages, PyTorch fills the gigabytes of a model's weights in about half the time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Importing PyTorch makes a million objects that stay, and the collector would keep going over them, at exit too.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
