@@ -68,11 +68,19 @@ def test_stored_weights_do_not_gain_signals_that_they_were_fitted_without():
     assert Calibration.load(STORED.with_name("calibration-v2.json")).model.weight("reply_doubt") > 0
 
 
-def test_an_answer_that_looks_certain_is_doubted_if_its_reasoning_was():
-    def risk(thought, surprise):
-        draft = written(f"{thought}Tomas Varga.", {"maybe": surprise})
-        return log_odds(ask("Who directed Harbour Lights?", draft).risk)
+def thinking(surprise, answer="Tomas Varga."):
+    return written(f"<think>{' maybe' * 100}</think>{answer}", {"maybe": surprise})
 
-    thought, plain = f"<think>{' maybe' * 100}</think>", risk("", 0.0)
-    assert risk(thought, 2.0) - plain == pytest.approx(0.25 * WEIGHTS["thought_doubt"])
-    assert risk(thought, 0.0) - plain == pytest.approx(-0.15 * WEIGHTS["thought_doubt"])
+
+def test_an_answer_that_looks_certain_is_doubted_if_its_reasoning_was():
+    calm, unsure = (ask("Who directed Harbour Lights?", thinking(surprise)) for surprise in (0.0, 2.0))
+    assert (calm.action, unsure.action) == ("answer", "flag")
+
+
+@pytest.mark.parametrize(("unthinking", "action"), [("Tomas Varga.", "answer"), ("Irene Holt.", "abstain")])
+def test_after_a_thought_the_samples_decide(unthinking, action):
+    assert scripted_guard(thinking(0.75), [unthinking]).ask("Who directed Harbour Lights?").action == action
+
+
+def test_a_sure_calculation_is_not_reasoned_out_again():
+    assert scripted_guard(thinking(0.75, "391.")).ask("What is 17 times 23?").usage.samples == 0

@@ -81,6 +81,9 @@ def _span(case: Case, statement: Statement, location: Location, kind: SpanKind) 
     opening = statement is case.parsed.statements[0]
     greedy = case.request.answer is None and case.request.decoding.temperature < _NEARLY_GREEDY
     signals = signals_of(case.draft.trace, location, kind, opening=opening, start=case.parsed.start, greedy=greedy)
+    if read_question(case.request.turn.question).calculation:
+        # Its samples reason afresh, which is too dear to do for every answer.
+        signals = replace(signals, thought_doubt=None)
     span = OpenSpan(location, signals, kind is SpanKind.ANSWER)
     span.rate(case.model)
     return span

@@ -14,6 +14,8 @@ SCORING_VERSION = 3
 SCALED = ("spilled", "least_spilled", "marginal")
 #: The weight that the energies lose to the samples, once there are many.
 ENERGY_DISCOUNT = 0.4
+#: What the energies still count for after a thought, whose conclusion the answer only copies.
+_AFTER_THOUGHT = 0.4
 # The ghost's range and steepness (Eq. 6) under the default policy.
 _GHOST_S_MAX = 10.0
 _GHOST_TEMPERATURE = 0.5
@@ -33,13 +35,15 @@ WEIGHTS: Mapping[str, float] = {
     "span_surprise": 0.1,
     "claim_surprise": 0.3,
     "doubt": 0.4,
-    "thought_doubt": 7.0,
+    "thought_doubt": 5.0,
     "spilled": 0.1,
     "least_spilled": 0.0,
     "marginal": 0.1,
     "vague": 2.1,
     "unsupported": 3.0,
     "disagreement": 3.0,
+    "thought_sample_bias": -2.4,
+    "thought_disagreement": 4.0,
     # Any other name, number or date.
     "fact_bias": -2.6,
     "figure_bias": 1.7,
@@ -103,8 +107,8 @@ class Signals:
     doubt: float | None = None
     #: The mean entropy of the whole reply, up to the end of the span.
     reply_doubt: float | None = None
-    #: How far the mean entropy of the reasoning before the reply is above the usual one.
-    thought_doubt: float = 0.0
+    #: How far the mean entropy of the reasoning before the reply is above the usual one, if there is any.
+    thought_doubt: float | None = None
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
     least_spilled: float | None = None
@@ -185,12 +189,16 @@ class RiskModel:
             "thought_doubt": signals.thought_doubt,
             **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
         }
-        return {name: (1 - ENERGY_DISCOUNT * seen) * (value or 0.0) for name, value in energies.items()} | {
+        thought = signals.thought_doubt is not None
+        share = (1 - ENERGY_DISCOUNT * seen) * (_AFTER_THOUGHT if thought else 1)
+        return {name: share * (value or 0.0) for name, value in energies.items()} | {
             "context_bias": float(signals.unsupported is not None),
             "unsupported": signals.unsupported or 0.0,
             "vague": signals.vague,
             "sample_bias": seen,
             "disagreement": seen * (1 - answer_mass),
+            "thought_sample_bias": thought * seen,
+            "thought_disagreement": thought * seen * (1 - answer_mass),
         }
 
     def weight(self, name: str) -> float:

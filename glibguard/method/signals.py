@@ -17,7 +17,9 @@ _HIGHEST_DOUBT, _HIGHEST_MARGINAL = 6.0, 16.0
 _SURE = 0.3
 _SHORT_ANSWER_TOKENS = 3
 # A few tokens say little either way, so a mean counts this many more, of this entropy.
-_PROSE_PRIOR, _REPLY_PRIOR, _THOUGHT_PRIOR = (4, 0.9), (20, 0.5), (20, 0.75)
+_PROSE_PRIOR, _REPLY_PRIOR = (4, 0.9), (20, 0.5)
+# In tokens, beyond any empty block or header, and in nats.
+_SHORTEST_THOUGHT, _USUAL_THOUGHT = 20, 0.75
 # Some models always reason calmly, so a calm thought may vouch for its answer only so far.
 _THOUGHT_RANGE = (-0.15, 0.25)
 
@@ -63,9 +65,7 @@ def signals_of(
         later_surprise=math.log(_FLOOR + surprise[1:].sum()),
         doubt=min(float(doubt), _HIGHEST_DOUBT),
         reply_doubt=_mean(entropies[so_far], *_REPLY_PRIOR),
-        thought_doubt=float(
-            np.clip(_mean(entropies[: so_far.start], *_THOUGHT_PRIOR) - _THOUGHT_PRIOR[1], *_THOUGHT_RANGE)
-        ),
+        thought_doubt=_thought_doubt(entropies[: so_far.start]),
         spilled=pooled(trace.spilled, claim, "mean"),
         least_spilled=pooled(trace.spilled, span, "min"),
         marginal=pooled(trace.marginal, span, "max"),
@@ -79,6 +79,12 @@ def signals_of(
 
 def _mean(values: Column, count: int, usual: float) -> float:
     return float((values.sum() + count * usual) / (len(values) + count))
+
+
+def _thought_doubt(entropies: Column) -> float | None:
+    if len(entropies) < _SHORTEST_THOUGHT:
+        return None
+    return float(np.clip(entropies.mean() - _USUAL_THOUGHT, *_THOUGHT_RANGE))
 
 
 def _relative_marginal(trace: Trace, span: slice, location: Location) -> float | None:
