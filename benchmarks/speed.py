@@ -185,20 +185,18 @@ class Bench:
     def policy(self, n):
         methods = {"ask, max_samples=0": self.ask_with(self.single), "ask": self.ask_with(self.guard)}
         plain = self.plain | {LOOKUP: self.generate_with(self.view, prompt_lookup_num_tokens=10)}
-        return [compare("Factual questions", plain | methods, self.questions[:n], list(plain))]
+        compare("Factual questions", plain | methods, self.questions[:n], list(plain))
 
     def baseline(self, n):
         everything = GuardedGenerator(self.guard.backend, policy=GhostGuard.exhaustive())
         methods = {"ask, all ten samples": self.ask_with(everything), "careful baseline": self.careful_baseline}
-        return self.against(methods, max(2, n // 4))
+        self.against(methods, max(2, n // 4))
 
     def peers(self, n):
         """One at a time, since each holds its own copy of the weights."""
-        seconds = []
         for library, label in PEERS.items():
             with peer(library, self.model.name_or_path, self.budget) as score:
-                seconds += self.against({label: score}, PEER_QUESTIONS)
-        return seconds
+                self.against({label: score}, PEER_QUESTIONS)
 
     def long_peer(self, n):
         """UQLM's long-form scorer, on explanations."""
@@ -254,7 +252,7 @@ class Bench:
 
     def against(self, methods, n):
         ours = {STOCK: self.plain[STOCK], "ask": self.ask_with(self.guard)}
-        return [compare("Ten samples", ours | methods, self.questions[:n], base=list(ours))]
+        compare("Ten samples", ours | methods, self.questions[:n], base=list(ours))
 
     def small_talk(self, n):
         compare("Nothing to check", self.plain | {"ask": self.ask_with(self.guard)}, SMALL_TALK, BOTH)
@@ -360,12 +358,10 @@ if __name__ == "__main__":
     parser.add_argument("--skip", type=int, default=0, help="questions to pass over")
     parser.add_argument("--max-new-tokens", type=int, default=32)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
-    parser.add_argument("--json", type=Path, help="where to keep the times that tradeoff.py plots")
     given = parser.parse_args()
     examples = islice(load_examples(given.questions), given.skip, given.skip + max(MANY, given.n))
     bench = Bench(given.model, [f"{SENTENCE_INSTRUCTION} {e.question}" for e in examples], given.max_new_tokens)
     print(f"{given.model} on {bench.model.device}, {bench.model.dtype}, {torch.get_num_threads()} threads")
     bench.warm_up()
-    comparisons = [seconds for part in given.parts for seconds in getattr(bench, part)(given.n) or ()]
-    if given.json:
-        given.json.write_text(json.dumps(comparisons))
+    for part in given.parts:
+        getattr(bench, part)(given.n)

@@ -40,6 +40,7 @@ def evaluate(
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first rows of each source.")] = None,
     verifier_only: VerifierOnly = False,
     kle: Annotated[bool, typer.Option("--kle", help="Add KLE, which puts every pair of samples to NLI.")] = False,
+    baseline_nli: Annotated[str | None, typer.Option(help="The baselines' MNLI checkpoint. Default: --nli.")] = None,
     llm_locator: Annotated[str | None, typer.Option(help="Also score with this model as the locator.")] = None,
     encoding: Encoding = None,
     run: Annotated[Path | None, _recording("The run file. Default: NAME.run.jsonl in this folder.")] = None,
@@ -72,7 +73,8 @@ def evaluate(
 
     outages: list[str] = []
     if verifier_only:
-        verifier = options.verifier_alone(**chosen, run=run, kle=kle or None, llm_locator=llm_locator)
+        unused = {"run": run, "kle": kle or None, "baseline_nli": baseline_nli, "llm_locator": llm_locator}
+        verifier = options.verifier_alone(**chosen, **unused)
         measure = partial(replay.evaluate_verifier, verifier=verifier)
         recorded = [
             runs.logged_run(source, questions.get(source) or (one.example for one in _read(source, limit).records))
@@ -87,7 +89,7 @@ def evaluate(
         measure = partial(
             replay.evaluate,
             checker=checker,
-            nli=NLIJudge(options.nli or DEFAULT_NLI, device=options.device),
+            nli=NLIJudge(baseline_nli or options.nli or DEFAULT_NLI, device=options.device),
             kle=kle,
             other_locator=LLMLocator(llm_locator) if llm_locator else None,
             allow_mismatch=options.allow_mismatch,

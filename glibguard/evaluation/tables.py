@@ -22,7 +22,8 @@ _OPTIONS = {
             *("require_support", "abstain_on_asides", "verifier", "calibration"),
         )
     },
-    "baselines' NLI": "--nli",
+    "judge": "--nli",
+    "baselines' NLI": "--baseline-nli",
     "other locator": "--llm-locator",
 }
 _METHOD_HEADINGS = ("Method", "AUROC", "Lead over SE", "AUPR", "Samples")

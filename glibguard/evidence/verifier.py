@@ -42,7 +42,7 @@ _SAMPLE_CHARACTERS = 600
 # How much likelier than English another language must be. Names and keys alone look like any language.
 _CLEARLY = 100
 
-_shared_classifier = cache(partial(PairClassifier, quick=True))
+_shared_classifier = cache(PairClassifier)
 
 
 class Classifier(Protocol):

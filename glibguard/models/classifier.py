@@ -20,13 +20,13 @@ _CONTRADICTS = ("contradict", "refute")
 
 
 class PairClassifier:
-    """A checkpoint with two or three labels, which loads on first use. `quick` runs it in bfloat16 where that is fast.
+    """A checkpoint with two or three labels, which loads on first use. It runs in bfloat16 where that is fast.
 
     With two unnamed labels, the second is taken to mean "supported", as fact checkers have it.
     """
 
-    def __init__(self, name: str, *, device: str | None = None, quick: bool = False) -> None:
-        self.name, self._device, self._quick = name, device, quick
+    def __init__(self, name: str, *, device: str | None = None) -> None:
+        self.name, self._device = name, device
         self._model = SmallModel("pair classifier", name, self._load)
         self.cache = PairCache(self._classify, _CACHED_PAIRS)
 
@@ -51,7 +51,7 @@ class PairClassifier:
 
     def _load(self, name: str) -> tuple[Any, Any, list[int]]:
         device = self._device or best_device()
-        dtype = "bfloat16" if self._quick and has_bfloat16(device) else "float32"
+        dtype = "bfloat16" if has_bfloat16(device) else "float32"
         model, tokenizer = load_encoder("AutoModelForSequenceClassification", name, device, dtype)
         labels = {int(i): str(label).lower() for i, label in model.config.id2label.items()}
         entails, contradicts = (
