@@ -184,7 +184,7 @@ def _statements(record: Record) -> list[str]:
     """The samples and then the draft, which comes last so that it changes no sample's cluster."""
     if record.draft is None or not record.samples:
         return []
-    return entailment.statements(record.example.question, [g.text for g in (*record.samples, record.draft)])
+    return entailment.statements(record.example.question, [g.reply for g in (*record.samples, record.draft)])
 
 
 def _energies(generations: Sequence[Generation]) -> list[float]:
@@ -260,7 +260,7 @@ class _Replay:
         """Each baseline on the first sample, then on the first two, and so on."""
         energies = _energies(record.samples)
         logits = [float(z.mean()) for g in (*record.samples, draft) if (z := g.trace.logit) is not None and len(z)]
-        similarities = baselines.rouge_similarities([sample.text for sample in record.samples])
+        similarities = baselines.rouge_similarities([sample.reply for sample in record.samples])
         relations = entailment.relations(self.nli.probabilities, _statements(record)[:-1]) if self.kle else None
         for k in range(1, len(record.samples) + 1):
             first = clusters[:k]

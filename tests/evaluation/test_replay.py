@@ -15,6 +15,7 @@ from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.summary import REFERENCE
+from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
 from glibguard.method.risk import RiskModel
@@ -125,3 +126,12 @@ def test_a_calibration_for_another_model_is_refused(run):
     identity = {**dict.fromkeys(DEPENDS_ON), **run.identity, **build_checker().identity, "model": "another"}
     with pytest.raises(CalibrationError, match="model was 'another'"):
         evaluate(run, checker=build_checker(calibration=Calibration(RiskModel(), identity, 50)))
+
+
+def test_the_baselines_compare_answers_and_not_the_thoughts_before_them(run, report):
+    record = run.records[0]
+    thoughts = ("Penguins cannot fly.", "Add the two numbers.", "This is about cheese.")
+    samples = [Generation(f"<think>{thought}</think>{record.draft.text}") for thought in thoughts]
+    (question,) = evaluate(replace(run, records=[replace(record, samples=samples)])).sets[0].questions
+    assert question.agree
+    assert question.scores["SNNE"] == report.sets[0].questions[0].scores["SNNE"]
