@@ -100,6 +100,8 @@ class Turn:
     last_reply: str = ""
     #: As triage found it. It is `ASK` until then.
     intent: Intent = Intent.ASK
+    #: It asks for writing, such as an email, and its intent is `ASK` only because it brings passages.
+    composes: bool = False
     #: The model sees a picture, from this turn or an earlier one, so a claim may rest on that and not the passages.
     sees_picture: bool = False
     #: A picture has come since the last reply.

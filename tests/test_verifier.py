@@ -129,3 +129,34 @@ def test_no_evidence_is_refused_and_no_passages_support_nothing(verifier):
         verifier.check("Who?", "Ann.")
     assert verifier.check("Who?", "Ann.", []).action == "abstain"
     assert Verifier(policy=GhostGuard(abstain_above=None)).check("Who?", "Ann.", []).action == "flag"
+
+
+class Credulous:
+    def probabilities(self, pairs):
+        return [(1.0, 0.0)] * len(pairs)
+
+
+CONTACT = {
+    "id": "https://docs.ferry.org/help",
+    "text": 'To cancel, write to selfhelp@ferry.org. {"form":"https://www.ferry.org/forms/cancel","free":true}',
+}
+
+
+@pytest.mark.parametrize(
+    ("address", "given"),
+    [
+        ("[SelfHelp@ferry.org](mailto:selfhelp@ferry.org)", True),
+        ("**ferry.org/forms/cancel/**", True),
+        ("http://ferry.org", True),
+        ("<https://docs.ferry.org/help>", True),
+        ("me@home.net", True),
+        ("help@ferry.org", False),
+        ("[the form](https://ferry.org/forms/cancel-now)", False),
+        ("`www.ferry.com`", False),
+        ("ferry.co.uk", False),
+    ],
+)
+def test_an_address_that_the_passages_lack_is_withheld_whatever_the_classifier_says(address, given):
+    reply = f"To cancel, use {address}."
+    verdict = Verifier(Credulous()).check("How do I cancel from me@home.net?", reply, [CONTACT])
+    assert (verdict.action, verdict.text == reply) == ("answer" if given else "abstain", given)

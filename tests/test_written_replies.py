@@ -276,3 +276,23 @@ def test_inherited_evidence_requires_no_support_of_a_new_subject(question, reply
     verdict, alone = guard.ask(earlier), guard.ask(question)
     assert [claim.basis for claim in verdict.claims] == ["memory"]
     assert (verdict.text, verdict.action, verdict.risk) == (reply, alone.action, alone.risk)
+
+
+@pytest.mark.parametrize("address", ["help@trailmate.com", "https://trailmate.com/lamps"])
+def test_an_address_from_memory_is_a_fact(address):
+    reply = f"Meet the TrailMate 2. Order it at {address} today."
+    sure, unsure = (guard_for(reply, surprise).ask(BLURB) for surprise in (0.0, UNSURE))
+    assert (sure.text, [span.text for span in sure.spans]) == (reply, [address])
+    assert address not in unsure.text
+
+
+def test_a_letter_from_passages_keeps_its_frame_and_loses_its_promises():
+    leave, promise = "Staff get 26 days of leave.", "We are happy to offer you a car!"
+    reply = f"Dear [New Hire's Name],\n\n{leave} {promise}\n\nParking is free,\n\nBest regards,\n[Your Name]"
+    verdict = guard_for(reply).ask("Write a short email to a new hire about our leave policy.", context=[leave])
+    assert [claim.text for claim in verdict.claims] == [leave, promise, "Parking is free,"]
+
+
+def test_an_answer_in_brackets_is_no_blank():
+    verdict = guard_for("[Bergen]").ask("Where is the office?", context=["The office is in Oslo."])
+    assert verdict.action == "abstain"

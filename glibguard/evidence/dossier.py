@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from glibguard.evidence.wording import wording_signals
 from glibguard.method.case import Finding
 from glibguard.method.posterior import log_odds
 from glibguard.models.cache import Pair
+from glibguard.text.addresses import find_addresses
 from glibguard.text.arithmetic import calculations
 from glibguard.text.quantities import Quantity
 from glibguard.text.words import first_word
@@ -24,7 +26,7 @@ Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 Scores = Mapping[Pair, Sequence[float]]
 
 PREMISE_CHARACTERS = 600
-#: The least risk of a claim with a figure that the passages neither give nor imply, and of one that is refuted.
+#: The least risk of a claim with a figure or an address that the passages lack, and of one that is refuted.
 _UNFOUNDED, _REFUTED = 0.7, 0.42
 #: A probability that counts as clear, and one that counts as beyond doubt.
 _CLEAR, _CERTAIN = 0.85, 0.95
@@ -69,6 +71,12 @@ class Dossier:
         self._asked_figures = Figures([turn.question])
         self._found: dict[Hypothesis, Finding] = {}
 
+    @cached_property
+    def _addresses(self) -> frozenset[str]:
+        """Those that a claim may give. A passage's id or title is often its address."""
+        texts = [self._asked, *(f"{passage.id} {passage.title} {passage.text}" for passage in self._passages)]
+        return frozenset(key for text in texts for address in find_addresses(text) for key in address.implied)
+
     def findings(self, hypotheses: Sequence[Hypothesis], entail: Classify, contradict: Classify) -> list[Finding]:
         """What the passages say of each. `entail` reads a whole premise, and `contradict` only what is cited."""
         trials = [self._trial(h) for h in dict.fromkeys(hypotheses) if h not in self._found]
@@ -108,6 +116,7 @@ class Dossier:
         if hypothesis.bare:
             entailed, contradicted, against = max(entailed, agrees), against, 0.0
         lacking = self._lacking(hypothesis, premise)
+        misaddressed = any(address.key not in self._addresses for address in find_addresses(hypothesis.text))
         unentailed = -log_odds(entailed, _SUREST)
         signals = {
             "evidence_bias": 1.0,
@@ -116,7 +125,7 @@ class Dossier:
             "unentailed_anywhere": max(0.0, unentailed) * premise.complete**2,
             "contradicted": contradicted,
             "implied_contradicted": against,
-            "unfounded_figure": float(any(not figure.spelled for figure in lacking)),
+            "unfounded_figure": float(misaddressed or any(not figure.spelled for figure in lacking)),
             "unfounded_count": float(any(figure.spelled for figure in lacking)),
             **wording_signals(trial.text, premise, self.index, self.index.keys(self._asked)),
         }

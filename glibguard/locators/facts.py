@@ -5,6 +5,7 @@ import re
 from glibguard.conversation import Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import find_candidates
+from glibguard.text.addresses import find_addresses
 from glibguard.text.discourse import CITATION
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.statements import Role, Statement
@@ -21,7 +22,7 @@ _ONE_OF_SEVERAL = re.compile(
 
 
 def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
-    """The statement's new names, numbers and dates, and then all its new words as one phrase."""
+    """The statement's new names, numbers, dates and addresses, and then all its new words as one phrase."""
     ask, place = read_question(turn.question), (statement.start, statement.end)
     source = CITATION.sub(lambda found: " " * len(found[0]), text[slice(*place)])
     lang = reply_language(source, turn.question)
@@ -45,6 +46,10 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
             phrase = found.kind is Wants.PHRASE
             figure = found.kind is Wants.NUMBER and _has_digits(text[start:end])
             facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
+    for address in find_addresses(source):
+        if not address.bare and address.key not in turn.question.lower():
+            start, end = place[0] + address.start, place[0] + address.end
+            facts = [*(f for f in facts if f.phrase or f.end <= start or end <= f.start), Location(start, end, place)]
     return facts or [Location(*place, place, phrase=True)]
 
 

@@ -29,7 +29,9 @@ _QUESTION_MARKS = ("?", "？", "؟", ";")
 
 
 def asserts_nothing(turn: Turn, draft: str, statement: Statement, is_small_talk: Callable[[str], bool]) -> bool:
-    """Whether it is only a pleasantry, or a rewrite's question or lead-in. Other turns' statements all count."""
+    """Whether it is only a pleasantry, a letter's frame, or a rewrite's question or lead-in."""
+    if turn.composes and turn.intent is Intent.ASK:
+        return _frames_a_letter(draft, statement, is_small_talk) and not find_additions(turn, draft, statement)
     if turn.intent is not Intent.CHAT and not turn.intent.has_source:
         return False
     text, leads = without_blanks(statement.text).strip(), statement.role is Role.LEAD_IN
@@ -47,6 +49,14 @@ def asserts_nothing(turn: Turn, draft: str, statement: Statement, is_small_talk:
         if said & given:
             return text.startswith("I ") and said <= given and _only_asks(turn)
     return fold(text).strip(".!。！") not in YES | NO and is_small_talk(text)
+
+
+def _frames_a_letter(draft: str, statement: Statement, is_small_talk: Callable[[str], bool]) -> bool:
+    """Whether it is a salutation, a sign-off or a blank. A friendly sentence may still promise something."""
+    text = without_blanks(draft[statement.start : statement.end]).strip()
+    words = len(split_words(text))
+    greets = is_salutation(text) and (words == 1 or is_small_talk(text))
+    return statement.role is Role.SENTENCE and (greets or not words)
 
 
 def verify_rewrite(

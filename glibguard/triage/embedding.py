@@ -188,7 +188,8 @@ class EmbeddingTriage:
                 invented = self.classify(Turn(turn.last_question)).intent is Intent.INVENT
                 return replace(turn, intent=Intent.INVENT if invented else Intent.WRITE)
         if not intent.has_source:
-            return replace(turn, intent=intent)
+            composes = grounded and _intent(readings, grounded=False) in (Intent.WRITE, Intent.INVENT)
+            return replace(turn, intent=intent, composes=composes)
         sources = _sources(turn, words, readings)
         looks_up = intent is Intent.TRANSLATE and sources and len(split_words(sources[0].text[:80])) <= _TERM_WORDS
         if not sources or looks_up or holds_program(words):
