@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Literal, Self, cast
 
 from glibguard.conversation import Asked, Intent, Turn
@@ -61,6 +61,10 @@ class Runner:
 
     def needs_check(self, turn: Turn) -> bool:
         return self.checker.needs_check(turn)
+
+    def foresee(self, request: Request, needed: Callable[[], bool], starts_thinking: bool) -> Wave | None:
+        asks = needed() and self.checker.classify(request.turn).intent is Intent.ASK
+        return self.policy.likely_wave(request, starts_thinking) if asks else None
 
     def check(self, request: Request, draft: Generation, needed: bool | None = None) -> Program[Verdict]:
         return self._signed((yield from self.checker.check(request, draft, needed)), Attempt(request))
@@ -122,15 +126,11 @@ class Runner:
             eager = self.backend.concurrency > 1 and request.turn.context is not None
             monitor = DraftMonitor(self.checker, request, needed, self._has_logprobs, on_passed, eager=eager)
 
-        def foresee(starts_thinking: bool) -> Wave | None:
-            asks = needed() and self.checker.classify(request.turn).intent is Intent.ASK
-            return policy.likely_wave(request, starts_thinking) if asks else None
-
         def program(draft: Generation) -> Program[Verdict]:
             checking = monitor.check(draft) if monitor else self.checker.check(request, draft, needed())
             return self._signed((yield from checking), attempt)
 
-        return Task(replace(request, foresee=foresee, monitor=monitor), program)
+        return Task(replace(request, foresee=partial(self.foresee, request, needed), monitor=monitor), program)
 
     def _has_logprobs(self) -> bool:
         return "logprob" in self.backend.identity["signals"]

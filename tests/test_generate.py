@@ -1,6 +1,8 @@
 """`guard.generate` in place of `model.generate`."""
 
+import copy
 import json
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from scripted import FixedTriage
 from transformers import DynamicCache
 
 from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, JudgeError
+from glibguard.backends.local.recorder import Recorder
 from glibguard.engine.driver import ProgramRunner
 from glibguard.judges import LexicalJudge
 
@@ -104,7 +107,7 @@ def test_other_ways_of_calling(mode, tokenizer, drawn):
 def test_samples_do_not_read_the_prompt_again(family, tokenizer):
     model, inputs, read = tiny(family), encode(tokenizer, QUESTIONS[:1]), []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
-    guarded(model, tokenizer).generate(inputs.input_ids, max_new_tokens=3)
+    guarded(model, tokenizer).generate(inputs.input_ids, max_new_tokens=3, return_dict_in_generate=True)
     assert read == [inputs.input_ids.shape[1], 1, 1, 1, 2, 2]
 
 
@@ -199,3 +202,35 @@ def test_generate_and_ask_agree_on_a_real_model(model, tokenizer):
     asked, (generated,) = guard.ask(question, max_new_tokens=12), output.verdicts
     assert (generated.draft, generated.action, generated.spans[0].text) == (asked.draft, asked.action, "Paris")
     assert generated.risk == pytest.approx(asked.risk, abs=1e-3)
+
+
+@pytest.mark.parametrize("policy", [FLAG, WITHHOLD], ids=["served", "withheld"])
+@pytest.mark.parametrize("options", [{"max_new_tokens": 9}, {"max_length": 60, "do_sample": False, "pad_token_id": 1}])
+@pytest.mark.parametrize("ends", [False, True])
+@pytest.mark.parametrize("opening", ["", "<think>"])
+def test_a_plain_call_gives_what_any_other_does(policy, options, ends, opening, tokenizer):
+    model, verdicts = tiny("llama"), []
+    prompt = tokenizer.decode(encode(tokenizer, QUESTIONS[:1]).input_ids[0]) + opening
+    inputs = tokenizer(prompt, return_tensors="pt")
+    if ends:
+        options = {**options, "eos_token_id": int(model.generate(**inputs, max_new_tokens=3)[0, -1])}
+    guard, state = guarded(model, tokenizer, policy, on_verdict=verdicts.append), torch.get_rng_state()
+    with patch.object(Recorder, "generate", side_effect=AssertionError):
+        plain = guard.generate(**inputs, **options, seed=1)
+    other = guard.generate(**inputs, **options, seed=1, return_dict_in_generate=True)
+    assert torch.equal(plain, other.sequences)
+    assert torch.equal(plain, model.generate(**inputs, **options)) == (verdicts[0].action != "abstain")
+    assert torch.equal(torch.get_rng_state(), state)
+    assert len({(verdict.draft, verdict.cause, verdict.usage.samples) for verdict in verdicts}) == 1
+    assert verdicts[0].risk == pytest.approx(verdicts[1].risk, abs=1e-3)
+
+
+@pytest.mark.parametrize("setting", [{"repetition_penalty": 3.0}, {"do_sample": True}, {"num_beams": 2}])
+def test_a_models_own_settings_hold_in_a_bare_call(setting, tokenizer):
+    model, inputs = copy.deepcopy(tiny("llama")), encode(tokenizer, QUESTIONS[:1])
+    model.generation_config.update(**setting)
+    outputs = []
+    for writer in (model, guarded(model, tokenizer)):
+        torch.manual_seed(3)
+        outputs.append(writer.generate(**inputs, max_new_tokens=8))
+    assert torch.equal(*outputs)

@@ -32,6 +32,9 @@ class Inspector(Protocol):
     def needs_check(self, turn: Turn) -> bool:
         """Whether the turn asks for facts."""
 
+    def foresee(self, request: Request, needed: Callable[[], bool], starts_thinking: bool) -> Wave | None:
+        """The samples that are worth starting before there is a draft."""
+
     def check(self, request: Request, draft: Generation, needed: bool | None = None) -> Program[Verdict]:
         """The program for one draft. `needed` is the result of `needs_check`, if that is known."""
 

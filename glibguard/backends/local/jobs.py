@@ -46,6 +46,8 @@ class Job:
     draft: Generation | None = None
     #: What the processor made of the prompt's pictures.
     pictures: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    #: The draft's reasoning counts towards `max_new_tokens`, as it does in `model.generate`.
+    one_budget: bool = False
 
     @cached_property
     def sample_rules(self) -> Rules:
@@ -89,8 +91,9 @@ class Job:
         rules = (self.read_rules(True) if sampled else self.sample_rules).fork(self.shared)
         rng = random.Random(draft_seed(self.request)) if sampled else None
         written, budget = self.transcript(), min(decoding.max_new_tokens, self.room)
+        thinking = None if self.one_budget else self._thinking
         return TokenSequence(
-            self.request, prompt_index, rules, written, budget, rng, True, self.starts_thinking, thinking=self._thinking
+            self.request, prompt_index, rules, written, budget, rng, True, self.starts_thinking, thinking=thinking
         )
 
     def wave_sequences(self, prompt_index: int, wave: Wave, early: Sequence[TokenSequence] = ()) -> list[TokenSequence]:

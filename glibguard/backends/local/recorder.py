@@ -11,7 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import EosTokenCriteria, LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
+from transformers import (
+    EosTokenCriteria,
+    GenerationMixin,
+    LogitsProcessorList,
+    StoppingCriteriaList,
+    StopStringCriteria,
+)
 
 from glibguard.backends.local.calling import CACHE_NAMES, cache_in, own_generate
 from glibguard.backends.local.energies import require_finite
@@ -21,13 +27,17 @@ from glibguard.backends.local.record import CallRecord, prompt_batch
 from glibguard.backends.local.rows import RowDecoder
 from glibguard.backends.local.rules import dry_run, stop_strings
 from glibguard.backends.local.sampler import Decoder
-from glibguard.backends.local.tree import TreeDecoder, can_adopt
+from glibguard.backends.local.tree import TreeDecoder, can_adopt, suits_tree
 from glibguard.backends.local.vision import PictureInputs, beyond_text
 from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 
 # The modes in which every row takes one token from each pass.
 _STEPWISE = ("greedy_search", "sample")
+_PLAIN_OPTIONS = {
+    *("inputs", "input_ids", "attention_mask", "max_new_tokens", "max_length"),
+    *("do_sample", "pad_token_id", "eos_token_id"),
+}
 
 
 def _gains_from_view(model: Any) -> bool:
@@ -63,6 +73,16 @@ class Recorder:
         self._first: Tensor | None = None
         self._prompt_cache: Any = None
         self._as_tree = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the call only wants the greedy tokens after one prompt, which our own decoder writes sooner."""
+        model, loop, config = self._model, self._loop, self._loop.config
+        stock = "generate" not in vars(model) and type(model).generate is GenerationMixin.generate
+        extras = config.return_dict_in_generate or config.stop_strings or config.max_time or loop.processors
+        greedy = config.get_generation_mode() == "greedy_search" and not model.generation_config.token_healing
+        alone = len(loop.ids) == 1 and self._options.keys() <= _PLAIN_OPTIONS
+        return alone and greedy and stock and not extras and _gains_from_view(model) and suits_tree(model)
 
     def generate(self, **more: Any) -> Any:
         """The model's own output."""

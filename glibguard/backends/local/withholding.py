@@ -17,7 +17,7 @@ def withhold(output: Any, verdicts: Sequence[Verdict], record: CallRecord, codec
     """`output` with each abstained row replaced by its message, and with `verdicts` if it is not a bare tensor."""
     withheld = [row for row, verdict in enumerate(verdicts) if verdict.action is Action.ABSTAIN]
     if withheld:
-        sequences = _sequences(getattr(output, "sequences", output), verdicts, record, codec)
+        sequences = served_tokens(getattr(output, "sequences", output), verdicts, record, codec)
         if isinstance(output, Tensor):
             return sequences
         # Caches, hidden states and the scores of rival beams cannot be cleaned row by row, so they are left out.
@@ -34,7 +34,8 @@ def withhold(output: Any, verdicts: Sequence[Verdict], record: CallRecord, codec
     return output
 
 
-def _sequences(original: Tensor, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Tensor:
+def served_tokens(original: Tensor, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Tensor:
+    """The prompts that `original` starts with, each followed by its draft or its abstention message."""
     eos = eos_ids(record.config)
     end = [codec.tokenizer.eos_token_id] if codec.tokenizer.eos_token_id in eos else sorted(eos)[:1]
     pad = (

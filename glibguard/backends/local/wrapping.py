@@ -1,4 +1,7 @@
-"""`GuardedGenerator.generate`: `model.generate` writes the drafts, and the guard goes on from its cache."""
+"""`GuardedGenerator.generate`: `model.generate` writes the drafts, and the guard goes on from its cache.
+
+A plain greedy call is decoded as `ask` would do it, so that its samples share the draft's passes.
+"""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,8 +21,9 @@ from glibguard.backends.local.recorder import Recorder
 from glibguard.backends.local.rules import Rules, copied, eos_ids, read_rules, stop_strings
 from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
+from glibguard.backends.local.tree import TreeDecoder
 from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
-from glibguard.backends.local.withholding import HeldStreamer, withhold
+from glibguard.backends.local.withholding import HeldStreamer, served_tokens, withhold
 from glibguard.conversation import as_choices, as_passages, read_turn
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Inspector, ProgramRunner, Task
@@ -59,6 +63,10 @@ def guarded_generate(
         if not isinstance(backend, LocalBackend):
             raise InputError("generate() takes token ids, so it needs a local model. With a server, call ask().")
         started, call = time.perf_counter(), _Call(backend, checker, options)
+        if streamer is None and call.is_plain:
+            record = call.recorder.record
+            assert record.prompts is not None
+            return served_tokens(record.prompts.ids, [deliver(call.decode(), started)], record, backend.codec)
         held = None if streamer is None else HeldStreamer(streamer, backend.codec, call.may_flow())
         output, outcomes = call.run(held)
         verdicts = [deliver(outcome, started) for outcome in outcomes]
@@ -107,6 +115,23 @@ class _Call:
         if len(self._turns) > 1 or self._needs_check(self._turns[0]):
             return None
         return self._backend.codec.opens_thinking(self._prompts[0])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `decode` gives what `model.generate` would, which reads padding and writes past the window."""
+        record = self.recorder.record
+        fits = len(self._prompts[0]) == record.width < record.config.max_length <= self._backend.window
+        return fits and self.recorder.is_plain
+
+    def decode(self) -> Verdict | GlibGuardError | None:
+        """The outcome of a plain call's one row."""
+        model, job = self._backend.model, self._job(self.recorder.record, 0, 0)
+        needed = partial(self._needs_check, job.request.turn)
+        request = replace(job.request, foresee=partial(self._checker.foresee, job.request, needed))
+        task = Task(request, partial(self._checker.check, request, needed=needed()))
+        jobs = [replace(job, request=request, one_budget=True)]
+        LocalSession(jobs, model.device, lambda _: TreeDecoder.prefill(model, self._prompts)).run(ProgramRunner([task]))
+        return task.outcome
 
     def run(self, streamer: HeldStreamer | None) -> tuple[Any, list[Verdict | GlibGuardError | None]]:
         """The model's own output, and each row's outcome."""
