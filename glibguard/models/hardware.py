@@ -1,7 +1,12 @@
 """What this machine can run models on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
+
+_sharing = ContextVar("sharing", default=False)
 
 
 def best_device() -> str:
@@ -21,3 +26,36 @@ def has_bfloat16(device: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+@contextmanager
+def sharing_cores(shared: bool) -> Iterator[None]:
+    """Say whether another process, such as a model's server, is computing on this machine's cores meanwhile."""
+    token = _sharing.set(shared)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+@contextmanager
+def fair_threads() -> Iterator[None]:
+    """On shared cores, keep this thread's operations to one thread.
+
+    OpenMP's threads spin while they wait for each other, so two teams on the same cores slow each other tenfold.
+    """
+    import torch
+
+    # PyTorch sets a thread's limit when it is first asked, which would undo ours.
+    if not _sharing.get() or torch.get_num_threads() == 1:
+        yield
+        return
+    with _thread_pools().limit(limits=1, user_api="openmp"):
+        yield
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

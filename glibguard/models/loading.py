@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.models.hardware import best_device
+from glibguard.models.hardware import best_device, fair_threads
 
 T = TypeVar("T")
 
@@ -48,7 +48,8 @@ class SmallModel(Generic[T]):
             if self._loaded is None:
                 with loading(self._kind, self._name):
                     self._loaded = self._load(self._name)
-            yield self._loaded
+            with fair_threads():
+                yield self._loaded
 
 
 def load_encoder(auto_class: str, name: str, device: str | None = None, dtype: Any = "float32") -> tuple[Any, Any]:

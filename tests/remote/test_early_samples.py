@@ -6,14 +6,18 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
+import torch
 from remote.fake_server import QUESTION, error
 from remote.upstreams import LlamaCpp, Model
 from vision_models import asking, picture
 
-from glibguard import GhostGuard
+from glibguard import GhostGuard, GuardedGenerator
+from glibguard.backends.remote.transport import Transport
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import RequestCancelledError
+from glibguard.judges import LexicalJudge
+from glibguard.models.loading import SmallModel
 
 SAMPLES = (
     "Paris is the capital. It lies on the Seine.",
@@ -160,3 +164,21 @@ def test_an_early_wave_that_fails_is_drawn_again(server):
     verdict = server.guard(server.backend(max_retries=0), policy=POLICY).ask(QUESTION)
     assert verdict.usage.samples >= POLICY.first_wave
     assert {body["max_tokens"] for body in server.asked if is_sample(body)} == {32, 256}
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_our_models_take_one_thread_while_a_server_on_this_machine_writes(server, local, monkeypatch):
+    threads, seen = torch.get_num_threads(), []
+    small = SmallModel("triage", "counting", lambda name: None)
+
+    class Counting:
+        def needs_check(self, turn):
+            with small.held():
+                seen.append(torch.get_num_threads())
+            return True
+
+    if not local:
+        monkeypatch.setattr(Transport, "is_local", False)
+    with_slots(server, Model(samples=SAMPLES))
+    GuardedGenerator(server.backend(), policy=POLICY, judge=LexicalJudge(), triage=Counting()).ask(QUESTION)
+    assert (seen, torch.get_num_threads()) == ([1 if local else threads], threads)

@@ -23,6 +23,7 @@ from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
+from glibguard.models.hardware import sharing_cores
 
 T = TypeVar("T")
 
@@ -100,7 +101,8 @@ class RemoteBackend:
             chat.require_whole_prompt(request, deadline)
             if request.answer is not None:
                 return self._score(chat.dialect, request, deadline)
-            return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
+            with sharing_cores(self._transport.is_local):
+                return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
         except FilteredError:
             return FILTERED
 

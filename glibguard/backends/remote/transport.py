@@ -5,6 +5,7 @@ what tells a server to stop generating.
 """
 
 import asyncio
+import ipaddress
 import os
 import re
 import threading
@@ -37,6 +38,15 @@ class Transport:
     def load(self) -> int:
         """How many replies the server is writing for us."""
         return sum(self._choices.copy().values())
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the server is on this machine."""
+        host = urlsplit(self.url).hostname or ""
+        try:
+            return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+        except ValueError:
+            return host == "localhost"
 
     def beside(self, path: str) -> str:
         """The URL of one of the server's own routes, which lie outside OpenAI's."""
