@@ -192,6 +192,17 @@ def test_packed_weights_are_made_once_and_follow_changes_to_the_model(rows):
 
 
 @needs_onednn
+@pytest.mark.skipif(not has_bfloat16("cpu"), reason="Weights are packed only where the CPU has bfloat16.")
+def test_a_users_model_is_packed_only_if_its_weights_can_be_reclaimed(tokenizer, tmp_path):
+    in_memory = copy.deepcopy(tiny("llama")).bfloat16()
+    in_memory.save_pretrained(tmp_path)
+    for model in (in_memory, type(in_memory).from_pretrained(tmp_path)):
+        LocalBackend(model, tokenizer)
+        layer = inference_view(model).model.layers[0].mlp.up_proj
+        assert isinstance(layer, OneDnnLinear) == (model is not in_memory)
+
+
+@needs_onednn
 @pytest.mark.parametrize(
     "changed", [lambda rows: rows, lambda rows, weight, _: rows @ weight.T], ids=["raises", "wrong"]
 )

@@ -1,10 +1,12 @@
 """A private, faster way to run a model, which shares its weights and changes nothing in it."""
 
+import os
 from functools import cache, partial, update_wrapper
 from types import MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -66,6 +68,23 @@ class OneDnnLinear(nn.Linear):
 def allow_packing(model: nn.Module) -> None:
     """Let this model's views keep a packed copy of its bfloat16 layers. It takes as much memory again as they do."""
     _PACKED.update((module, None) for module in model.modules() if type(module) is nn.Linear)
+
+
+def allow_packing_if_mapped(model: nn.Module) -> None:
+    """`allow_packing` for the layers that are still mapped from a file. The system can reclaim those once copied."""
+    layers = [m for m in model.modules() if type(m) is nn.Linear and type(m.weight) is nn.Parameter]
+    layers = [layer for layer in layers if layer.weight.dtype == torch.bfloat16 and layer.weight.is_cpu]
+    if layers and psutil.LINUX and has_bfloat16("cpu"):
+        # Shared memory is mapped too, from /dev.
+        areas = [
+            range(*(int(end, 16) for end in area.addr.split("-")))
+            for area in psutil.Process().memory_maps(grouped=False)
+            if os.path.isfile(area.path) and not area.path.startswith("/dev/")
+        ]
+        for layer in layers:
+            place = layer.weight.data_ptr()
+            if any(place in area for area in areas):
+                _PACKED.setdefault(layer, None)
 
 
 def _padding(rows: int) -> int:

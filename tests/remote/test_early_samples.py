@@ -179,6 +179,6 @@ def test_our_models_take_one_thread_while_a_server_on_this_machine_writes(server
 
     if not local:
         monkeypatch.setattr(Transport, "is_local", False)
-    with_slots(server, Model(samples=SAMPLES))
+    with_slots(server, LlamaCpp(samples=SAMPLES))
     GuardedGenerator(server.backend(), policy=POLICY, judge=LexicalJudge(), triage=Counting()).ask(QUESTION)
     assert (seen, torch.get_num_threads()) == ([1 if local else threads], threads)

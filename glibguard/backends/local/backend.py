@@ -23,7 +23,7 @@ from glibguard.backends.local.vision import Vision
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.messages import Message, pictures_in
-from glibguard.models.onednn import inference_view
+from glibguard.models.onednn import allow_packing_if_mapped, inference_view
 from glibguard.trace import COLUMNS
 
 _NO_WINDOW = 10**9
@@ -46,6 +46,7 @@ class LocalBackend:
                 "To load them by name, use GuardedGenerator.from_pretrained(name)."
             )
         self.model = model
+        allow_packing_if_mapped(model)
         self.codec = Codec(tokenizer, model.config.is_encoder_decoder, getattr(processor, "chat_template", None))
         self._grammars = Grammars(self.codec)
         self._vision = None if processor is None else Vision(model, lambda: processor)
