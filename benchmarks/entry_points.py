@@ -16,9 +16,11 @@ from pathlib import Path
 from langchain_glibguard import ChatGlibGuard
 from llama_index.core.llms import ChatMessage
 from llama_index_glibguard import GlibGuardLLM
+from PIL import Image
 from speed import Bench, facts, serving
 from timing import timed
 
+from glibguard import GhostGuard, GuardedGenerator, Verifier
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.logs import check_log
 from glibguard.evaluation.page import to_html
@@ -27,6 +29,7 @@ from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run, record_run
 
 TOKENS = 12
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTION = "When was locker 3 last inspected?"
 
 
@@ -46,6 +49,35 @@ def cases(bench, client, examples, folder):
         lines = (json.dumps({"question": e.question, "answers": e.answers}) for e in islice(cycle(examples), rows))
         (folder / f"{rows}.jsonl").write_text("\n".join(lines))
 
+    verifier, pipe = Verifier(), guard.pipeline(do_sample=False, **short)
+    tiers = GuardedGenerator(guard.backend, policy=GhostGuard(abstain_above=0.0), fallback=guard)
+    seeing = GuardedGenerator.from_pretrained(VISION, image_options={"do_image_splitting": False})
+
+    def look(n):
+        pictures = [{"type": "image", "image": Image.new("RGB", (640, 480), (20 * i, 0, 200))} for i in range(n)]
+        seeing.ask(
+            [{"role": "user", "content": [*pictures, {"type": "text", "text": "What colour is this?"}]}], **short
+        )
+
+    def structured(n):
+        fields = {f"locker_{i}": {"type": "boolean"} for i in range(n)}
+        schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+        guard.ask(QUESTION, response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}})
+
+    def reworded(n):
+        return " ".join(fact.replace("was last inspected", "had its last check") for fact in facts(n))
+
+    def respond(n):
+        client.post("/v1/responses", json={"input": chat(n), "max_output_tokens": TOKENS}).raise_for_status()
+
+    def complete(n):
+        prompt = " ".join([*facts(n), QUESTION])
+        client.post("/v1/completions", json={"prompt": prompt, "max_tokens": TOKENS}).raise_for_status()
+
+    # The small models load, and their weights are packed, on first use.
+    guard.ask(QUESTION, context=facts(2), **short)
+    look(1)
+
     async def together(n):
         await asyncio.gather(*(guard.aask(question, **short) for question in questions[:n]))
 
@@ -56,6 +88,14 @@ def cases(bench, client, examples, folder):
         record_run(guard.backend, examples[:n], folder / f"{n}.run.jsonl", settings=RecordingSettings(**short))
 
     return [
+        ("Verifier, sentences", 4, lambda n: verifier.check(QUESTION, reworded(n), facts(40))),
+        ("Verifier, passages", 100, lambda n: verifier.check(QUESTION, reworded(4), facts(n))),
+        ("ask, pictures", 1, look),
+        ("ask, fields of a schema", 2, structured),
+        ("pipeline, questions", 1, lambda n: pipe([[{"role": "user", "content": q}] for q in questions[:n]])),
+        ("ask_many with a fallback, questions", 4, lambda n: tiers.ask_many(questions[:n], **short)),
+        ("/v1/responses, earlier turns", 4, respond),
+        ("/v1/completions, sentences", 10, complete),
         ("ask, passages", 10, lambda n: guard.ask(QUESTION, context=facts(n), **short)),
         ("ask, earlier turns", 4, lambda n: guard.ask(chat(n), **short)),
         ("stream, tokens", 32, lambda n: list(guard.stream(questions[0], min_new_tokens=n, max_new_tokens=n))),

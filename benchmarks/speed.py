@@ -44,7 +44,7 @@ from glibguard.verdict import Cluster
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 LOOKUP = "the same, with prompt lookup"
 BOTH = (STOCK, VIEW)
-MANY, PEER_QUESTIONS, LONG = 64, 8, 96
+MANY, PEER_QUESTIONS, LONG = 64, 8, 64
 PIPELINE = """import sys, transformers
 transformers.pipeline("text-generation", sys.argv[1])([{"role": "user", "content": sys.argv[2]}], do_sample=False)"""
 HERE = Path(__file__).parent
