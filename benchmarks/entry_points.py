@@ -98,7 +98,11 @@ def cases(bench, client, examples, folder):
         ("/v1/completions, sentences", 10, complete),
         ("ask, passages", 10, lambda n: guard.ask(QUESTION, context=facts(n), **short)),
         ("ask, earlier turns", 4, lambda n: guard.ask(chat(n), **short)),
-        ("stream, tokens", 32, lambda n: list(guard.stream(questions[0], min_new_tokens=n, max_new_tokens=n))),
+        (
+            "stream, tokens",
+            32,
+            lambda n: list(guard.stream(questions[0], min_new_tokens=n, max_new_tokens=n, whole_draft=True)),
+        ),
         ("check, sentences", 4, lambda n: guard.check(QUESTION, " ".join(facts(n)), context=facts(10), **short)),
         ("generate, rows", 1, lambda n: guard.generate(**bench.encode(questions[:n]), **short)),
         ("ask_many, questions", 8, lambda n: guard.ask_many(questions[:n], **short)),
