@@ -128,6 +128,13 @@ def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=
     return GuardedGenerator(backend, **{"judge": LexicalJudge(), "triage": FixedTriage(), **settings})
 
 
+class Credulous:
+    """A classifier that finds everything entailed."""
+
+    def probabilities(self, pairs):
+        return [(1.0, 0.0)] * len(pairs)
+
+
 class Literal:
     """A verifier's classifier for which a passage supports just the sentences that it contains."""
 

@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from scripted import scripted_guard
+from scripted import Credulous, scripted_guard
 
 from glibguard import GhostGuard, InputError, JudgeError, Verifier
 from glibguard.evidence.verifier import CONTRADICTION_CHECKPOINT
@@ -129,11 +129,6 @@ def test_no_evidence_is_refused_and_no_passages_support_nothing(verifier):
         verifier.check("Who?", "Ann.")
     assert verifier.check("Who?", "Ann.", []).action == "abstain"
     assert Verifier(policy=GhostGuard(abstain_above=None)).check("Who?", "Ann.", []).action == "flag"
-
-
-class Credulous:
-    def probabilities(self, pairs):
-        return [(1.0, 0.0)] * len(pairs)
 
 
 CONTACT = {

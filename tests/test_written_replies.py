@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scripted import FixedTriage, Literal, scripted_guard, written
+from scripted import Credulous, FixedTriage, Literal, scripted_guard, written
 
 from glibguard import GhostGuard, Trace, Verifier
 from glibguard.conversation import Passage
@@ -20,13 +20,6 @@ QUESTION, GUESS = "What is the capital of Burkina Faso?", "The capital of Burkin
 ABSTENTION = GhostGuard().abstention_message
 BLURB = "Write a product blurb for the TrailMate 2 headlamp."
 UNSURE = 9.0
-
-
-class Credulous:
-    """A classifier that finds everything entailed."""
-
-    def probabilities(self, pairs):
-        return [(1.0, 0.0)] * len(pairs)
 
 
 class Trimmed(Literal):
