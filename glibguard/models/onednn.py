@@ -72,7 +72,8 @@ def allow_packing(model: nn.Module) -> None:
 
 def allow_packing_if_mapped(model: nn.Module) -> None:
     """`allow_packing` for the layers that are still mapped from a file. The system can reclaim those once copied."""
-    layers = [m for m in model.modules() if type(m) is nn.Linear and type(m.weight) is nn.Parameter]
+    layers = [m for m in model.modules() if type(m) is nn.Linear and m not in _PACKED]
+    layers = [layer for layer in layers if type(layer.weight) is nn.Parameter]
     layers = [layer for layer in layers if layer.weight.dtype == torch.bfloat16 and layer.weight.is_cpu]
     if layers and psutil.LINUX and has_bfloat16("cpu"):
         # Shared memory is mapped too, from /dev.
@@ -84,7 +85,7 @@ def allow_packing_if_mapped(model: nn.Module) -> None:
         for layer in layers:
             place = layer.weight.data_ptr()
             if any(place in area for area in areas):
-                _PACKED.setdefault(layer, None)
+                _PACKED[layer] = None
 
 
 def _padding(rows: int) -> int:
