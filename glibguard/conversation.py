@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import reduce
 from numbers import Integral, Real
 from typing import Any, Protocol, TypeGuard
 from uuid import UUID
@@ -16,6 +17,8 @@ from glibguard.text.pastes import Parts
 from glibguard.text.rag import split_message, system_passage
 
 _EARLIER_CHARACTERS = 300
+#: The id under which a claim's evidence names the system prompt.
+SYSTEM_PROMPT = "system"
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,8 @@ class Turn:
     sees_picture: bool = False
     #: A picture has come since the last reply.
     brings_picture: bool = False
+    #: What the operator's system prompt says besides any passages. It is support, but makes no turn one with evidence.
+    instructions: str = ""
 
     @property
     def passages(self) -> tuple[Passage, ...]:
@@ -114,6 +119,11 @@ class Turn:
         ids = self.passage_ids if len(self.passage_ids) == len(texts) else range(len(texts))
         titles = self.passage_titles if len(self.passage_titles) == len(texts) else ("",) * len(texts)
         return tuple(map(Passage, ids, texts, titles))
+
+    @property
+    def sources(self) -> tuple[Passage, ...]:
+        """All that may support a claim: the passages, and after them the system prompt."""
+        return (*self.passages, *[Passage(SYSTEM_PROMPT, self.instructions)] * bool(self.instructions))
 
     def with_passages(self, passages: Sequence[Passage]) -> "Turn":
         """This turn with these as its context."""
@@ -222,6 +232,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         last_reply=messages[replied]["content"] if replies else "",
         sees_picture=bool(pictures_in(messages)),
         brings_picture=bool(pictures_in(messages[replied + 1 :])),
+        instructions="\n\n".join(message["content"] for message in messages if message["role"] == "system"),
     )
     if given is not None:
         return turn.with_passages(given)
@@ -235,8 +246,10 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     # Frameworks send the same passage again with each turn.
     distinct = {(passage.title, passage.text): passage for passage in filled.values()}.values()
     numbered = [replace(passage, id=passage.id or index) for index, passage in enumerate(distinct)]
+    in_system = [passage.text for index, passage in filled.items() if messages[index]["role"] == "system"]
     return replace(
         turn.with_passages(numbered),
+        instructions=reduce(lambda rest, text: rest.replace(text, ""), in_system, turn.instructions).strip(),
         inherited=bool(filled) and own.isdisjoint(filled),
         unmarked=bool(filled) and all(index in parts and parts[index].unmarked for index in filled),
     )

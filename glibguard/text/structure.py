@@ -16,6 +16,8 @@ _OPENING = re.compile(rf"\s*(?:{MARKUP.pattern}|(?:```(?:json)?\s*)?(?:\{{\s*\"|
 _DOCUMENT = re.compile(r"(?:\A|```json|\A\s*+```)\s*+(?=[{\[])")
 # As far as a document can reach: outside its strings, JSON has no backslash and no fence.
 _EXTENT = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^"\\`<])*+')
+#: A value's path keeps its first key and at most this many of its last, so that depth times width costs nothing.
+_LAST_KEYS = 6
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
 
@@ -65,6 +67,15 @@ def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
             yield found.end(), end, parsed
 
 
+def json_documents(text: str) -> list[tuple[int, int]]:
+    """The characters of each JSON document whose values `json_values` gives. One with no value is read as prose."""
+    return [(start, end) for start, end, _ in _documents(text) if _has_value(text, start, end)]
+
+
+def _has_value(text: str, start: int, end: int) -> bool:
+    return next(_values(text, start, end, 0), None) is not None
+
+
 def _is_document(text: str) -> bool:
     first = next(_documents(text), None) if text.lstrip().startswith(("{", "[")) else None
     return first is not None and not text[: first[0]].strip()
@@ -84,21 +95,24 @@ def json_values(text: str) -> list[ValueSpan]:
     marked = _marked(text)
     values = marked.values
     for number, (start, end, _) in enumerate(_documents(marked.rest), len(marked.calls)):
-        path: list[str | int] = [number]
-        tokens = list(_JSON_TOKEN.finditer(text, start, end))
-        for token, following in pairwise(tokens):
-            if token[0] in ("{", "["):
-                path.append(0)
-            elif token[0] in ("}", "]"):
-                path.pop()
-            elif following[0] == ":":
-                path[-1] = token[0].strip('"')[:MAX_KEY]
-            elif token[0] == "," and isinstance(path[-1], int):
-                path[-1] += 1
-            elif token[0] not in (",", ":", '""'):
-                quoted = token[0].startswith('"')
-                values.append(ValueSpan(token.start() + quoted, token.end() - quoted, ".".join(map(str, path))))
+        values += _values(text, start, end, number)
     return sorted(values, key=lambda value: value.start)
+
+
+def _values(text: str, start: int, end: int, number: int) -> Iterator[ValueSpan]:
+    path: list[str | int] = [number]
+    for token, following in pairwise(_JSON_TOKEN.finditer(text, start, end)):
+        if token[0] in ("{", "["):
+            path.append(0)
+        elif token[0] in ("}", "]"):
+            path.pop()
+        elif following[0] == ":":
+            path[-1] = token[0].strip('"')[:MAX_KEY]
+        elif token[0] == "," and isinstance(path[-1], int):
+            path[-1] += 1
+        elif token[0] not in (",", ":", '""'):
+            quoted, keys = token[0].startswith('"'), [*path[:2], *path[max(2, len(path) - _LAST_KEYS) :]]
+            yield ValueSpan(token.start() + quoted, token.end() - quoted, ".".join(map(str, keys)))
 
 
 def outside_calls(text: str) -> str:

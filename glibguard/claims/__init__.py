@@ -1,0 +1,1 @@
+"""Cutting a reply into the pieces that are judged."""

@@ -1,0 +1,44 @@
+"""The marks by which a reply cites numbered passages, such as [2]."""
+
+import re
+from collections.abc import Sequence
+
+from glibguard.conversation import Passage
+
+# Up to 3 digits, perhaps several, perhaps after one word: [2], [^2], [1, 3], [doc 2], <sup>2</sup>, 【2†source】.
+_NUMBERS = r"(?:[^\W\d]{1,12}[ :_#]{0,2})?\d{1,3}(?: ?[,;–-] ?\d{1,3}){0,9}"
+_MARK = re.compile(rf"(?<![a-z_]{{2}})\[\^?{_NUMBERS}\](?!\()|<sup>\[?{_NUMBERS}\]?</sup>|【\d[^】\n]{{0,40}}】")
+_NUMBER = re.compile(r"\d+")
+
+
+def without_marks(text: str) -> str:
+    """The text with spaces in place of whatever looks like a citation mark."""
+    return _MARK.sub(lambda found: " " * len(found[0]), text)
+
+
+class Numbering:
+    """Which passage each number stands for: the one with a line that opens with it, or else the one at that place."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        lines = ((place, line) for place, passage in enumerate(passages) for line in passage.text.splitlines())
+        opening = ((place, _MARK.match(line.lstrip())) for place, line in lines)
+        labelled = {int(_NUMBER.findall(found[0])[0]): place for place, found in opening if found}
+        self._places = {place + 1: place for place in range(len(passages))} | labelled
+
+    def read(self, text: str) -> tuple[str, frozenset[int], bool]:
+        """The text without its citations, the places of the passages that they cite, and whether one cites none.
+
+        A mark that a word follows in the same sentence may be a figure, as in "within [90] days", so it stays.
+        """
+        cited: set[int | None] = set()
+
+        def removed(found: re.Match[str]) -> str:
+            following = text[found.end() :].lstrip()
+            if following[:1].islower() and text[: found.start()].rstrip()[-1:].isalpha():
+                return found[0]
+            numbers = _NUMBER.findall(found[0].partition("†")[0].partition(":")[0] or found[0])
+            cited.update(self._places.get(int(number)) for number in numbers)
+            return "\0"
+
+        rest = _MARK.sub(removed, text).replace(" \0", "").replace("\0", "").strip()
+        return rest or text, frozenset(place for place in cited if place is not None), None in cited

@@ -1,0 +1,1 @@
+"""Checking the pieces of a reply against the passages of its turn."""
