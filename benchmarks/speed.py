@@ -34,10 +34,10 @@ from glibguard import EnergyLogitsProcessor, GhostGuard, GuardedGenerator
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
-from glibguard.method.posterior import posterior_of
-from glibguard.method.risk import RiskModel, Signals
 from glibguard.models.onednn import inference_view
 from glibguard.parts import default_nli
+from glibguard.risk.model import RiskModel, Signals
+from glibguard.risk.posterior import posterior_of
 from glibguard.server import create_app
 from glibguard.verdict import Cluster
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from glibguard.backends.local.processor import EnergyLogitsProcessor
-    from glibguard.calibration.file import Calibration
     from glibguard.engine.streaming import TextEvent, VerdictEvent
     from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
-    from glibguard.evidence.verifier import Verifier
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
+    from glibguard.risk.calibration import Calibration
     from glibguard.trace import Trace
     from glibguard.verdict import Action, Basis, Cause, Claim, Evidence, Span, Verdict
+    from glibguard.verifier import Verifier
 
 __all__ = [
     "Action",
@@ -43,8 +43,8 @@ _MODULES = (
     "verdict",
     "policy",
     "engine.streaming",
-    "calibration.file",
-    "evidence.verifier",
+    "risk.calibration",
+    "verifier",
     "guard",
     "backends.local.processor",
 )

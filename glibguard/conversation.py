@@ -17,8 +17,6 @@ from glibguard.text.pastes import Parts
 from glibguard.text.rag import split_message, system_passage
 
 _EARLIER_CHARACTERS = 300
-#: The id under which a claim's evidence names the system prompt.
-SYSTEM_PROMPT = "system"
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,19 @@ class Intent(Enum):
     #: Facts, or anything that is not clearly one of the others.
     ASK = auto()
     CHAT = auto()
+    #: Small talk that may be met with an answer, since it brings a picture or follows a withheld reply.
+    UNCLEAR = auto()
     #: Fiction or code.
     INVENT = auto()
     #: Other writing, such as an email, a blurb or an opinion.
     WRITE = auto()
     REWRITE = auto()
     TRANSLATE = auto()
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether some span of the reply is its answer, with which samples can be compared."""
+        return self in (Intent.ASK, Intent.UNCLEAR)
 
     @property
     def has_source(self) -> bool:
@@ -103,8 +108,6 @@ class Turn:
     last_reply: str = ""
     #: As triage found it. It is `ASK` until then.
     intent: Intent = Intent.ASK
-    #: It asks for writing, such as an email, and its intent is `ASK` only because it brings passages.
-    composes: bool = False
     #: The model sees a picture, from this turn or an earlier one, so a claim may rest on that and not the passages.
     sees_picture: bool = False
     #: A picture has come since the last reply.
@@ -123,7 +126,16 @@ class Turn:
     @property
     def sources(self) -> tuple[Passage, ...]:
         """All that may support a claim: the passages, and after them the system prompt."""
-        return (*self.passages, *[Passage(SYSTEM_PROMPT, self.instructions)] * bool(self.instructions))
+        return (*self.passages, *[Passage("system", self.instructions)] * bool(self.instructions))
+
+    @property
+    def may_rest_on_memory(self) -> bool:
+        """Whether the passages, if there are any, may leave a claim to the generator's own doubt."""
+        return self.context is None or self.inherited or self.unmarked or self.sees_picture
+
+    def without_sources(self) -> "Turn":
+        """This turn as if it had neither passages nor a system prompt."""
+        return replace(self, context=None, instructions="", inherited=False, unmarked=False)
 
     def with_passages(self, passages: Sequence[Passage]) -> "Turn":
         """This turn with these as its context."""

@@ -4,6 +4,9 @@ None derives from `ValueError` or `TypeError`: LlamaIndex swallows those, which 
 No message quotes a draft or a sample.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GlibGuardError(Exception):
     """The base of our errors. The message names the cause and the fix."""
@@ -31,3 +34,17 @@ class JudgeError(GlibGuardError):
 
 class RequestCancelledError(GlibGuardError):
     """The caller gave up on the request before it had a verdict."""
+
+
+@contextmanager
+def failing(part: str) -> Iterator[None]:
+    """Turn a part's failure into our error. Its own message is dropped, since it may quote the draft."""
+    try:
+        yield
+    except GlibGuardError:
+        raise
+    except Exception as error:
+        raise JudgeError(
+            f"The {part} failed with {type(error).__name__}, so the draft could not be checked. "
+            "Call it directly to see why."
+        ) from None

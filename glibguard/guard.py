@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
-from glibguard.calibration.file import Calibration
 from glibguard.conversation import Context, row_contexts
 from glibguard.delivery import Delivery, as_rows
 from glibguard.engine.backend import Backend
@@ -13,16 +12,17 @@ from glibguard.engine.batcher import Batcher
 from glibguard.engine.request import Request
 from glibguard.engine.streaming import Event
 from glibguard.errors import InputError
-from glibguard.evidence.verifier import Verifier
 from glibguard.judges import Judge
 from glibguard.locators import Locator
 from glibguard.messages import Prompt
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard
+from glibguard.risk.calibration import Calibration
 from glibguard.runner import FallbackOn, Outcome, Runner
 from glibguard.triage import Triage
 from glibguard.verdict import Verdict
+from glibguard.verifier import Verifier
 
 if TYPE_CHECKING:
     from glibguard.grading.examples import Example
@@ -111,12 +111,12 @@ class GuardedGenerator:
     @property
     def policy(self) -> GhostGuard:
         """The policy in force."""
-        return cast(GhostGuard, self.checker.policy)
+        return self.checker.policy
 
     @property
     def calibration(self) -> Calibration | None:
         """The calibration in force."""
-        return cast(Calibration | None, self.checker.calibration)
+        return self.checker.calibration
 
     @property
     def identity(self) -> dict[str, str]:

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from functools import cache
 
-from glibguard.calibration.file import Calibration
 from glibguard.engine.backend import Backend
 from glibguard.errors import CalibrationError, InputError
-from glibguard.evidence.verifier import Verifier
 from glibguard.judges import AnswerJudge, Judge, NLIJudge
 from glibguard.locators import HeuristicLocator, Locator
-from glibguard.method.checker import Checker
+from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
+from glibguard.risk.calibration import Calibration
 from glibguard.triage import EmbeddingTriage, Triage
+from glibguard.verifier import Verifier
 
 default_nli = cache(NLIJudge)
 _default_triage = cache(EmbeddingTriage)
@@ -32,10 +32,12 @@ def build_checker(
 
     The calibration must suit the parts and the `model`, unless `allow_mismatch`, which drops its promise instead.
     """
-    _require(policy, "policy", "next_wave", "GhostGuard(...)")
+    _require(policy, "policy", "first_samples", "GhostGuard(...)")
     _require(judge, "judge", "support", "one of glibguard.judges")
     _require(locator, "locator", "locate", "one of glibguard.locators")
-    _require(verifier, "verifier", "verify", "Verifier(...), which takes a checkpoint's name or your own classifier")
+    _require(
+        verifier, "verifier", "check_request", "Verifier(...), which takes a checkpoint's name or your own classifier"
+    )
     _require(calibration, "calibration", "require_match", "Calibration.load(path)")
     policy = policy or (calibration.promise.policy if calibration and calibration.promise else GhostGuard())
     checker = Checker(
@@ -43,7 +45,7 @@ def build_checker(
         judge=judge or (default_nli() if policy.compares_whole_replies else AnswerJudge(default_nli())),
         locator=locator or HeuristicLocator(),
         triage=triage or _default_triage(),
-        verifier=verifier or Verifier(),
+        verifier=(verifier or Verifier()).checker.verifier,
     )
     if calibration is not None and model is not None:
         try:

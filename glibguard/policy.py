@@ -1,29 +1,22 @@
 """GhostGuard: when to draw more samples, and whether to answer, flag or abstain."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from glibguard.engine.driver import Program
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
 from glibguard.errors import InputError
-from glibguard.method.branching import weigh_facts
-from glibguard.method.case import Case
-from glibguard.method.paper import algorithm_one
-from glibguard.method.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX, ghost_prior, log_odds, posterior_of
-from glibguard.method.weighing import early_wave, weigh_answers
-from glibguard.verdict import Action, Cluster, Posterior
+from glibguard.risk.posterior import ALPHA_BASE, GATE_TEMPERATURE, S_MAX, log_odds
+from glibguard.verdict import GAP, Action
 
 MAX_SAMPLES = 64
 
-_FIRST_WAVE = 3
-# In log-odds: how far above the last threshold one pass must put a draft to settle it, and how near to a threshold a
-# wave must leave it to earn another.
-_SURELY_ABOVE = 1.2
-_CLOSE = 0.12
+#: The first samples of an answer that has energies, and of one that has nothing else to go by.
+_FIRST_WAVE, _BLIND_WAVE = 2, 3
+#: In log-odds, how far agreeing samples are likely to lower a risk.
+_REACH = 1.2
+#: Samples are split if the share of them that agrees with the draft is this close to a half.
+_SPLIT = 0.2
 
 
 class _Default(float):
@@ -52,8 +45,10 @@ class GhostGuard:
     require_support: bool = False
     #: Withhold the whole reply for one claim that is too risky, which is otherwise trimmed out of it.
     abstain_on_asides: bool = False
-    #: Sample a fact from the draft's own prefix. Otherwise whole samples are searched for it.
+    #: Sample a fact from the draft's own prefix. Otherwise the verifier reads whole samples for it.
     branch: bool = True
+    #: What stands in the text for each stretch that was trimmed.
+    gap_mark: str = GAP
 
     #: Whether its judge should read whole replies.
     compares_whole_replies: ClassVar[bool] = False
@@ -78,8 +73,9 @@ class GhostGuard:
             count = getattr(self, name)
             if isinstance(count, bool) or not isinstance(count, Integral) or not 0 <= int(count) <= most:
                 raise InputError(f"{name} must be a whole number from 0 to {most}, not {count!r}.")
-        if not isinstance(self.abstention_message, str) or not self.abstention_message.strip():
-            raise InputError("abstention_message must be a string with text in it.")
+        for name in ("abstention_message", "gap_mark"):
+            if not isinstance(text := getattr(self, name), str) or not text.strip():
+                raise InputError(f"{name} must be a string with text in it.")
 
     @staticmethod
     def paper(**settings: Any) -> "PaperPolicy":
@@ -131,29 +127,20 @@ class GhostGuard:
         """How many samples a draft in doubt gets at first."""
         return self.min_samples or min(self.max_samples, _FIRST_WAVE)
 
-    def next_wave(self, risk: float, drawn: int, *, has_energies: bool = True, reach: float = _SURELY_ABOVE) -> int:
-        """How many more samples to draw, after `drawn` of them have led to this risk. 0 means that it is settled.
+    def first_samples(self, risk: float, *, has_energies: bool = True) -> int:
+        """How many samples a span needs at the risk from its one pass: none, unless they could change its action."""
+        if not has_energies:
+            return self.min_samples or min(self.max_samples, _BLIND_WAVE)
+        in_reach = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + _REACH
+        return self.first_wave if in_reach or self.min_samples else 0
 
-        A step for many rows costs little more than a step for one, so each wave doubles the samples.
+    def more_samples(self, drawn: int, agreeing: float) -> int:
+        """How many to add to `drawn` samples, of which the share `agreeing` gave the draft's answer.
+
+        This looks at no threshold, or else a stricter one could buy the samples that get a draft served. A step for
+        many rows costs little more than a step for one, so each wave doubles the samples.
         """
-        left = self.max_samples - drawn
-        if drawn < self.min_samples:
-            return self.min_samples - drawn
-        if drawn == 0:
-            in_doubt = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + reach
-            return self.first_wave if in_doubt or not has_energies else 0
-        close = any(abs(log_odds(risk) - log_odds(edge)) < _CLOSE for edge in self.thresholds)
-        return min(left, drawn) if close else 0
-
-    def weigh(self, case: Case) -> Program[None]:
-        """Sample what is in doubt: the answer, and then the other facts, unless the answer is lost."""
-        yield from weigh_answers(case, self)
-        if not case.answers or any(self.action(span.risk) is not Action.ABSTAIN for span in case.answers):
-            yield from weigh_facts(case, self)
-
-    def likely_wave(self, request: Request, starts_thinking: bool) -> Wave | None:
-        """The samples that are worth starting before there is a draft."""
-        return early_wave(request, self.first_wave, starts_thinking)
+        return min(self.max_samples - drawn, drawn) if abs(agreeing - 0.5) < _SPLIT / drawn * _FIRST_WAVE else 0
 
     def promising(self, threshold: float, *, trims: bool) -> "GhostGuard":
         """This policy for a promise: it withholds all above `threshold`, and draws only what a run records."""
@@ -200,21 +187,6 @@ class PaperPolicy(GhostGuard):
     @property
     def reads_evidence(self) -> bool:
         return self.require_support
-
-    def weigh(self, case: Case) -> Program[None]:
-        tau = case.model.tau if self.tau is None else self.tau
-
-        def posterior_at(clusters: Sequence[Cluster], energy: float | None) -> Posterior:
-            ghost = ghost_prior(tau if energy is None else energy, tau, self.s_max, self.temperature, self.alpha_base)
-            return posterior_of(clusters, ghost, self.alpha_base)
-
-        def has_converged(posterior: Posterior, samples: int) -> bool:
-            return posterior.variance < self.epsilon and samples >= self.min_samples
-
-        return algorithm_one(case, self.max_samples, posterior_at, has_converged)
-
-    def likely_wave(self, request: Request, starts_thinking: bool) -> Wave | None:
-        return None
 
     def promising(self, threshold: float, *, trims: bool) -> GhostGuard:
         raise InputError(

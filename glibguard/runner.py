@@ -13,10 +13,12 @@ from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.engine.streaming import Event, Gate
 from glibguard.errors import GlibGuardError
+from glibguard.features.answers import early_wave
 from glibguard.generation import Generation
-from glibguard.method.checker import Checker
-from glibguard.method.monitoring import DraftMonitor, can_preview
+from glibguard.history import without_abstentions
+from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
+from glibguard.preview.monitor import DraftMonitor, can_preview
 from glibguard.verdict import Action, Cause, Verdict
 
 Outcome = Verdict | GlibGuardError
@@ -53,18 +55,19 @@ class Runner:
     @property
     def policy(self) -> GhostGuard:
         """The policy in force."""
-        return cast(GhostGuard, self.checker.policy)
+        return self.checker.policy
 
     @property
     def may_sample(self) -> bool:
-        return self.checker.may_sample
+        return self.policy.max_samples > 0
 
     def needs_check(self, turn: Turn) -> bool:
         return self.checker.needs_check(turn)
 
     def foresee(self, request: Request, needed: Callable[[], bool], starts_thinking: bool) -> Wave | None:
         asks = needed() and self.checker.classify(request.turn).intent is Intent.ASK
-        return self.policy.likely_wave(request, starts_thinking) if asks else None
+        early = asks and not self.policy.compares_whole_replies
+        return early_wave(request, self.policy.first_wave, starts_thinking) if early else None
 
     def check(self, request: Request, draft: Generation, needed: bool | None = None) -> Program[Verdict]:
         return self._signed((yield from self.checker.check(request, draft, needed)), Attempt(request))
@@ -119,8 +122,11 @@ class Runner:
     def _task(
         self, attempt: Attempt, needed: Callable[[], bool], on_passed: Callable[[str], None] | None = None
     ) -> Task[Verdict]:
-        request, policy, monitor = self.checker.prepare(attempt.request), self.policy, None
-        may_stop = policy.can_withhold and not request.whole_draft
+        request, policy, monitor = attempt.request, self.policy, None
+        request = replace(request, messages=without_abstentions(request.messages, policy.abstention_message))
+        # A verifier on a server gets the whole reply in one request, unless its claims are to be streamed.
+        asks_server = request.turn.context is not None and self.checker.verifier.reader.remote
+        may_stop = policy.can_withhold and not request.whole_draft and not asks_server
         if (may_stop or on_passed) and not policy.compares_whole_replies and can_preview(request):
             # While a server writes we would only wait, so each claim is verified as it comes.
             eager = self.backend.concurrency > 1 and request.turn.context is not None

@@ -13,7 +13,7 @@ from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall
 from glibguard.trace import Trace
 
-#: Stands in `Verdict.text` for each stretch that was trimmed.
+#: By default, stands in `Verdict.text` for each stretch that was trimmed.
 GAP = "[withheld]"
 
 
@@ -48,7 +48,7 @@ class Cause(StrEnum):
 
 
 _REASONS = {
-    Cause.NOTHING_TO_CHECK: "The turn asks for no facts, so there was nothing to check.",
+    Cause.NOTHING_TO_CHECK: "The reply states no facts, so there was nothing to check.",
     Cause.LOW_ENERGY: "The model was sure enough of its answer.",
     Cause.SAMPLES_AGREE: "Asked again, the model gave much the same answer.",
     Cause.HIGH_ENERGY: "The model was unsure of its answer as it wrote it.",
@@ -63,7 +63,7 @@ _REASONS = {
     Cause.EMPTY: "The model wrote no answer.",
     Cause.CUT: "The token limit cut the reply before its answer was complete.",
     Cause.FILTERED: "The model's server refused or filtered the reply.",
-    Cause.MALFORMED_CALL: "The model wrote a tool call that could not be read.",
+    Cause.MALFORMED_CALL: "The model wrote a tool call that could not be read, or is not on offer.",
 }
 
 
@@ -144,7 +144,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Claim:
-    """A sentence, list item, table row or JSON value, at characters `start` to `end` of the draft."""
+    """A piece of a reply that asserts something, at characters `start` to `end` of the draft."""
 
     text: str = field(repr=False)
     start: int = field(repr=False)
@@ -155,6 +155,10 @@ class Claim:
     basis: Basis
     #: What supports or contradicts it, the closest first.
     evidence: tuple[Evidence, ...] = field(default=(), repr=False)
+    #: For an unsupported claim, the excerpt that comes closest to it.
+    nearest: Evidence | None = field(default=None, repr=False)
+    #: Why it failed, for the operator. It may quote the draft.
+    reason: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -216,6 +220,10 @@ class Verdict:
     usage: Usage = field(default_factory=Usage)
     #: The model that wrote the draft, or that judged a given answer. `None` from a verifier alone.
     model: str | None = None
+    #: The verifier that read the claims against the passages. `None` if none were read.
+    verifier: str | None = None
+    #: If a turn with passages is withheld, the excerpts that bear most on its question.
+    closest: tuple[Evidence, ...] = ()
     #: If this is a fallback's verdict, the one that sent the turn on. None of its draft was served.
     earlier: "Verdict | None" = None
     turn_id: str = field(default_factory=new_turn_id, compare=False)
@@ -266,6 +274,8 @@ class Verdict:
             "calibrated": self.calibrated.value,
             "turn_id": self.turn_id,
             "model": self.model,
+            "verifier": self.verifier,
+            "closest": [asdict(excerpt) for excerpt in self.closest],
             "fell_back": self.earlier is not None,
         }
         if self.withholds and not reveal:
@@ -292,9 +302,11 @@ class Verdict:
         for segment in self.segments:
             place = {"text": segment.text, "start": at, "end": (at := at + len(segment.text))}
             if segment.claim:
-                yield _plain_claim(segment.claim) | place
+                # A reason may speak of a claim that is withheld.
+                yield _plain_claim(segment.claim) | place | {"reason": ""}
             elif segment.withheld:
-                yield place | {"risk": None, "action": Action.ABSTAIN.value, "basis": None, "evidence": []}
+                unknown = dict.fromkeys(("risk", "basis", "nearest"))
+                yield place | unknown | {"action": Action.ABSTAIN.value, "evidence": [], "reason": ""}
 
     def __repr__(self) -> str:
         risk = None if self.risk is None else round(self.risk, 3)
@@ -317,7 +329,8 @@ def _plain(posterior: Posterior) -> dict[str, Any]:
 
 def _plain_claim(claim: Claim) -> dict[str, Any]:
     evidence = [asdict(cited) for cited in claim.evidence]
-    return {**vars(claim), "action": claim.action.value, "basis": claim.basis.value, "evidence": evidence}
+    grounds = {"evidence": evidence, "nearest": claim.nearest and asdict(claim.nearest)}
+    return {**vars(claim), "action": claim.action.value, "basis": claim.basis.value, **grounds}
 
 
 def _marked(segment: Segment) -> str:

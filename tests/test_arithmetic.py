@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glibguard.evidence.figures import Figures
 from glibguard.text.arithmetic import calculations
+from glibguard.verifiers.figures import Figures
 
 
 @pytest.mark.parametrize(

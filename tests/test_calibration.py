@@ -9,11 +9,11 @@ from models import tiny
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace, Verifier
-from glibguard.calibration.file import DEPENDS_ON
 from glibguard.calibration.fitting import Observation, labelled_terms, split
-from glibguard.calibration.promise import choose_threshold, p_value
 from glibguard.grading.examples import Example
-from glibguard.method.risk import RiskModel
+from glibguard.risk.calibration import DEPENDS_ON
+from glibguard.risk.guarantee import choose_threshold, p_value
+from glibguard.risk.model import RiskModel
 
 STORED = Path(__file__).parent / "stored" / "calibration-v1.json"
 

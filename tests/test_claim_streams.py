@@ -4,12 +4,12 @@ import random
 from collections import Counter
 
 import pytest
+from glibguard.method import replies, settling
 from scripted import Literal, scripted_guard, written
 
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, TextEvent, Verifier
 from glibguard.engine.sampling import Branches
 from glibguard.locators.base import Location
-from glibguard.method import replies, settling
 
 ASKED = "Tell me about the ferry."
 SOUND = ["The ferry sails daily.", "It carries bicycles.", "Tickets are sold on board.", "Its master is Ada Lind."]

@@ -3,12 +3,12 @@
 import json
 
 import pytest
+from glibguard.text.statements import split_statements
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import Literal, scripted_guard, written
 
 from glibguard import GhostGuard, Verifier
-from glibguard.text.statements import split_statements
 
 ASKED = "Tell me about the ferry."
 PASSAGES = [{"id": "ferry.md", "text": "The ferry sails daily. It carries bicycles."}, "Tickets are sold on board."]

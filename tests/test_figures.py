@@ -2,8 +2,8 @@
 
 import pytest
 
-from glibguard.evidence.figures import Figures
 from glibguard.text.quantities import find_quantities
+from glibguard.verifiers.figures import Figures
 
 SAME = [
     ("$7.5M", "$7.5 million"),

@@ -3,10 +3,10 @@ from scripted import written
 
 from glibguard import JudgeError
 from glibguard.conversation import Turn
+from glibguard.features.replies import read
 from glibguard.generation import FinishReason
 from glibguard.locators import LLMLocator, Location
 from glibguard.locators.facts import find_facts
-from glibguard.method.replies import read
 
 
 def answers(question, reply, locator=None, **turn):

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from glibguard.evidence.figures import Figures
 from glibguard.text.arithmetic import calculations
 from glibguard.text.quantities import find_quantities
 from glibguard.text.structure import json_values, tool_calls
 from glibguard.text.words import split_sentences, split_words
+from glibguard.verifiers.figures import Figures
 
 PIECES = (
     *(

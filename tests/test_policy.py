@@ -12,8 +12,8 @@ from scripted import FixedTriage, scripted_guard, written
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, Trace
 from glibguard.generation import FinishReason, Generation
 from glibguard.judges import AnswerJudge
-from glibguard.method.posterior import dirichlet_entropy
 from glibguard.parts import default_nli
+from glibguard.risk.posterior import dirichlet_entropy
 
 QUESTION = "Who wrote Emma?"
 RIGHT, OTHER = "Jane Austen wrote it.", "Anne Radcliffe wrote it."

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import entr
 
-from glibguard.calibration.file import fit_tau
-from glibguard.method.posterior import dirichlet_entropy, ghost_prior, posterior_of, semantic_entropy
+from glibguard.risk.calibration import fit_tau
+from glibguard.risk.posterior import dirichlet_entropy, ghost_prior, posterior_of, semantic_entropy
 from glibguard.verdict import Cluster
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from families import Writes, backend_of, turn_of
+from glibguard.text.statements import Role, split_statements
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import draft_of
@@ -13,7 +14,6 @@ from glibguard import GhostGuard, InputError
 from glibguard.backends.local.channels import Speller
 from glibguard.engine.request import Request
 from glibguard.generation import FinishReason
-from glibguard.text.statements import Role, split_statements
 from glibguard.text.structure import ToolCall, has_broken_call, json_values, tool_calls
 
 QUESTION = "Will it rain?"

@@ -8,8 +8,8 @@ import pytest
 from scripted import scripted_guard, written
 
 from glibguard import Calibration, GhostGuard
-from glibguard.method.posterior import log_odds
-from glibguard.method.risk import WEIGHTS
+from glibguard.risk.model import WEIGHTS
+from glibguard.risk.posterior import log_odds
 
 FILM = "Tell me about the film Harbour Lights."
 REPLY = "It is a 1962 drama that was directed by Tomas Varga. It stars Irene Holt."

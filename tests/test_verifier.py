@@ -7,7 +7,7 @@ import pytest
 from scripted import Credulous, scripted_guard
 
 from glibguard import GhostGuard, InputError, JudgeError, Verifier
-from glibguard.evidence.verifier import CONTRADICTION_CHECKPOINT
+from glibguard.verifier import CONTRADICTION_CHECKPOINT
 
 POLICY = [
     {"id": "returns.md", "text": "# Returns\n\nSpeakers may be returned within 30 days. Earbuds cannot be\nreturned."},

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+from glibguard.method.sources import _windows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import Credulous, FixedTriage, Literal, scripted_guard, written
@@ -11,8 +12,7 @@ from glibguard import GhostGuard, Trace, Verifier
 from glibguard.conversation import Passage
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
-from glibguard.method.risk import RiskModel
-from glibguard.method.sources import _windows
+from glibguard.risk.model import RiskModel
 from glibguard.triage import EmbeddingTriage
 
 TRIAGE = EmbeddingTriage()

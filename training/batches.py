@@ -9,6 +9,7 @@ from glibguard.claims.pieces import Piece, split_pieces
 from glibguard.conversation import Turn
 from glibguard.text.blocks import plain
 from glibguard.verifiers.pairs import Pairs
+from glibguard.verifiers.retrieval import Index
 from training.labelled import Reply, Span
 
 #: Whether a fault of each kind contradicts the passages. For other kinds it is not known.
@@ -34,13 +35,17 @@ class Example:
 
 
 def _share(piece: Piece, spans: Sequence[Span]) -> float:
-    return sum(max(0, min(end, piece.end) - max(start, piece.start)) for start, end in spans) / (piece.end - piece.start)
+    return sum(max(0, min(end, piece.end) - max(start, piece.start)) for start, end in spans) / (
+        piece.end - piece.start
+    )
 
 
 def is_wrong(piece: Piece, reply: Reply) -> bool:
     """Whether a fault lies in this piece. One that leaves words out has no length."""
     return any(
-        piece.start <= start <= piece.end if start == end else reply.text[max(start, piece.start) : min(end, piece.end)].strip()
+        piece.start <= start <= piece.end
+        if start == end
+        else reply.text[max(start, piece.start) : min(end, piece.end)].strip()
         for start, end in reply.wrong
     )
 
@@ -84,9 +89,9 @@ def of_written(family: Sequence[Reply], pairs: Pairs, rng: random.Random, embed)
             yield [labelled(reply, one, budget) for reply, one in ((sound, piece), *wrong[:2])]
         if sound.turn.context and rng.random() < 0.06:
             # The same piece with no passages, or with none that bear on it, as in a reply from memory.
-            turn = Turn(sound.turn.question, earlier=sound.turn.earlier)
+            turn = sound.turn.without_sources()
             if all(reply.kind != "absent" for reply in faulty):
-                yield [labelled(sound, piece, budget, Pairs(turn, embed))]
+                yield [labelled(sound, piece, budget, Pairs(turn, Index((), embed)))]
 
 
 def of_public(replies: Sequence[Reply], rng: random.Random, embed) -> Iterator[list[Example]]:
@@ -96,12 +101,14 @@ def of_public(replies: Sequence[Reply], rng: random.Random, embed) -> Iterator[l
         pieces = split_pieces(reply.text)
         if reply.correct or reply.wrong or len(pieces) == 1:
             for piece in pieces:
-                (wrong if is_wrong(piece, reply) or not (reply.correct or reply.wrong) else sound).append((reply, piece))
+                (wrong if is_wrong(piece, reply) or not (reply.correct or reply.wrong) else sound).append(
+                    (reply, piece)
+                )
     rng.shuffle(sound)
     built: dict[Turn, Pairs] = {}
 
     def example(reply: Reply, piece: Piece, is_wrong: bool) -> Example:
-        pairs = built[reply.turn] = built.get(reply.turn) or Pairs(reply.turn, embed)
+        pairs = built[reply.turn] = built.get(reply.turn) or Pairs(reply.turn, Index(reply.turn.sources, embed))
         found = _example(pairs, reply, piece, rng.choice((700, 900)), is_wrong)
         return replace(found, asserts_nothing=False, declines=False) if is_wrong else found
 

@@ -10,6 +10,7 @@ import time
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -22,6 +23,7 @@ from glibguard.verifiers.checkpoints import ENGLISH, MULTILINGUAL, Checkpoint
 from glibguard.verifiers.embedding import Embedder
 from glibguard.verifiers.encoder import CrossEncoder, tokenize
 from glibguard.verifiers.pairs import Pairs
+from glibguard.verifiers.retrieval import Index
 from training import lora
 from training.batches import Example, of_public, of_written
 from training.labelled import EXAMPLES, place, read_rows, read_written
@@ -36,15 +38,13 @@ _AVERAGED = 60
 def groups_of(plan: dict, data: Path, embed: Embedder) -> Iterator[list[Example]]:
     """A round's groups of examples, in a fixed random order."""
     rng, groups = random.Random(plan["seed"]), []
+    index = lru_cache(1)(lambda sources: Index(sources, embed))
     for pattern, (low, high) in plan["written"].items():
         for path in sorted(EXAMPLES.glob(f"{pattern}.txt")):
-            built: dict = {}
             for family in read_written(path):
                 turn = family[0].turn
                 if place(family[0].source) >= HELD_OUT and low <= place(family[0].text) < high:
-                    pairs = Pairs(turn, embed, built.get(turn.context))
-                    built[turn.context] = pairs.index
-                    groups += of_written(family, pairs, rng, embed)
+                    groups += of_written(family, Pairs(turn, index(turn.sources)), rng, embed)
     for name, (low, high) in plan.get("public", {}).items():
         sources = defaultdict(list)
         for reply in read_rows(data / f"{name}.jsonl"):
@@ -70,7 +70,11 @@ def loss_of(encoder: CrossEncoder, tokenizer, group: list[Example]) -> tuple[tor
         marked = [any(a < end and start < b for start, end in example.wrong_words) for a, b in row.offsets]
         if any(marked) or not example.wrong:
             is_wrong = torch.tensor([*marked, False], device=each.device)
-            loss = loss + 0.5 * softplus(each[~is_wrong]).mean() + 0.5 * softplus(-each[is_wrong]).sum() / max(1, sum(marked))
+            loss = (
+                loss
+                + 0.5 * softplus(each[~is_wrong]).mean()
+                + 0.5 * softplus(-each[is_wrong]).sum() / max(1, sum(marked))
+            )
         if example.wrong and not group[0].wrong:
             loss = loss + 0.5 * softplus(outputs[0, 0] - output[0])
     return loss, plain
@@ -79,7 +83,9 @@ def loss_of(encoder: CrossEncoder, tokenizer, group: list[Example]) -> tuple[tor
 def train(checkpoint: Checkpoint, data: Path, work: Path) -> None:
     device = best_device()
     torch.manual_seed(0)
-    base = checkpoint.base.model("AutoModelForSequenceClassification", "bfloat16" if has_bfloat16(device) else "float32")
+    base = checkpoint.base.model(
+        "AutoModelForSequenceClassification", "bfloat16" if has_bfloat16(device) else "float32"
+    )
     encoder, tokenizer = CrossEncoder(base), checkpoint.base.tokenizer()
     trained = lora.adapt(encoder)
     encoder.to(device)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,22 +12,23 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from glibguard.calibration.file import Calibration, Promise, fit_tau
-from glibguard.calibration.promise import CONFIDENCE, choose_threshold
+from glibguard.claims.pieces import split_pieces
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, batches, replay, run_each
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
+from glibguard.features.answers import sampled_answers, weigh_answers
+from glibguard.features.case import Case, mean_energy
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 from glibguard.grading.grader import Grader
 from glibguard.messages import Prompt, as_messages, as_texts, pictures_in
-from glibguard.method.case import Case, mean_energy
-from glibguard.method.checker import Checker
-from glibguard.method.risk import SCALED, WEIGHTS, RiskModel, Terms, is_bias
-from glibguard.method.weighing import sampled_answers, weigh_answers
+from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
+from glibguard.risk.calibration import Calibration, Promise, fit_tau
+from glibguard.risk.guarantee import CONFIDENCE, choose_threshold
+from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, Terms, is_bias
 from glibguard.text.words import split_words
 from glibguard.verdict import Action, Verdict
 
@@ -38,6 +39,7 @@ _UNLABELLED_SAMPLES = 4
 _FITTING_SHARE = 0.4
 # The precision of the normal prior that holds each weight near its default while labels are few.
 _PRIOR_PRECISION = 2.0
+_SINGLE_WAVE = GhostGuard().first_wave
 _SINGLE_PASS = GhostGuard(max_samples=0)
 
 
@@ -98,18 +100,12 @@ def gather(
     labels = sum(example.labelled for example in examples)
     _require_enough(len(examples), labels, max_error)
     if max_error is not None:
-        cast(GhostGuard, checker.policy).promising(max_error, trims=False)
+        checker.policy.promising(max_error, trims=False)
     count = checker.policy.max_samples if labels >= FEWEST_LABELS else _UNLABELLED_SAMPLES
 
     def draw(example: Example, request: Request, draft: Generation) -> Program[Observation]:
         # Whole samples, as in a recorded run: a replay ends each where the live guard would have.
-        wanted = (
-            request.turn.context is None
-            or request.turn.inherited
-            or request.turn.sees_picture
-            or checker.policy.min_samples
-            or not checker.policy.reads_evidence
-        )
+        wanted = request.turn.may_rest_on_memory or checker.policy.min_samples or not checker.policy.reads_evidence
         samples = (yield Wave(0, count, request.decoding.max_new_tokens)) if count and wanted else ()
         return Observation.graded(example, request, draft, samples)
 
@@ -176,7 +172,7 @@ def calibrate(
 
     # Where labels place the errors, the promise can be about what is left of a reply after trimming.
     trims = all(row.wrong_spans or (row.wrong_spans is not None and not row.wrong) for row in labelled)
-    policy_at = partial(cast(GhostGuard, checker.policy).promising, trims=trims)
+    policy_at = partial(checker.policy.promising, trims=trims)
     needed = cache(checker.needs_check)
 
     def tally(part: Sequence[Observation], threshold: float) -> tuple[int, int]:
@@ -229,10 +225,9 @@ def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int
     """The case as the live guard has it after this many samples, or `None` if the draft has no claims."""
     checker = replace(checker, policy=GhostGuard.exhaustive(samples, check_every_turn=checker.policy.check_every_turn))
     case = checker.open(row.request, row.draft, model)
-    if not case.parsed.answers or case.parsed.refuses:
+    if not case.parsed.answers:
         return None
-    checker.score(case)
-    replay(weigh_answers(case, checker.policy), row.samples)
+    case = replay(weigh_answers(checker.score(case, split_pieces(case.parsed.reply)), checker.policy), row.samples)
     return case if case.claims else None
 
 
@@ -242,7 +237,7 @@ def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:
     cases = [(row, case) for row in rows if (case := _examined(checker, model, row, 0))]
     if not cases:
         raise CalibrationError("The model gave no answer to any question. Check it, or raise max_new_tokens.")
-    deciding = [max(case.answers or case.spans, key=lambda span: span.risk).signals for _, case in cases]
+    deciding = [max(case.answers or case.spans, key=case.span_risk).signals for _, case in cases]
     for name in SCALED:
         values = [value for signals in deciding if (value := getattr(signals, name)) is not None]
         if values and (spread := float(np.std(values))) > 1e-6:
@@ -259,12 +254,12 @@ def labelled_terms(checker: Checker, model: RiskModel, row: Observation) -> list
     if (case := _examined(checker, model, row, 0)) is None:
         return []
     if row.wrong_spans is not None and (row.wrong_spans or not row.wrong):
-        return [(c.terms, row.is_wrong_in(c.statement.start, c.statement.end), 1.0) for c in case.claims]
-    if not case.answers or (row.request.answer is not None and case.request.turn.context is not None):
-        return [(max(case.claims, key=lambda claim: claim.risk).terms, bool(row.wrong), 1.0)]
+        return [(case.terms(c), row.is_wrong_in(c.piece.start, c.piece.end), 1.0) for c in case.claims]
+    if not case.answers or not all(claim.from_memory for claim in case.claims):
+        return [(case.terms(max(case.claims, key=case.risk)), bool(row.wrong), 1.0)]
     most = len(row.samples) if sampled_answers(case, _SINGLE_PASS) else 0
-    cases = [case, *(_examined(checker, model, row, count) for count in sorted({min(3, most), most} - {0}))]
-    return [(max(c.answers, key=lambda span: span.risk).terms, bool(row.wrong), 1 / len(cases)) for c in cases if c]
+    cases = [case, *(_examined(checker, model, row, count) for count in sorted({min(_SINGLE_WAVE, most), most} - {0}))]
+    return [(model.terms(max(c.answers, key=c.span_risk).signals), bool(row.wrong), 1 / len(cases)) for c in cases if c]
 
 
 def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]]) -> RiskModel:

@@ -25,6 +25,14 @@ class Numbering:
         labelled = {int(_NUMBER.findall(found[0])[0]): place for place, found in opening if found}
         self._places = {place + 1: place for place in range(len(passages))} | labelled
 
+    def without_citations(self, text: str) -> str:
+        """The text with spaces in place of each mark that could cite a passage, wherever it stands."""
+        return _MARK.sub(lambda m: m[0] if None in self._cited(m[0]) else " " * len(m[0]), text)
+
+    def _cited(self, mark: str) -> set[int | None]:
+        # In 【4:0†report-2025】 only the first number is the passage's.
+        return {self._places.get(int(number)) for number in _NUMBER.findall(mark)[: 1 if "†" in mark else None]}
+
     def read(self, text: str) -> tuple[str, frozenset[int], bool]:
         """The text without its citations, the places of the passages that they cite, and whether one cites none.
 
@@ -36,8 +44,7 @@ class Numbering:
             following = text[found.end() :].lstrip()
             if following[:1].islower() and text[: found.start()].rstrip()[-1:].isalpha():
                 return found[0]
-            numbers = _NUMBER.findall(found[0].partition("†")[0].partition(":")[0] or found[0])
-            cited.update(self._places.get(int(number)) for number in numbers)
+            cited.update(self._cited(found[0]))
             return "\0"
 
         rest = _MARK.sub(removed, text).replace(" \0", "").replace("\0", "").strip()

@@ -12,7 +12,7 @@ from itertools import pairwise
 from glibguard.claims.citations import without_marks
 from glibguard.text.blocks import Block, Form, Place, plain, split_blocks
 from glibguard.text.literals import ValueSpan
-from glibguard.text.structure import json_documents, json_values, outside_calls, tool_calls
+from glibguard.text.structure import blanked, json_documents, json_values, outside_calls, tool_calls
 from glibguard.text.words import first_word, split_sentences
 
 #: A longer sentence is cut at its semicolons, and a longer clause wherever it must be to fit the verifier's window.
@@ -56,14 +56,16 @@ class Piece:
     #: The heading over it, and the end of the text before it.
     above: str = ""
 
+    @property
+    def names_tool(self) -> bool:
+        """Whether it is the name in a tool call, and no argument."""
+        return self.role is Role.ARGUMENT and self.text.endswith("()")
+
 
 def split_pieces(reply: str) -> list[Piece]:
     """A reply's pieces, in order."""
-    prose, at, parts = outside_calls(reply), 0, []
-    for start, end in json_documents(prose):
-        parts += [prose[at:start], " " * (end - start)]
-        at = end
-    prose = "".join([*parts, prose[at:]])
+    prose = outside_calls(reply)
+    prose = blanked(prose, json_documents(prose))
     pieces = sorted([*_of_prose(prose), *_of_values(reply)], key=lambda piece: piece.start)
     return list(_placed(pieces))
 
@@ -71,12 +73,15 @@ def split_pieces(reply: str) -> list[Piece]:
 def _of_values(reply: str) -> Iterator[Piece]:
     values = json_values(reply)
     names = [call.name for call in tool_calls(reply)] if values else []
-    called = [value.start for value in values if value.path.count(".") <= 2 and reply[value.start : value.end] in names]
+    called = [v.start for v in values if v.path.endswith("name") and reply[v.start : v.end] in names]
     for value in values:
         key, written = _key(value), reply[value.start : value.end]
         if names:
-            name = names[min(max(0, bisect(called, value.start) - 1), len(names) - 1)]
-            arguments = "" if value.start in called else json.dumps({key: written}, ensure_ascii=False)
+            place = max(0, bisect(called, value.start) - 1)
+            name = names[min(place, len(names) - 1)]
+            arguments = (
+                "" if called[place : place + 1] == [value.start] else json.dumps({key: written}, ensure_ascii=False)
+            )
             yield Piece(value.start, value.end, f"{name}({arguments})", Role.ARGUMENT, value.path)
             continue
         for start, end in _clauses(written, 0, len(written)):
@@ -118,7 +123,7 @@ def _role(block: Block, introduces: bool) -> Role:
 
 
 def _sentences(text: str) -> Iterator[Place]:
-    """A block's sentences. A citation mark stays with what it follows, and one opening word, as "No.", with the next."""
+    """A block's sentences. A citation mark stays with what it follows, and a lone "No." with the next."""
     masked = without_marks(text).replace("\n", " ").replace("\r", " ")
     starts = [0, *(start for start, _ in split_sentences(masked)[1:])]
     if len(starts) > 1 and len(masked[: starts[1]].split()) == 1 and len(masked[: starts[1]].strip("* ")) <= 8:

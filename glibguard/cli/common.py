@@ -17,8 +17,8 @@ from glibguard.models.loading import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from glibguard.engine.backend import Backend
-    from glibguard.evidence.verifier import Verifier
     from glibguard.guard import GuardedGenerator
+    from glibguard.verifier import Verifier
 
 
 def _model(text: str, **settings: Any) -> Any:
@@ -96,10 +96,10 @@ class GuardOptions:
 
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
-        from glibguard.calibration.file import Calibration
-        from glibguard.evidence.verifier import Verifier
         from glibguard.judges import AnswerJudge, NLIJudge
         from glibguard.policy import GhostGuard
+        from glibguard.risk.calibration import Calibration
+        from glibguard.verifier import Verifier
 
         calibration = None if self.calibration is None else Calibration.load(self.calibration)
         given = {field.name: getattr(self, field.name, None) for field in fields(GhostGuard)}

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, logsumexp, softmax
 
-from glibguard.method.posterior import (
+from glibguard.risk.posterior import (
     ALPHA_BASE,
     GATE_TEMPERATURE,
     S_MAX,

@@ -17,10 +17,10 @@ from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.recording import NO_ANSWER, is_outage
 from glibguard.evaluation.setup import NO_GENERATOR, describe
-from glibguard.evidence.verifier import Verifier
 from glibguard.grading.examples import Example
-from glibguard.method.checker import Checker
+from glibguard.pipeline import Checker
 from glibguard.verdict import Verdict
+from glibguard.verifier import Verifier
 
 if TYPE_CHECKING:
     from glibguard.guard import GuardedGenerator

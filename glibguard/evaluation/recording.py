@@ -56,7 +56,7 @@ class RecordingSettings:
 def _from_memory(example: Example) -> bool:
     """False for a logged answer that its own evidence settles."""
     turn = example.request().turn
-    return example.answer is None or turn.context is None or turn.inherited or turn.sees_picture
+    return example.answer is None or turn.may_rest_on_memory
 
 
 @dataclass(frozen=True)

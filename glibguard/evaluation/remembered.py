@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from glibguard.judges import AnswerJudge, NLIJudge
 from glibguard.judges.cached import CachedJudge
-from glibguard.method.checker import Checker
+from glibguard.pipeline import Checker
 
 
 class _RememberingLocator:

@@ -3,19 +3,17 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 from glibguard.errors import InputError
 from glibguard.evaluation.runs import Run
 from glibguard.evaluation.scoring import Scored, score_run, verify_run
 from glibguard.evaluation.setup import describe
 from glibguard.evaluation.summary import Report, summarise
-from glibguard.evidence.verifier import Verifier
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
-from glibguard.method.checker import Checker
 from glibguard.parts import build_checker, default_nli
-from glibguard.policy import GhostGuard
+from glibguard.pipeline import Checker
+from glibguard.verifier import Verifier
 
 
 def evaluate(
@@ -45,7 +43,7 @@ def evaluate(
     setup = {**describe(checker), "baselines' NLI": nli.model_name}
     if other_locator is not None:
         setup["other locator"] = replace(checker, locator=other_locator).identity["locator"]
-    return summarise(scored, cast(GhostGuard, checker.policy), setup, time.perf_counter() - started)
+    return summarise(scored, checker.policy, setup, time.perf_counter() - started)
 
 
 def evaluate_verifier(
@@ -55,7 +53,7 @@ def evaluate_verifier(
     started, verifier = time.perf_counter(), verifier or Verifier()
     scored = [_usable(verify_run(run, verifier, on_progress)) for run in _listed(runs)]
     setup = {name: describe(verifier.checker)[name] for name in ("policy", "verifier", "scoring")}
-    return summarise(scored, cast(GhostGuard, verifier.checker.policy), setup, time.perf_counter() - started)
+    return summarise(scored, verifier.checker.policy, setup, time.perf_counter() - started)
 
 
 def _listed(runs: Run | Sequence[Run]) -> Sequence[Run]:

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from itertools import product
-from typing import cast
 
 import numpy as np
 
-from glibguard.calibration.file import fit_tau
 from glibguard.calibration.fitting import Observation
 from glibguard.engine.driver import batches
 from glibguard.errors import GlibGuardError, InputError
@@ -17,13 +15,14 @@ from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.recording import Record
 from glibguard.evaluation.remembered import remembering
 from glibguard.evaluation.runs import Run
-from glibguard.evidence.verifier import Verifier
 from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
-from glibguard.method.checker import Checker
+from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
+from glibguard.risk.calibration import fit_tau
 from glibguard.verdict import Action, Cause, Verdict
+from glibguard.verifier import Verifier
 
 SINGLE_PASS, GUARD, EXHAUSTIVE = GUARDS = ("guard, single pass", "guard", "guard, all samples")
 WEIGHTED, DISCRETE = "semantic entropy, weighted", "semantic entropy, discrete"
@@ -244,7 +243,7 @@ class _Replay:
 
     def _guard_scores(self, checker: Checker, record: Record, draft: Generation) -> tuple[Verdict, dict[str, Score]]:
         """The verdict under the checker's own policy, and the scores that depend on its locator."""
-        policy, n = cast(GhostGuard, checker.policy), len(record.samples)
+        policy, n = checker.policy, len(record.samples)
         within = replace(policy, min_samples=min(policy.min_samples, n), max_samples=min(policy.max_samples, n))
         verdict = self._verdict(checker, record, within)
         scores = {GUARD: _risk(verdict)}

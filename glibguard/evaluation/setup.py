@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from glibguard.method.checker import Checker
+from glibguard.pipeline import Checker
 
 
 def describe(checker: Checker) -> dict[str, str]:

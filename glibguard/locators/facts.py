@@ -1,14 +1,14 @@
-"""Finding the names, numbers and dates that a statement adds to its turn."""
+"""Finding the names, numbers and dates that a piece adds to its turn."""
 
 import re
 
+from glibguard.claims.citations import without_marks
+from glibguard.claims.pieces import Piece, Role
 from glibguard.conversation import Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import find_candidates
 from glibguard.text.addresses import find_addresses
-from glibguard.text.discourse import CITATION
 from glibguard.text.questions import Wants, read_question
-from glibguard.text.statements import Role, Statement
 from glibguard.text.words import reply_language, split_words
 
 _SHORT_VALUE = 5
@@ -21,15 +21,18 @@ _ONE_OF_SEVERAL = re.compile(
 )
 
 
-def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
-    """The statement's new names, numbers, dates and addresses, and then all its new words as one phrase."""
-    ask, place = read_question(turn.question), (statement.start, statement.end)
-    source = CITATION.sub(lambda found: " " * len(found[0]), text[slice(*place)])
+def find_facts(turn: Turn, text: str, piece: Piece) -> list[Location]:
+    """The piece's new names, numbers, dates and addresses, and then all its new words as one phrase."""
+    ask, place = read_question(turn.question), (piece.start, piece.end)
+    source = without_marks(text[slice(*place)])
     lang = reply_language(source, turn.question)
     words = split_words(source, lang)
-    if statement.path and len(words) <= _SHORT_VALUE:
+    if piece.path and len(words) <= _SHORT_VALUE:
         return [Location(*place, figure=_has_digits(source))]
-    listed = statement.role in (Role.ITEM, Role.STEP)
+    if piece.role is Role.CODE:
+        # Its names and numbers are the writer's own to choose.
+        return [Location(*place, place, phrase=True)]
+    listed = piece.role in (Role.ITEM, Role.STEP)
     facts: list[Location] = []
     for found in find_candidates(source, (0, len(source)), words, ask.given, ask) if words else ():
         # A lone capitalised word that opens a sentence is seldom a name, unless it is what a list was asked to give.
@@ -47,7 +50,8 @@ def find_facts(turn: Turn, text: str, statement: Statement) -> list[Location]:
             figure = found.kind is Wants.NUMBER and _has_digits(text[start:end])
             facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
     for address in find_addresses(source):
-        if not address.bare and address.key not in turn.question.lower():
+        given = (key for known in find_addresses(f"{turn.question} {turn.instructions}") for key in known.implied)
+        if not address.bare and address.key not in given:
             start, end = place[0] + address.start, place[0] + address.end
             facts = [*(f for f in facts if f.phrase or f.end <= start or end <= f.start), Location(start, end, place)]
     return facts or [Location(*place, place, phrase=True)]

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
+from glibguard.claims.citations import without_marks
 from glibguard.conversation import Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import Candidate, find_candidates
-from glibguard.text.discourse import CITATION, is_courtesy
 from glibguard.text.lexicon import NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
@@ -16,9 +17,6 @@ _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
-)
-_OFFER = re.compile(
-    r"\b(?:(?:happy|glad) to|i can(?: \w+ly)? (?:help|guide|walk|show|provide)|sorry to hear|as an ai)\b"
 )
 
 
@@ -29,7 +27,7 @@ class HeuristicLocator:
 
     def locate(self, turn: Turn, reply: str) -> Sequence[Location]:
         ask, language = read_question(turn.question), reply_language(reply, turn.question)
-        reply = CITATION.sub(lambda found: " " * len(found[0]), reply)
+        reply = without_marks(reply)
         # The word after a fence names the code's language.
         words = [word for word in split_words(reply, language) if not reply.endswith("```", 0, word.start)]
         if not words:
@@ -71,8 +69,10 @@ def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | Non
     last = [word for word in numbers if word.start >= max(start, equals)]
     if marked or equals >= 0:
         return Location(last[0].start, last[0].end, (0, last[0].end), value=last[0].key)
-    # A closing sentence often repeats the question's figures around the result.
-    word = ([word for word in last if word.key not in ask.given] or last[::-1])[-1]
+    # A closing sentence often repeats the question's figures around the result, and may count other things too.
+    new = [word for word in last if word.key not in ask.given]
+    counted = [word for word, following in pairwise(words) if word in new and following.key in ask.counted]
+    word = (counted or new or last[::-1])[-1]
     return Location(word.start, word.end, (0, word.end), value=word.key, vague=word.key in ask.given)
 
 
@@ -120,12 +120,7 @@ def _main_clause(reply: str, phrase: Candidate) -> Candidate:
 
 
 def _stating(reply: str, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates outside headings, lead-ins, questions and courtesies."""
-    texts = {m.sentence: fold(reply[slice(*m.sentence)]) for m in candidates if m.kind is Wants.PHRASE}
-    naming = {m.sentence for m in candidates if not (m.kind is Wants.PHRASE or m.opens)}
-    idle = {
-        sentence
-        for sentence, text in texts.items()
-        if _PREAMBLE.search(text) or is_courtesy(text) or (_OFFER.search(text) and sentence not in naming)
-    }
+    """The candidates outside headings, lead-ins and questions."""
+    phrased = {m.sentence for m in candidates if m.kind is Wants.PHRASE}
+    idle = {sentence for sentence in phrased if _PREAMBLE.search(fold(reply[slice(*sentence)]))}
     return [m for m in candidates if m.sentence not in idle]

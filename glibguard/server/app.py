@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
-from typing import Any, cast
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from glibguard.claims.pieces import split_pieces
 from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
-from glibguard.evidence.verifier import Verifier
 from glibguard.guard import GuardedGenerator
 from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.apis.chat import Chat
@@ -53,8 +53,9 @@ def warm_up(guard: GuardedGenerator) -> None:
     # A judge that settles easy pairs by their words would leave its model unloaded.
     judge = getattr(guard.checker.judge, "nli", guard.checker.judge)
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
-    # A wrong answer, since only that is put to the model that tells a contradiction.
-    cast(Verifier, guard.checker.verifier).check("Who wrote it?", "Jane Austen wrote it.", "George Eliot wrote it.")
+    grounded, pieces = GuardRequest.build("Who wrote it?", context="Eliot wrote it."), split_pieces("Austen did.")
+    guard.checker.verifier.sort(request, pieces)
+    guard.checker.verifier.verify(grounded, pieces)
     if guard.fallback:
         warm_up(guard.fallback)
 

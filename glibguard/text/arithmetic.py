@@ -20,7 +20,7 @@ _OPERATORS = {
     "*": r"[*×·x]|\\times|\\cdot|times|multiplied by",
     "/": r"[/÷]|\\div|divided by",
     "of": "of",
-    "=": r"(?:=|≈|\\approx|equals|is equal to|is|makes|gives)(?: (?:about|approximately|roughly|around))?",
+    "=": r"(?:=|≈|\\approx|equals|is equal to|is)(?: (?:about|approximately|roughly|around))?",
 }
 _ANY_OPERATOR = "|".join(_OPERATORS.values())
 _NOUN = rf"(?:(?:/| +)(?!(?:{_ANY_OPERATOR}|and|or|but|then|than|from|off|not|the)\b)[a-z]{{3,20}}\b){{0,3}}"

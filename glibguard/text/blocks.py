@@ -152,15 +152,17 @@ def _piped(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
 def _delimited(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
     """The same for CSV or tab-separated text, whose header may stand below a title."""
     for delimiter in "\t;,":
-        if delimiter not in "".join(lines[-1:]):
+        if not any(delimiter in line for line in lines[1:4]):
             continue
         try:
             table = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
         except csv.Error:
             return {}
         for top, header in enumerate(table[: min(3, len(table) - 1)]):
-            names = sum(map(bool, header)) > 1 and all(len(name.split()) <= _LABEL_WORDS for name in header)
-            if names and header[-1] and all(1 < len(row) <= len(header) and row[-1:] != [""] for row in table[top:][:2]):
+            is_short = all(len(name.split()) <= _LABEL_WORDS for name in header)
+            # A line that ends in a full stop or a colon is prose.
+            is_header = len(header) > 1 and is_short and header[-1][-1:] not in ".!?:"
+            if is_header and len(table[top + 1]) == len(header) and table[top + 1][-1]:
                 return {n: (Form.ROW if n > top else Form.HEADER, table[n]) for n in range(top, len(table))}
     return {}
 

@@ -115,6 +115,21 @@ def _values(text: str, start: int, end: int, number: int) -> Iterator[ValueSpan]
             yield ValueSpan(token.start() + quoted, token.end() - quoted, ".".join(map(str, keys)))
 
 
+def blanked(text: str, places: Sequence[tuple[int, int]]) -> str:
+    """The text with line breaks in these places, so that nothing else moves."""
+    parts, at = [], 0
+    for start, end in places:
+        parts += [text[at:start], "\n" * (end - start)]
+        at = end
+    return "".join([*parts, text[at:]])
+
+
+def is_cut_json(text: str) -> bool:
+    """Whether a reply ends inside a JSON document, bare or fenced."""
+    last = text[text.rfind("```") :] if text.count("```") % 2 else text
+    return opens_json(last) and not json_values(last)
+
+
 def outside_calls(text: str) -> str:
     """The reply with line breaks in place of the calls that it sets off with markup."""
     return _marked(text).rest
@@ -130,13 +145,14 @@ def tool_calls(text: str, tools: Sequence[Mapping[str, Any]] = ()) -> tuple[Tool
 
 
 def has_broken_call(text: str, tools: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether any of a reply looks like a call and is none. With no tools on offer, prose may quote such markup."""
+    """Whether any of a reply looks like a call, and is none to a tool on offer. With none, prose may quote one."""
     rest = outside_calls(text)
     if not tools:
         return bool(MARKUP.match(rest.lstrip()))
-    if MARKUP.search(rest) and not _is_document(text):
+    offered = [str(function.get("name")) for function in _functions(tools)]
+    if (MARKUP.search(rest) and not _is_document(text)) or any(call.name not in offered for call in tool_calls(text)):
         return True
-    names = "|".join(re.escape(str(function.get("name"))) for function in _functions(tools))
+    names = "|".join(map(re.escape, offered))
     unmarked = rf"""["']name["']\s*:\s*["'](?:{names})["']|\A[\s`\[]*+(?:call:)?(?:{names})[({{]"""
     return bool(re.search(unmarked, rest)) and not tool_calls(rest)
 

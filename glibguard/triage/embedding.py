@@ -32,7 +32,7 @@ MAX_SENTENCES = 24
 MAX_SENTENCE_CHARACTERS = 500
 MAX_CLAUSES = 10
 _BATCH = 4
-# A stream asks again about its turn and its sentences each time that it has grown.
+# A stream asks again about its turn each time that it has grown.
 _KEPT = 256
 # No classifier can tell whether so few words entail their translation.
 _TERM_WORDS = 2
@@ -148,23 +148,14 @@ class EmbeddingTriage:
     def __init__(self) -> None:
         self._encoder = Encoder()
         self._classified = lru_cache(_KEPT)(self._classify)
-        self._small_talk = lru_cache(_KEPT)(self._is_small_talk)
 
     def needs_check(self, turn: Turn) -> bool:
-        """False for small talk, fiction and code; True when in doubt."""
-        return self.classify(turn).intent not in (Intent.CHAT, Intent.INVENT)
+        """False for fiction and code; True when in doubt. Small talk is read for any fact that it volunteers."""
+        return self.classify(turn).intent is not Intent.INVENT
 
     def classify(self, turn: Turn) -> Turn:
         """The turn with its `intent`, and with any text to rewrite or translate as the passage "source"."""
         return self._classified(turn)
-
-    def is_small_talk(self, sentence: str) -> bool:
-        """Whether a sentence of a reply is only a greeting, thanks or the like."""
-        return self._small_talk(sentence)
-
-    def _is_small_talk(self, sentence: str) -> bool:
-        readings = self._read([sentence, *clauses(sentence[:MAX_SENTENCE_CHARACTERS])[:MAX_CLAUSES]])
-        return all(not reading.asks and reading.chat > _SURE for reading in readings)
 
     def _classify(self, turn: Turn) -> Turn:
         if turn.choices:
@@ -188,8 +179,7 @@ class EmbeddingTriage:
                 invented = self.classify(Turn(turn.last_question)).intent is Intent.INVENT
                 return replace(turn, intent=Intent.INVENT if invented else Intent.WRITE)
         if not intent.has_source:
-            composes = grounded and _intent(readings, grounded=False) in (Intent.WRITE, Intent.INVENT)
-            return replace(turn, intent=intent, composes=composes)
+            return replace(turn, intent=intent)
         sources = _sources(turn, words, readings)
         looks_up = intent is Intent.TRANSLATE and sources and len(split_words(sources[0].text[:80])) <= _TERM_WORDS
         if not sources or looks_up or holds_program(words):

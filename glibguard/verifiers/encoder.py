@@ -33,7 +33,7 @@ class Tokens:
 def tokenize(tokenizer: Tokenizer, premise: str, piece: str) -> Tokens:
     """A premise that is too long loses its start, since the question stands at its end."""
     first, second = (tokenizer.encode(text, add_special_tokens=False) for text in (premise, piece))
-    opening, separator = (tokenizer.token_to_id(name) for name in ("[CLS]", "[SEP]"))
+    opening, separator = (tokenizer.token_to_id(name) or 0 for name in ("[CLS]", "[SEP]"))
     own = second.ids[-_MAX_PIECE_TOKENS:]
     ids = (opening, *first.ids[len(own) + 3 - MAX_TOKENS :], separator, *own, separator)
     return Tokens(ids, tuple(second.offsets[-_MAX_PIECE_TOKENS:]))
@@ -59,14 +59,17 @@ class Layer(nn.Module):
 
     def forward(self, states: Tensor, padding: Tensor) -> Tensor:
         query, key, value = (self._split(project(states)) for project in (self.query, self.key, self.value))
-        bias = _relative(query, self.by_query) + _relative(key, self.by_key).mT + padding
-        weights = ((query * self.scale) @ key.mT + bias).softmax(-1)
+        # A sum with a transposed tensor is several times slower than one with its copy.
+        scores = (_relative(key, self.by_key) + padding).mT.contiguous()
+        scores += _relative(query, self.by_query)
+        scores += (query * self.scale) @ key.mT
+        weights = scores.softmax(-1)
         states = self.mix_norm(states + self.mix((weights @ value).transpose(1, 2).flatten(2)))
-        states = self.norm(states + self.down(functional.gelu(self.up(states))))
-        return states
+        output: Tensor = self.norm(states + self.down(functional.gelu(self.up(states))))
+        return output
 
     def _split(self, states: Tensor) -> Tensor:
-        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2).contiguous()
+        return states.view(*states.shape[:-1], self.heads, -1).transpose(1, 2).contiguous()
 
 
 def _relative(states: Tensor, table: Tensor) -> Tensor:
@@ -74,8 +77,8 @@ def _relative(states: Tensor, table: Tensor) -> Tensor:
     length = states.shape[-2]
     products = states @ table[:, MAX_TOKENS - length : MAX_TOKENS + length].mT
     # Reading the rows one entry short shifts each against the one before it, with no copy.
-    shifted = products.flatten(-2)[..., length : length + length * (2 * length - 1)]
-    return shifted.unflatten(-1, (length, 2 * length - 1))[..., :length]
+    strides = (*products.stride()[:2], 2 * length - 1, 1)
+    return products.as_strided((*states.shape[:-1], length), strides, length)
 
 
 class CrossEncoder(nn.Module):
@@ -107,7 +110,7 @@ class CrossEncoder(nn.Module):
         ids = torch.tensor([[*row.ids, *[0] * (length - len(row.ids))] for row in batch], device=device)
         padded = torch.arange(length, device=device) >= torch.tensor([[len(row.ids)] for row in batch], device=device)
         states = self.words_norm(self.words(ids))
-        padding = (padded * -1e4).to(states.dtype)[:, None, None]
+        padding = (padded * -1e4).to(states.dtype)[:, None, :, None]
         for layer in self.layers:
             states = layer(states, padding)
         whole = self.head(functional.gelu(self.pool(states[:, 0].float())))

@@ -6,7 +6,7 @@ from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Piece
 from glibguard.conversation import Turn
 from glibguard.text.blocks import plain
-from glibguard.verifiers.retrieval import Embed, Index, Premise
+from glibguard.verifiers.retrieval import Index, Premise
 
 #: How many characters of the passages are read for one piece.
 PREMISE_CHARACTERS = 700
@@ -30,9 +30,9 @@ class Pair:
 class Pairs:
     """Builds the pairs of one turn."""
 
-    def __init__(self, turn: Turn, embed: Embed, index: Index | None = None) -> None:
-        """`index` is that of an earlier turn with the same sources."""
-        self.index = index or Index(turn.sources, embed)
+    def __init__(self, turn: Turn, index: Index) -> None:
+        """`index` holds the turn's sources."""
+        self.index = index
         self._numbering = Numbering(turn.passages)
         self._question = _shortened(turn.question, _QUESTION_CHARACTERS)
         self._earlier = _shortened(turn.earlier, _EARLIER_CHARACTERS)

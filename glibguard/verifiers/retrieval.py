@@ -77,7 +77,7 @@ class Index:
         return math.fsum(self.weight(term) for term in wanted if term in held) / total if total else 1.0
 
     def search(self, text: str, topic: str = "", most: int = _CANDIDATES) -> dict[int, float]:
-        """The numbers of the excerpts that bear on `text`, best first, with their scores. `topic` is what it is about."""
+        """The numbers of the excerpts that bear on `text`, best first, with their scores. `topic` is its subject."""
         if not self.excerpts:
             return {}
         queries = [(query, weight) for query, weight in ((text, 1.0), (topic, _TOPIC_WEIGHT)) if query.strip()]
@@ -134,7 +134,7 @@ class Index:
         return np.array([self._vectors[text] for text in texts])
 
     def _joined(self, numbers: Sequence[int]) -> str:
-        """The excerpts, each after those of its titles that have not just been given, with "..." for what is skipped."""
+        """The excerpts, each after those of its titles that it is first to have. "..." marks what is skipped."""
         parts: list[str] = []
         given: Sequence[str] = ()
         for before, number in zip([None, *numbers], numbers, strict=False):

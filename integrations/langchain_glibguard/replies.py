@@ -14,9 +14,9 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import GlibGuardError
-from glibguard.evidence.citations import citing
 from glibguard.text.calls import MARKUP
 from glibguard.verdict import Action, Verdict
+from glibguard.verifiers.citing import citing
 
 
 class AbstentionError(GlibGuardError):

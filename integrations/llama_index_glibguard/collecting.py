@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from glibguard.evidence.citations import citing
 from glibguard.verdict import Verdict
+from glibguard.verifiers.citing import citing
 
 
 class Verdicts(list[Verdict]):

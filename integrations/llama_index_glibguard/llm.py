@@ -133,7 +133,7 @@ class GlibGuardLLM(LLM):
         return tokens
 
     def _refinement(self, prompt: BasePromptTemplate, arguments: dict[str, Any]) -> Refinement | None:
-        return Refinement.of(prompt, arguments, self.guard.policy.abstention_message)
+        return Refinement.of(prompt, arguments, self.guard.policy)
 
     def _chat(self, messages: Sequence[ChatMessage], given: dict[str, Any]) -> ChatResponse:
         reply = self._reply(messages)

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from llama_index.core.prompts import BasePromptTemplate
 
-from glibguard.text.discourse import refusal_in
-from glibguard.verdict import GAP, Verdict
+from glibguard.policy import GhostGuard
+from glibguard.verdict import Action, Verdict
 
 _EXISTING = "existing_answer"
 _FOLLOW_UP = re.compile(r"^[ \t]*<?follow[ -]up (?:input|message|question)[:>]", re.IGNORECASE | re.MULTILINE)
@@ -21,14 +21,15 @@ class Refinement:
 
     #: The answer so far, or "" if every step so far abstained.
     existing: str
+    policy: GhostGuard
 
     @classmethod
-    def of(cls, prompt: BasePromptTemplate, arguments: Mapping[str, Any], abstention_message: str) -> Self | None:
+    def of(cls, prompt: BasePromptTemplate, arguments: Mapping[str, Any], policy: GhostGuard) -> Self | None:
         """`None` for any other prompt."""
         existing = {**prompt.kwargs, **arguments}.get(_EXISTING)
         if not isinstance(existing, str):
             return None
-        return cls("" if existing.strip() in (abstention_message.strip(), refusal_in(existing)) else existing)
+        return cls("" if existing.strip() == policy.abstention_message.strip() else existing, policy)
 
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The template's arguments. Refine prompts say to repeat the existing answer, so an abstention is left out,
@@ -37,12 +38,14 @@ class Refinement:
 
     def result(self, text: str, verdict: Verdict) -> str:
         """The answer after this step. Withholding never takes away what the guard had passed in an earlier step."""
+        if verdict.action is Action.ABSTAIN and not self.existing:
+            return self.policy.abstention_message
         return self.existing if verdict.withholds and not all(part in text for part in self._served) else text
 
     @property
     def _served(self) -> list[str]:
         """The stretches of the existing answer between its gaps."""
-        return [part.strip() for part in self.existing.split(GAP) if part.strip()]
+        return [part.strip() for part in self.existing.split(self.policy.gap_mark) if part.strip()]
 
 
 def follow_up(prompt: str) -> str | None:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from glibguard.calibration.file import DEPENDS_ON, Calibration
 from glibguard.errors import CalibrationError, InputError
 from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
@@ -18,9 +17,10 @@ from glibguard.evaluation.summary import REFERENCE
 from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
-from glibguard.method.risk import RiskModel
 from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard
+from glibguard.risk.calibration import DEPENDS_ON, Calibration
+from glibguard.risk.model import RiskModel
 
 HOSTILE = "<script>alert(1)</script>"
 

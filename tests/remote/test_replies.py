@@ -13,7 +13,7 @@ from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.scores import Scale, Step, detect
 from glibguard.errors import BackendError, CalibrationError
 from glibguard.generation import FinishReason
-from glibguard.method.risk import RiskModel
+from glibguard.risk.model import RiskModel
 from glibguard.text.structure import ToolCall, tool_calls
 
 LOGITS = [entry("Paris", 20.0, [19.0]), entry(".", 15.0, [15.0, 10.0]), entry(" It", 12.0, [3.0])]

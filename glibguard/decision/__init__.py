@@ -1,0 +1,1 @@
+"""From risks to a verdict: what is served, marked or withheld."""

@@ -1,1 +1,0 @@
-"""Checking claims against a turn's passages."""

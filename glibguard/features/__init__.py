@@ -1,0 +1,1 @@
+"""What is known of each claim: its logits, its consistency with samples, and its evidence."""

@@ -1,0 +1,38 @@
+"""GLIB-SE's Algorithm 1, as published."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from glibguard.engine.driver import Program
+from glibguard.engine.sampling import Wave
+from glibguard.features.case import Case, mean_energy
+from glibguard.features.clustering import AGREES
+from glibguard.features.replies import read
+from glibguard.judges.entailment import cluster
+from glibguard.policy import PaperPolicy
+from glibguard.risk.posterior import ghost_prior, posterior_of
+from glibguard.verdict import Cluster
+
+
+def algorithm_one(case: Case, policy: PaperPolicy) -> Program[Case]:
+    """Draw whole samples one at a time, and cluster them by entailment both ways. The reply is judged as one."""
+    tau = case.model.tau if policy.tau is None else policy.tau
+    texts: list[str] = []
+    support = case.support
+    for number in range(policy.max_samples):
+        drawn = yield Wave(number, 1, case.request.decoding.max_new_tokens)
+        case = replace(case, samples=(*case.samples, *drawn))
+        parsed = read(case.request.turn, case.samples[-1])
+        texts.append("" if parsed.cut or not parsed.answers else parsed.reply)
+        # The draft comes last, so that it changes no sample's cluster. A sample with no answer is a cluster of its own.
+        answered = [*filter(None, texts), case.parsed.reply]
+        ((*labels, served),) = cluster(lambda pairs: [score >= AGREES for score in support(pairs)], [answered])
+        clusters = [Cluster(answered[labels.index(label)], n, label == served) for label, n in Counter(labels).items()]
+        energy = mean_energy(case.samples)
+        ghost = ghost_prior(tau if energy is None else energy, tau, policy.s_max, policy.temperature, policy.alpha_base)
+        posterior = posterior_of([*clusters, *[Cluster("", 1)] * texts.count("")], ghost, policy.alpha_base)
+        if posterior.variance < policy.epsilon and len(texts) >= policy.min_samples:
+            break
+    spans = [replace(span, posterior=posterior, drawn=len(texts)) for span in case.spans]
+    return replace(case.with_spans(spans), entropy_risk=-math.expm1(-posterior.entropy))

@@ -1,0 +1,1 @@
+"""From features to a risk: the fitted model, and its calibration to one set-up."""
