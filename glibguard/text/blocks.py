@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 _PARSER = MarkdownIt("commonmark", {"html": False}).disable(["code", "lheading", "reference", "inline"])
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL_END = re.compile(r"(?<!\\)\|")
+_COLUMN_GAP = re.compile(r" {3,}")
 #: A line that sets a field, as "Total: $5" and "port = 80" do.
 _FIELD = re.compile(r"[^:=]{1,30}[:=] ")
 _SPLIT_WORD = re.compile(r"(?<=[^\W\d])(?:[‐­]|-(?=\r?\n\s*[a-z]))\r?\n\s*")
@@ -110,7 +111,7 @@ def _stripped(text: str, start: int, end: int) -> Place:
 def _of_lines(text: str, places: Sequence[Place], like: Block) -> Iterator[Block]:
     """The blocks of one paragraph or fence: the rows of a table, and lines, joined where they were wrapped."""
     lines = [text[start:end] for start, end in places]
-    rows = _piped(lines) or (_delimited(lines) if not like.depth or like.fence else {})
+    rows = _piped(lines) or _aligned(lines) or (_delimited(lines) if not like.depth or like.fence else {})
     columns: Sequence[str] = ()
     start = None
     for number, (place, line) in enumerate(zip(places, lines, strict=True)):
@@ -132,6 +133,8 @@ def _of_lines(text: str, places: Sequence[Place], like: Block) -> Iterator[Block
 def _is_wrapped(line: str, following: str, between: str) -> bool:
     if line.rstrip("*\"')”").endswith((".", ":", "!", "?", "。", ">")) or between.count("\n") > 1:
         return False
+    if _COLUMN_GAP.search(line) and _COLUMN_GAP.search(following) and not following[0].islower():
+        return False
     if len(line) >= _FULL_LINE:
         return not (_FIELD.match(line) and _FIELD.match(following))
     # An indented line explains the short one above it, as in a manual's list of options.
@@ -147,6 +150,16 @@ def _piped(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
         if "|" in line and (heads or line.startswith("|") or number - 1 in rows):
             rows[number] = (Form.HEADER if heads else Form.ROW, _CELL_END.split(line.strip("|")))
     return rows
+
+
+def _aligned(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
+    """The same for three or more columns that are set apart by spaces, as in a manual page."""
+    table = {number: cells for number, line in enumerate(lines) if len(cells := _COLUMN_GAP.split(line)) > 2}
+    top = min(table, default=0)
+    names = len(table.get(top, ()))
+    if top + 1 not in table or len(table[top + 1]) != names or any(map(str.isdigit, lines[top])):
+        return {}
+    return {n: (Form.ROW if n > top else Form.HEADER, cells) for n, cells in table.items() if len(cells) == names}
 
 
 def _delimited(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:

@@ -115,14 +115,18 @@ class ExactMatches:
         text = self._numbering.without_citations(text)
         known, said = self._passages.figures, self._said.figures
         lacking = known.lacking(text, said)
-        worked = self._worked(f"{piece.above}\n{text}\n{found.working}") if lacking else []
-        near = Figures([*(e.text for e in found.evidence), self._question, text]) if lacking else None
+        worked = self._worked(f"{piece.above}\n{text}\n{found.working or ''}") if lacking else []
+        near = Figures([*(e.text for e in found.evidence), self._question, piece.above, text]) if lacking else None
         for figure in lacking:
             written = text[figure.start : figure.end]
-            if any(figure.number == result.number for result in worked) or (near and near.derives(figure)):
+            is_worked = any(figure.number == result.number for result in worked)
+            # The passages may spell a unit in a way that we do not know, as in "3700 kbytes".
+            if is_worked or known.counts(figure) or (near and near.derives(figure)):
                 yield "derived_figure_bias", written
             else:
                 yield "unfounded_count" if figure.spelled else "unfounded_figure", written
+                if found.working is not None and not figure.spelled:
+                    yield "unworked_figure", written
 
     def _worked(self, text: str) -> list[Quantity]:
         """The results of right equations that start from a figure which is given, or from an earlier result."""

@@ -133,6 +133,11 @@ class Figures:
         """Whether the texts give the figure, or its number in any unit."""
         return self.gives(quantity) or any(_holds(numbers, quantity.number) for numbers in self._amounts.values())
 
+    def counts(self, quantity: Quantity) -> bool:
+        """Whether the texts have the figure's number before a noun that is no unit of ours, and it has a unit."""
+        has_unit = bool(quantity.units) and quantity.dimension not in ("ratio", *CURRENCIES)
+        return has_unit and _holds(self._amounts.get(_PLAIN, ()), quantity.number)
+
     def derives(self, quantity: Quantity) -> bool:
         """Whether one step of arithmetic on two of the other numbers, or the sum of them all, gives this one.
 

@@ -26,7 +26,8 @@ class Verification:
     #: Why it may fail, for the operator. It may quote the piece.
     reason: str = field(default="", repr=False)
     #: Equations that lead from the passages' figures to the piece's. They count only if code finds them right.
-    working: str = field(default="", repr=False)
+    #: `None` from a reader that cannot write any.
+    working: str | None = field(default=None, repr=False)
 
 
 class Reader(Protocol):
