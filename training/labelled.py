@@ -9,6 +9,8 @@ from pathlib import Path
 from glibguard.conversation import Passage, Turn, read_turn
 
 EXAMPLES = Path(__file__).with_name("examples")
+#: Written sets whose `place` is below this are never trained on. The risk is fitted on them.
+HELD_OUT = 0.06
 _SECTION = re.compile(r"^--- (passage|question|reply):? *(.*)\n", re.MULTILINE)
 _FAULT = re.compile(r"⟦([^⟦⟧⇒]*?) ?⇒ ?([^⟦⟧⇒]*?) ?⇒ *(\w+) *⟧")
 _SPEAKER = re.compile(r"^(User|Assistant): ", re.MULTILINE)

@@ -26,10 +26,8 @@ from glibguard.verifiers.pairs import Pairs
 from glibguard.verifiers.retrieval import Index
 from training import lora
 from training.batches import Example, of_public, of_written
-from training.labelled import EXAMPLES, place, read_rows, read_written
+from training.labelled import EXAMPLES, HELD_OUT, place, read_rows, read_written
 
-#: Written sets whose `place` is below this are never trained on. The risk is fitted on them.
-HELD_OUT = 0.06
 _GROUPS_A_STEP, _WARM_UP, _SAVE_EVERY = 8, 15, 20
 #: The weights that ship are a moving average over about this many steps.
 _AVERAGED = 60
