@@ -17,7 +17,11 @@ from glibguard.messages import Message, Prompt, as_messages, as_texts, last_aske
 from glibguard.verdict import new_turn_id
 
 DEFAULT_MAX_NEW_TOKENS = 256
+#: A reasoning model sets out its working again in its reply, and gives the result last.
+DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING = 1024
 DEFAULT_MAX_REASONING_TOKENS = 1024
+#: Where a server cannot be told to end a thought, one that runs out is paid for and gives no reply.
+DEFAULT_MAX_UNSTOPPABLE_REASONING_TOKENS = 15_000
 
 _TURN_ID = re.compile("[!-~]{1,128}")
 
@@ -38,8 +42,10 @@ class Decoding:
     extra: Mapping[str, Any] = field(default_factory=dict)
     #: As in OpenAI's API, such as "none", "low" or "high". `None` leaves it to the model.
     reasoning_effort: str | None = None
-    #: The most tokens that the model may reason for, on top of `max_new_tokens`.
-    max_reasoning_tokens: int = DEFAULT_MAX_REASONING_TOKENS
+    #: The most tokens that the model may reason for, on top of `max_new_tokens`. `None` leaves it to the back end.
+    max_reasoning_tokens: int | None = None
+    #: The options above that the caller set, even if to their defaults.
+    given: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_new_tokens, Integral) or self.max_new_tokens < 1:
@@ -56,10 +62,9 @@ class Decoding:
             raise InputError("tools must be a list of function schemas in OpenAI's format.")
         if not isinstance(self.chat_template_kwargs, Mapping):
             raise InputError("chat_template_kwargs must be a dictionary, such as {'enable_thinking': False}.")
-        if not isinstance(self.max_reasoning_tokens, Integral) or self.max_reasoning_tokens < 0:
-            raise InputError(
-                f"max_reasoning_tokens must be a whole number of at least 0, not {self.max_reasoning_tokens!r}."
-            )
+        thought = self.max_reasoning_tokens
+        if thought is not None and not (isinstance(thought, Integral) and thought >= 0):
+            raise InputError(f"max_reasoning_tokens must be a whole number of at least 0, not {thought!r}.")
         effort = self.reasoning_effort
         if effort is not None and not (isinstance(effort, str) and effort.isascii() and effort.isalpha()):
             raise InputError(f"reasoning_effort must be one word, such as 'none', 'low' or 'high', not {effort!r}.")
@@ -69,12 +74,23 @@ class Decoding:
         """Sort keyword options into ours and the back end's. `do_sample` and `stop_strings` mean what they do in
         `model.generate`, and `None` means the default."""
         extra = {name: value for name, value in options.items() if value is not None}
-        ours = [own.name for own in fields(cls) if own.name not in ("stop", "extra")]
+        ours = [own.name for own in fields(cls) if own.name not in ("stop", "extra", "given")]
         known = {name: extra.pop(name) for name in ours if name in extra}
         if "do_sample" in extra:
             known["temperature"] = known.get("temperature", 1.0) if extra.pop("do_sample") else 0.0
         stop = as_texts(extra.pop("stop", ()), "stop") + as_texts(extra.pop("stop_strings", ()), "stop_strings")
-        return cls(stop=stop, extra=extra, **known)
+        return cls(stop=stop, extra=extra, given=frozenset(known), **known)
+
+    def reasoning_limit(self, *, stoppable: bool = True) -> int:
+        """The most tokens of reasoning. A `stoppable` thought is ended there, and the model goes on to reply."""
+        if self.max_reasoning_tokens is not None:
+            return int(self.max_reasoning_tokens)
+        return DEFAULT_MAX_REASONING_TOKENS if stoppable else DEFAULT_MAX_UNSTOPPABLE_REASONING_TOKENS
+
+    def after_reasoning(self, limit: int) -> int:
+        """A reply's `limit` if the model reasons first. It grows only where it is the default."""
+        is_default = limit == DEFAULT_MAX_NEW_TOKENS and "max_new_tokens" not in self.given
+        return DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING if is_default else limit
 
 
 @dataclass(frozen=True)

@@ -126,8 +126,8 @@ class Job:
         closing = self.codec.end_of_thinking(may_call=bool(decoding.tools))
         # In a tight window, the reply keeps its budget or else half of the room.
         spare = max(self.room - decoding.max_new_tokens, self.room // 2) - len(closing)
-        limit = 0 if decoding.reasoning_effort == "none" else min(decoding.max_reasoning_tokens, spare)
-        return ThinkingBudget(max(0, limit), closing, self.room)
+        limit = 0 if decoding.reasoning_effort == "none" else min(decoding.reasoning_limit(), spare)
+        return ThinkingBudget(max(0, limit), closing, self.room, decoding.after_reasoning)
 
     @cached_property
     def _samples_think(self) -> bool:

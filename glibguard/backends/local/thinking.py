@@ -1,6 +1,6 @@
 """A sequence's budget for reasoning, which is apart from that of its reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from glibguard.backends.local.tokens import Transcript
@@ -18,6 +18,8 @@ class ThinkingBudget:
     closing: Sequence[int]
     #: The most tokens of reasoning and reply together.
     room: int
+    #: Gives a reply's budget once there has been reasoning.
+    after_reasoning: Callable[[int], int]
 
 
 class Thought:
@@ -45,6 +47,8 @@ class Thought:
 
     def is_over(self, written: Transcript, budget: int) -> bool:
         """Whether the sequence has no token left, given this `budget` for its reply."""
+        if self.spent and self._budget.limit:
+            budget = self._budget.after_reasoning(budget)
         return len(written.ids) >= min(budget + self.spent, self._budget.room)
 
     def _close_if_due(self, text: str) -> None:
