@@ -7,7 +7,15 @@ if TYPE_CHECKING:
     from glibguard.backends.local.processor import EnergyLogitsProcessor
     from glibguard.calibration.file import Calibration
     from glibguard.engine.streaming import TextEvent, VerdictEvent
-    from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
+    from glibguard.errors import (
+        BackendError,
+        CalibrationError,
+        ContextLengthError,
+        GlibGuardError,
+        InputError,
+        JudgeError,
+        RateLimitError,
+    )
     from glibguard.evidence.verifier import Verifier
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
@@ -22,6 +30,7 @@ __all__ = [
     "CalibrationError",
     "Cause",
     "Claim",
+    "ContextLengthError",
     "EnergyLogitsProcessor",
     "Evidence",
     "GhostGuard",
@@ -29,6 +38,7 @@ __all__ = [
     "GuardedGenerator",
     "InputError",
     "JudgeError",
+    "RateLimitError",
     "Span",
     "TextEvent",
     "Trace",

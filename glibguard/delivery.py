@@ -30,7 +30,7 @@ class Delivery:
         """Raise an error, or time a verdict and pass it to `on_verdict`."""
         assert outcome is not None, "The driver gives every task an outcome."
         seconds = time.perf_counter() - started
-        trace_turn(request, outcome, seconds)
+        self._trace(request, outcome, seconds)
         if not isinstance(outcome, Verdict):
             raise outcome
         verdict = replace(outcome, usage=replace(outcome.usage, seconds=seconds))
@@ -52,7 +52,7 @@ class Delivery:
             for one in built:
                 request, outcome = (one, next(outcomes)) if isinstance(one, Request) else (None, one)
                 if return_errors and isinstance(outcome, GlibGuardError):
-                    trace_turn(request, outcome, time.perf_counter() - started)
+                    self._trace(request, outcome, time.perf_counter() - started)
                     yield outcome
                 else:
                     yield self.deliver(outcome, started, request)
@@ -86,6 +86,9 @@ class Delivery:
             (verdict,) = [event.verdict async for event in events if isinstance(event, VerdictEvent)]
         return verdict
 
+    def _trace(self, request: Request | None, outcome: Outcome, seconds: float) -> None:
+        trace_turn(request, outcome, seconds, getattr(self.runner.backend, "url", None))
+
     @contextmanager
     def _running(
         self, request: Request, put: Callable[[Event | GlibGuardError], object], live: bool | None
@@ -104,7 +107,7 @@ class Delivery:
         finally:
             request.cancelled.set()
             if not ended:
-                trace_turn(request, RequestCancelledError(), time.perf_counter() - started)
+                self._trace(request, RequestCancelledError(), time.perf_counter() - started)
 
 
 def as_rows(rows: Iterable[T]) -> Iterable[T]:

@@ -13,6 +13,10 @@ class InputError(GlibGuardError):
     """A prompt, option or file that cannot be used as given."""
 
 
+class ContextLengthError(InputError):
+    """The prompt and its answer do not fit in the model's context window."""
+
+
 class CalibrationError(GlibGuardError):
     """A calibration that cannot be fitted or read, or that does not suit this guard."""
 
@@ -23,6 +27,14 @@ class BackendError(GlibGuardError):
 
 class BackendTimeoutError(BackendError):
     """The model's server did not answer in time."""
+
+
+class RateLimitError(BackendError):
+    """The model's server is turning requests away. `retry_after` is the seconds that it asks to wait, if it says."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class JudgeError(GlibGuardError):

@@ -8,6 +8,15 @@ from typing import Any, Self
 from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
 
+THINK, END_THINK = "<think>", "</think>"
+
+
+def split_reasoning(text: str, starts_thinking: bool = False) -> tuple[str, str]:
+    """A text's reasoning, without its tags, and its reply."""
+    if not (start := answer_start(text, starts_thinking)):
+        return "", text
+    return text[:start].replace(THINK, "").replace(END_THINK, "").strip(), text[start:].lstrip()
+
 
 class FinishReason(StrEnum):
     """Why the model stopped writing."""
@@ -30,6 +39,10 @@ class Generation:
     starts_thinking: bool = False
     #: A server's own count of the tokens that it wrote, where the trace is empty.
     reported_tokens: int = 0
+    #: The server refused `temperature`, so a draft is a sample even if the request asked for a greedy one.
+    sampled: bool = False
+    #: A server's ids for the tool calls in the text. They are not stored.
+    call_ids: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def token_count(self) -> int:
@@ -43,7 +56,8 @@ class Generation:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, as stored in a recorded run."""
-        return {**vars(self), "trace": self.trace.to_dict()}
+        stored = {name: value for name, value in vars(self).items() if name != "call_ids"}
+        return stored | {"trace": self.trace.to_dict()}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

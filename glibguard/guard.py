@@ -98,7 +98,7 @@ class GuardedGenerator:
         url: str,
         *,
         model: str | None = None,
-        api_key: str | None = None,
+        api_key: str | Callable[[], str] | None = None,
         timeout: float | None = None,
         **settings: Any,
     ) -> Self:

@@ -1,8 +1,11 @@
 """Chat messages: validating them, and the texts and pictures that they hold."""
 
+import base64
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from glibguard.errors import InputError
 from glibguard.pictures import Picture, is_picture_part, require_few, require_within_limits
@@ -13,6 +16,10 @@ Part = str | Picture
 Prompt = str | Sequence[Message]
 
 MAX_CHARACTERS = 2_000_000
+#: Where servers put a message's reasoning.
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+#: Parts a call's id from the fields that it carries.
+_CARRIES = "__glibguard__"
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _EXAMPLE = "Pass a string, or messages such as [{'role': 'user', 'content': 'Who wrote Middlemarch?'}]."
 
@@ -58,6 +65,7 @@ def as_history(messages: Iterable[object], folder: Path = Path()) -> tuple[Messa
 def _message(number: int, message: object, folder: Path) -> Message:
     if not isinstance(message, Mapping) or str(message.get("role")) not in _ROLES:
         raise InputError(f"Message {number} needs a 'role', one of {', '.join(_ROLES)}. {_EXAMPLE}")
+    message = _unpacked(number, message)
     content = message.get("content")
     if content is None and message.get("tool_calls"):
         content = ""
@@ -71,6 +79,41 @@ def _message(number: int, message: object, folder: Path) -> Message:
     if "pictures" in read and read["role"] not in ("user", "tool"):
         raise InputError(f"Message {number} has a picture, which only a user's or a tool's can. Move it to one.")
     return read
+
+
+def carrying_id(given: object, of_call: Mapping[str, Any], of_message: Mapping[str, Any]) -> str:
+    """An id for a tool call, which carries the fields that its server wants back, such as Gemini's signature.
+
+    Clients and frameworks drop fields that they do not know, but all of them keep the id.
+    """
+    plain = str(given or f"call_{uuid4().hex[:24]}")
+    if not (of_call or of_message):
+        return plain
+    return plain + _CARRIES + base64.urlsafe_b64encode(json.dumps([of_call, of_message]).encode()).decode().rstrip("=")
+
+
+def plain_id(call_id: str) -> str:
+    """A call's id without what it carries."""
+    return call_id.partition(_CARRIES)[0]
+
+
+def _unpacked(number: int, message: Message) -> Message:
+    """The message with plain ids, and with what they carried back in its place. Its own fields come first."""
+    if isinstance(answered := message.get("tool_call_id"), str):
+        return {**message, "tool_call_id": plain_id(answered)}
+    if not isinstance(given := message.get("tool_calls"), list | tuple):
+        return message
+    calls, carried = list(given), {}
+    for at, call in enumerate(calls):
+        if isinstance(call, Mapping) and _CARRIES in str(call.get("id")):
+            plain, _, packed = str(call["id"]).partition(_CARRIES)
+            try:
+                of_call, of_message = json.loads(base64.urlsafe_b64decode(packed + "=="))
+                calls[at] = {**of_call, **call, "id": plain}
+                carried.update(**of_message)
+            except (ValueError, TypeError, RecursionError):
+                raise InputError(f"A call's id in message {number} is damaged. Send it back unchanged.") from None
+    return {**carried, "content": None, **message, "tool_calls": calls}
 
 
 def _is_part(part: object) -> bool:
@@ -134,7 +177,12 @@ def in_parts(message: Message, write: Callable[[Picture], Mapping[str, Any]] = P
 
 def with_data_urls(messages: Iterable[Message]) -> list[Message]:
     """The messages with their pictures as OpenAI's API takes them."""
-    return [in_parts(m, lambda one: {"type": "image_url", "image_url": {"url": one.data_url()}}) for m in messages]
+
+    def part(picture: Picture) -> Mapping[str, Any]:
+        detail = {"detail": picture.detail} if picture.detail != "auto" else {}
+        return {"type": "image_url", "image_url": {"url": picture.data_url(), **detail}}
+
+    return [in_parts(message, part) for message in messages]
 
 
 def pictures_in(messages: Iterable[Message]) -> list[Picture]:

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +29,7 @@ PART_TYPES = ("image_url", "input_image", "image")
 _SOURCES = ("image_url", "image", "url", "path")
 # Pillow's other readers are rarely used, and one of them runs Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_ORIENTATION = 0x0112
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _DIGEST = re.compile("[0-9a-f]{64}")
@@ -43,6 +45,8 @@ class Picture:
     source: bytes | Path | None = field(default=None, compare=False, repr=False)
     media_type: str = field(default="", compare=False, repr=False)
     pixels: int = field(default=0, compare=False, repr=False)
+    #: OpenAI's setting for how closely to look.
+    detail: str = field(default="auto", compare=False, repr=False)
 
     @classmethod
     def of(cls, source: object, folder: Path = Path()) -> Self:
@@ -80,7 +84,8 @@ class Picture:
     def from_part(cls, part: Mapping[str, Any], folder: Path = Path()) -> Self:
         """From a part of a message's content, which may be one that `to_part` gave."""
         if (source := source_in(part)) is not None:
-            return cls.of(source, folder)
+            picture = cls.of(source, folder)
+            return replace(picture, detail=str(detail)) if (detail := detail_in(part)) else picture
         if isinstance(digest := part.get("sha256"), str) and _DIGEST.fullmatch(digest):
             return cls(digest)
         raise InputError("An image part holds no picture. Write it as {'type': 'image', 'image': path_or_image}.")
@@ -104,7 +109,21 @@ class Picture:
 
     def data_url(self) -> str:
         """For a model's server."""
-        return f"data:{self.media_type};base64,{base64.b64encode(self._data()).decode()}"
+        media_type, data = self._converted or (self.media_type, self._data())
+        return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+    @cached_property
+    def _converted(self) -> tuple[str, bytes] | None:
+        """`image` as a file, unless this is an upright, opaque PNG or JPEG. Servers misread or refuse the others."""
+        data = self._data()
+        with _decoding(), require_pillow().Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            plain = image.getexif().get(_ORIENTATION, 1) == 1 and not image.has_transparency_data
+            if plain and image.format in ("PNG", "JPEG") and image.mode in ("RGB", "L", "P", "1"):
+                return None
+            # As a PNG, a photograph would pass many servers' limits on size.
+            kind = "png" if image.format in ("PNG", "GIF") else "jpeg"
+            _upright(image).save(file := io.BytesIO(), kind, quality=95)
+        return f"image/{kind}", file.getvalue()
 
     def image(self) -> "Image":
         """As a viewer shows it: upright, in RGB, and on white. Of an animation it is the first frame."""
@@ -140,6 +159,12 @@ def source_in(part: Mapping[str, Any]) -> object:
     """What an image part holds or names, or `None`."""
     source = next((part[name] for name in _SOURCES if part.get(name) is not None), None)
     return source.get("url") if isinstance(source, Mapping) else source
+
+
+def detail_in(part: Mapping[str, Any]) -> object:
+    """An image part's `detail`, which OpenAI's two APIs keep in different places, or `None`."""
+    holder = part.get("image_url")
+    return (holder if isinstance(holder, Mapping) else part).get("detail")
 
 
 def require_few(count: int) -> None:

@@ -128,7 +128,7 @@ class Runner:
 
         def program(draft: Generation) -> Program[Verdict]:
             checking = monitor.check(draft) if monitor else self.checker.check(request, draft, needed())
-            return self._signed((yield from checking), attempt)
+            return self._signed(replace((yield from checking), call_ids=draft.call_ids), attempt)
 
         return Task(replace(request, foresee=partial(self.foresee, request, needed), monitor=monitor), program)
 

@@ -3,13 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any
+from urllib.parse import urlsplit
 
 from glibguard.engine.request import Request
-from glibguard.messages import Message, parts_of
+from glibguard.generation import FinishReason, split_reasoning
+from glibguard.messages import Message, parts_of, plain_id
 from glibguard.verdict import Verdict
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -27,20 +29,26 @@ def _api() -> Any:
         return None
 
 
-def trace_turn(request: Request | None, outcome: Verdict | BaseException, seconds: float) -> None:
-    """Write the span of a turn that has just ended, under the caller's current span."""
+def trace_turn(
+    request: Request | None, outcome: Verdict | BaseException, seconds: float, url: str | None = None
+) -> None:
+    """Write the span of a turn that has just ended, under the caller's current span. `url` is the model's server."""
     if (api := _api()) is None:
         return
     operation = "chat" if request is None or request.answer is None else "check"
     model = _first(outcome).model if isinstance(outcome, Verdict) else None
+    server = urlsplit(url or "")
     known = {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": "glibguard",
         "gen_ai.request.model": model,
+        "server.address": server.hostname,
+        "server.port": server.port or {"http": 80, "https": 443}.get(server.scheme),
     }
     ended = time.time_ns()
     span = api.get_tracer("glibguard").start_span(
         f"{operation} {model}" if model else operation,
+        kind=api.SpanKind.CLIENT if url else api.SpanKind.INTERNAL,
         attributes=_given(known),
         start_time=ended - round(seconds * 1e9),
     )
@@ -91,8 +99,11 @@ def _decided(verdict: Verdict) -> dict[str, Any]:
 
 def _content(verdict: Verdict) -> Iterator[tuple[str, Any]]:
     if _is_on(CONTENT_VARIABLE) and verdict.request:
-        served = _message({"role": "assistant", "content": verdict.text}) | {"finish_reason": _finish_reason(verdict)}
-        yield "gen_ai.input.messages", json.dumps(list(map(_message, verdict.request.messages)))
+        calls = [{"id": plain_id(verdict.call_id(n)), **vars(call)} for n, call in enumerate(verdict.tool_calls)]
+        reasoning, text = split_reasoning(verdict.text)
+        said = {"content": "" if calls else text, "reasoning_content": reasoning, "tool_calls": calls}
+        served = _message({"role": "assistant", **said}) | {"finish_reason": _finish_reason(verdict)}
+        yield "gen_ai.input.messages", json.dumps(list(map(_message, verdict.request.messages)), default=str)
         yield "gen_ai.output.messages", json.dumps([served])
     if _is_on(DRAFTS_VARIABLE):
         yield "glibguard.drafts", _drafts(verdict)
@@ -103,13 +114,28 @@ def _drafts(verdict: Verdict) -> list[str]:
 
 
 def _finish_reason(verdict: Verdict) -> str:
-    return "stop" if verdict.withholds else verdict.finish_reason.value
+    reason = FinishReason.STOP if verdict.withholds else verdict.finish_reason
+    return "tool_call" if reason is FinishReason.TOOL_CALLS else reason.value
 
 
 def _message(message: Message) -> dict[str, Any]:
-    parts = parts_of(message) or [""]
-    written = [{"type": "text", "content": part} if isinstance(part, str) else part.to_part() for part in parts]
-    return {"role": message["role"], "parts": written}
+    parts: list[dict[str, Any]] = [
+        {"type": "text", "content": part} if isinstance(part, str) else part.to_part() for part in parts_of(message)
+    ]
+    if message["role"] == "tool":
+        result = {"type": "tool_call_response", "id": message.get("tool_call_id"), "response": message["content"]}
+        parts = [result, *(part for part in parts if part["type"] != "text")]
+    if reasoning := message.get("reasoning_content"):
+        parts.insert(0, {"type": "reasoning", "content": reasoning})
+    calls = message.get("tool_calls")
+    # Only a back end validates calls, and `Verifier` has none.
+    parts += [_call(call) for call in calls if isinstance(call, Mapping)] if isinstance(calls, list | tuple) else []
+    return {"role": message["role"], "parts": parts}
+
+
+def _call(call: Mapping[str, Any]) -> dict[str, Any]:
+    function = call["function"] if isinstance(call.get("function"), Mapping) else call
+    return {"type": "tool_call", "id": call.get("id"), **{name: function.get(name) for name in ("name", "arguments")}}
 
 
 def _is_on(variable: str) -> bool:

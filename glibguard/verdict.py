@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, field, replace
 from enum import StrEnum
+from hashlib import sha256
 from html import escape
 from typing import Any
 from uuid import uuid4
@@ -220,6 +221,14 @@ class Verdict:
     earlier: "Verdict | None" = None
     turn_id: str = field(default_factory=new_turn_id, compare=False)
     request: Asked | None = field(default=None, compare=False)
+    #: See `call_id`.
+    call_ids: tuple[str, ...] = field(default=(), compare=False)
+
+    def call_id(self, index: int) -> str:
+        """The id to give one of `tool_calls` in the history. It carries what the model's server wants back."""
+        if index < len(self.call_ids):
+            return self.call_ids[index]
+        return f"call_{sha256(f'{self.turn_id} {index}'.encode()).hexdigest()[:24]}"
 
     @property
     def reason(self) -> str:

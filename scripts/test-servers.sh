@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Runs the tests that need a real model server, on loopback, and stops the server afterwards.
 #
-#   scripts/test-servers.sh [llama.cpp|vllm|vllm-stock|all] [COMMAND...]
+#   scripts/test-servers.sh [llama.cpp|vllm|vllm-stock|all|litellm] [COMMAND...]
 #
 # vllm serves raw logits and vllm-stock log-probabilities. COMMAND runs in place of the tests, with the server's URL in
 # GLIBGUARD_TEST_SERVER. What is missing is installed under .cache/servers; llama.cpp needs micromamba, mamba or conda.
+#
+# litellm is LiteLLM's proxy in front of llama.cpp. It is large, so all leaves it out.
 #
 # For a COMMAND, MODEL names another SmolLM2 checkpoint, DTYPE (float16 or bfloat16) the weights' type, and THREADS the
 # server's threads. The tests need the defaults. LLAMA_SERVER names another build of llama-server: conda-forge's uses
@@ -50,6 +52,21 @@ install_vllm() {
     touch "$CACHE/vllm/installed"
 }
 
+install_litellm() {
+    [ -f "$CACHE/litellm/installed" ] && return
+    "$PYTHON" -m venv "$CACHE/litellm"
+    "$CACHE/litellm/bin/python" -m pip install -q 'litellm[proxy]==1.108.36'
+    touch "$CACHE/litellm/installed"
+}
+
+# Its first argument is llama.cpp's URL. The LITELLM_LOCAL settings keep it from downloading its tables.
+serve_litellm() {
+    LLAMA_ROOT=$1 LLAMA_API=$1/v1 HF_HUB_OFFLINE=1 LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_LOCAL_BLOG_POSTS=True \
+        LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS=True LITELLM_LOCAL_POLICY_TEMPLATES=True \
+        LITELLM_LOCAL_AUTOROUTER_PRESETS=True \
+        exec "$CACHE/litellm/bin/litellm" --config scripts/litellm.yaml --telemetry False "${@:2}"
+}
+
 serve_llama() {
     # The tests compare numbers closely, and need a small window. Otherwise the server runs as it comes.
     [ "$DTYPE" != float32 ] || set -- --parallel 4 --cache-type-k f32 --cache-type-v f32 --flash-attn off "$@"
@@ -83,7 +100,7 @@ start() {
     "$@" --host 127.0.0.1 --port "$port" </dev/null >"$log" 2>&1 &
     servers+=($!)
     set +m
-    until curl -fs --noproxy '*' --max-time 5 -o /dev/null "$url/health"; do
+    until curl -fs --noproxy '*' --max-time 5 -o /dev/null "$url/${HEALTH:-health}"; do
         if ! kill -0 $! 2>/dev/null || ((SECONDS - started > START_SECONDS)); then
             tail -n 30 "$log" >&2
             fail "The server did not start. Its log is $log."
@@ -94,22 +111,29 @@ start() {
 }
 
 run_against() {
-    local kind=$1 launch url twin=
+    local kind=$1 launch url twin= tests=test_real_server
     shift
     case $kind in
     llama.cpp) install_llama; launch=(serve_llama) ;;
     vllm) install_vllm; launch=(serve_vllm --logprobs-mode raw_logits --max-logprobs 100) ;;
     vllm-stock) install_vllm; launch=(serve_vllm) ;;
-    *) fail "Unknown server '$kind'. Use llama.cpp, vllm, vllm-stock or all." ;;
+    litellm) install_llama; install_litellm ;;
+    *) fail "Unknown server '$kind'. Use llama.cpp, vllm, vllm-stock, all or litellm." ;;
     esac
     # llama.cpp has no way to keep two clients' prompt caches apart, so a benchmark's baseline gets its own server.
     if [ "$kind" = llama.cpp ] && [ $# -gt 0 ]; then
         start "$kind-twin" "${launch[@]}"
         twin=$url/v1
     fi
-    start "$kind" "${launch[@]}"
+    if [ "$kind" = litellm ]; then
+        start llama.cpp serve_llama
+        HEALTH=health/liveliness start litellm serve_litellm "$url"
+        tests=test_real_gateway
+    else
+        start "$kind" "${launch[@]}"
+    fi
 
-    [ $# -gt 0 ] || set -- "$PYTHON" -m pytest tests/remote/test_real_server.py
+    [ $# -gt 0 ] || set -- "$PYTHON" -m pytest "tests/remote/$tests.py"
     GLIBGUARD_TEST_SERVER=$url/v1 GLIBGUARD_TEST_SERVER_KIND=$kind GLIBGUARD_TEST_SERVER_TWIN=$twin \
         GLIBGUARD_TEST_SERVER_PIDS=${servers[*]} "$@"
     stop

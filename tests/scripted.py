@@ -35,6 +35,7 @@ class ScriptedBackend:
     samples: list = field(default_factory=list)
     batch_size: int = 16
     concurrency: int = 1
+    device: str | None = None
     identity: dict = field(
         default_factory=lambda: {
             "model": "scripted",

@@ -1,6 +1,7 @@
 """The span of a turn, as OpenTelemetry's SDK exports it."""
 
 import json
+from contextlib import closing
 
 import pytest
 from ferry import ASKED, CANARY, DRAFT, SOUND, TRIMMED, WRONG
@@ -9,9 +10,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
+from remote.fake_server import QUESTION, FakeServer
+from remote.upstreams import CALL, TOOLS, Gemini
 from tiers import GROUNDED, pair, tier
 
-from glibguard import BackendError
+from glibguard import BackendError, GhostGuard
 from glibguard.tracing import CONTENT_VARIABLE, DRAFTS_VARIABLE
 
 
@@ -75,3 +78,22 @@ def test_failures_and_closed_streams_are_errors_without_their_messages(spans):
     events.close()
     assert [span.attributes["error.type"] for span in spans()] == [*["BackendError"] * 2, "RequestCancelledError"]
     assert all(span.status.status_code is trace.StatusCode.ERROR and "ferry" not in span.to_json() for span in spans())
+
+
+def test_a_remote_tool_loop_is_a_client_span_with_calls_and_results(spans, monkeypatch):
+    monkeypatch.setenv(CONTENT_VARIABLE, "true")
+    with closing(FakeServer()) as server:
+        Gemini(server, reasoning_content="Look.")
+        guard, asked = server.guard(policy=GhostGuard(abstain_above=None)), {"role": "user", "content": QUESTION}
+        call_id = guard.ask([asked], tools=TOOLS).call_id(0)
+        called = {"role": "assistant", "tool_calls": [CALL | {"id": call_id}]}
+        guard.ask([asked, called, {"role": "tool", "tool_call_id": call_id, "content": "Paris."}], tools=TOOLS)
+    first, second = spans()
+    address = first.attributes["server.address"], first.attributes["server.port"]
+    assert (first.kind, address) == (trace.SpanKind.CLIENT, server.server_address)
+    (said,) = json.loads(first.attributes[gen_ai.GEN_AI_OUTPUT_MESSAGES])
+    call = {"type": "tool_call", "id": "7", "name": "capital", "arguments": {"country": "France"}}
+    assert (said["parts"], said["finish_reason"]) == ([{"type": "reasoning", "content": "Look."}, call], "tool_call")
+    _, earlier, result = json.loads(second.attributes[gen_ai.GEN_AI_INPUT_MESSAGES])
+    assert earlier["parts"] == [call | {"arguments": CALL["function"]["arguments"]}]
+    assert result["parts"] == [{"type": "tool_call_response", "id": "7", "response": "Paris."}]

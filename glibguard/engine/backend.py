@@ -47,6 +47,10 @@ class Backend(Protocol):
         """What a calibration depends on: `model`, `adapter`, `quantisation`, `template` and `signals`."""
 
     @property
+    def device(self) -> str | None:
+        """Where the model runs, such as "cuda:1". `None` for a server."""
+
+    @property
     def batch_size(self) -> int:
         """The most requests that a session should hold."""
 

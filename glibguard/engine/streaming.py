@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from glibguard.errors import BackendError
@@ -23,6 +23,8 @@ class TextEvent:
     text: str
     #: The token's energies, if it was released as it was written.
     trace: Trace | None = None
+    #: The prompt opened a `<think>` block, so the stream's text starts inside it.
+    starts_thinking: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class Gate:
             self._held.append(token.trace)
             self._text += token.text
             if self._released or may_flow(self._text, starts_thinking=self._starts_thinking, live=self._live):
-                events, self._held = [TextEvent(held.tokens[0], held) for held in self._held], []
+                events = [TextEvent(held.tokens[0], held, self._starts_thinking) for held in self._held]
+                self._held = []
                 self._released += [event.text for event in events]
                 yield from events
 

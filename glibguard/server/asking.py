@@ -8,7 +8,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS, DEFAULT_MAX_REASONING_TOKENS
+from glibguard.engine.request import (
+    DEFAULT_MAX_NEW_TOKENS,
+    DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING,
+    DEFAULT_MAX_REASONING_TOKENS,
+)
 from glibguard.messages import Prompt
 from glibguard.server.bodies import Body, Choices, Context, Part, bad
 
@@ -33,7 +37,9 @@ class Named(Part):
 
 
 class Function(Named):
-    """A tool."""
+    """A tool. Its other fields, such as `strict`, go on as they are."""
+
+    model_config = ConfigDict(extra="allow")
 
     description: str | None = None
     parameters: dict[str, Any] | None = None
@@ -73,9 +79,8 @@ class Offer:
             if not (functions := [function for function in functions if function.name == choice.name]):
                 raise bad("tool_choice", "tool_choice names a function that is not in tools. Add it there.")
             choice = "required"
-        fields = set(Function.model_fields)
         tools = [
-            {"type": "function", "function": function.model_dump(include=fields, exclude_none=True)}
+            {"type": "function", "function": function.model_dump(exclude={"type"}, exclude_none=True)}
             for function in (() if choice == "none" else functions)
         ]
         # LlamaIndex sends "required" with no tools, when it has asked for JSON in the prompt.
@@ -152,10 +157,16 @@ class AskBody(Body):
         offer, thinking = self.offer, self.max_reasoning_tokens
         if name := next(filter(_RENDERING.fullmatch, self.chat_template_kwargs or ()), None):
             raise bad("chat_template_kwargs", f"A client cannot set '{name}' in chat_template_kwargs. Remove it.")
+        # The guard's defaults suit the model, so they stand unless the operator's limit is below them.
+        limit = self.limit
+        if max_tokens < DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING:
+            limit = limit or DEFAULT_MAX_NEW_TOKENS
+        if max_tokens < DEFAULT_MAX_REASONING_TOKENS and thinking is None:
+            thinking = max_tokens
         return {
-            "max_reasoning_tokens": min(DEFAULT_MAX_REASONING_TOKENS if thinking is None else thinking, max_tokens),
+            "max_reasoning_tokens": thinking and min(thinking, max_tokens),
             "reasoning_effort": self.effort,
-            "max_new_tokens": min(self.limit or DEFAULT_MAX_NEW_TOKENS, max_tokens),
+            "max_new_tokens": limit and min(limit, max_tokens),
             "tools": offer.tools,
             "tool_choice": "required" if offer.required else None,
             "response_format": self.json_format,

@@ -15,7 +15,7 @@ from glibguard.server.bodies import Body
 from glibguard.server.exchange import Exchange
 from glibguard.server.feedback import Feedback
 from glibguard.server.metrics import Metrics
-from glibguard.server.replies import Json, Reply, headers_for, shown
+from glibguard.server.replies import Json, Reply, Sent, headers_for, shown
 from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
@@ -37,17 +37,17 @@ class Handlers:
         options |= {"whole_draft": self.settings.shadow or self.settings.reveal, "turn_id": exchange.turn_id}
         _label(exchange, body)
         # Text is held while it may turn out to be a call or a refusal.
+        sent = Sent()
         if body.stream and not (body.offer.tools or body.structured):
-            verdict, sent = await self._pass_on(api, options, exchange)
+            verdict = await self._pass_on(api, options, exchange, sent)
         else:
-            verdict, sent = await self.guard.aask(body.prompt, **options), ""
+            verdict = await self.guard.aask(body.prompt, **options)
         reply = Reply.of(verdict, body, self.settings)
         reply.verdict["recorded"] = self.feedback.record(verdict)
         api.model = verdict.model or self.model
         exchange.headers |= headers_for(reply.verdict)
         if body.stream:
-            if rest := reply.rest(sent):
-                await _send(api, api.text(rest), exchange)
+            await _send(api, api.more(*sent.rest(reply)), exchange)
             await _send(api, api.closing(reply), exchange)
             await exchange.end()
         else:
@@ -67,18 +67,17 @@ class Handlers:
         await exchange.reply(JSONResponse({"object": "check", "model": self.model, "glibguard": field}))
         return verdict
 
-    async def _pass_on(self, api: Api, options: dict[str, Any], exchange: Exchange) -> tuple[Verdict, str]:
-        """Stream what the guard releases. Returns the verdict, and the text that was sent."""
-        events, sent = self.guard.astream(api.body.prompt, live=self.guard.streams_live, **options), ""
+    async def _pass_on(self, api: Api, options: dict[str, Any], exchange: Exchange, sent: Sent) -> Verdict:
+        """Stream what the guard releases."""
+        events = self.guard.astream(api.body.prompt, live=self.guard.streams_live, **options)
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, VerdictEvent):
                     verdict = event.verdict
                 # Shadow mode serves the draft, which text from a check need not be.
                 elif event.text and (event.trace is not None or not self.settings.shadow):
-                    sent += event.text
-                    await _send(api, api.text(event.text), exchange)
-        return verdict, sent
+                    await _send(api, api.more(*sent.add(event)), exchange)
+        return verdict
 
 
 def _label(exchange: Exchange, body: Body) -> None:

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Json
+from pydantic import BeforeValidator, ConfigDict, Field, Json
 
 from glibguard.messages import Message
-from glibguard.pictures import as_data_url, is_picture_part, source_in
+from glibguard.pictures import as_data_url, detail_in, is_picture_part, source_in
 from glibguard.server.bodies import Items, Part
 
 #: OpenAI sends them as a string of JSON, which is empty for none, and chat templates expect the object.
@@ -18,6 +18,12 @@ class _Called(Part):
 
 
 class _Call(Part):
+    """A vendor's own fields, such as Gemini's `extra_content`, go on as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # A stream's chunks have this, and a client may leave it in.
+    index: Any = Field(default=None, exclude=True)
     id: str
     type: Literal["function"] = "function"
     function: _Called
@@ -29,6 +35,7 @@ class ChatMessage(Part):
     role: str
     content: Any = None
     refusal: str | None = None
+    reasoning_content: str | None = None
     name: str | None = None
     tool_calls: Items[_Call] | None = None
     tool_call_id: str | None = None
@@ -45,5 +52,5 @@ class ChatMessage(Part):
 def _part(part: Any) -> Any:
     """A picture goes on as a data URL or not at all, since the guard would open a path."""
     if is_picture_part(part):
-        return {"type": "image", "image": as_data_url(source_in(part))}
+        return {"type": "image", "image": as_data_url(source_in(part)), "detail": detail_in(part)}
     return {"text": part["refusal"]} if isinstance(part, dict) and "refusal" in part else part

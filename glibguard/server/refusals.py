@@ -1,26 +1,35 @@
 """Every way that a request can fail, as a status and an error in OpenAI's format."""
 
 import logging
+import math
 import traceback
 from typing import Any
 
 from fastapi.responses import JSONResponse
 
 from glibguard.engine.streaming import StreamInterruptedError
-from glibguard.errors import BackendError, BackendTimeoutError, GlibGuardError, InputError
+from glibguard.errors import (
+    BackendError,
+    BackendTimeoutError,
+    ContextLengthError,
+    GlibGuardError,
+    InputError,
+    RateLimitError,
+)
 
 log = logging.getLogger("glibguard.server")
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class RefusalError(GlibGuardError):
     """A failure that is fit to show to a client."""
 
-    def __init__(self, status: int, code: str, message: str, *, param: str | None = None) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, *, param: str | None = None, retry_after: float = 1
+    ) -> None:
         super().__init__(message)
-        self.status, self.code, self.param = status, code, param
+        self.status, self.code, self.param, self.retry_after = status, code, param, retry_after
 
     def to_dict(self) -> dict[str, Any]:
         """OpenAI's error object."""
@@ -29,18 +38,24 @@ class RefusalError(GlibGuardError):
 
     def response(self) -> JSONResponse:
         """The whole HTTP reply."""
-        return JSONResponse(self.to_dict(), self.status, _HEADERS.get(self.status))
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(math.ceil(self.retry_after))}}
+        return JSONResponse(self.to_dict(), self.status, headers.get(self.status))
 
 
 def refusal_for(error: Exception, turn_id: str) -> RefusalError:
     """What to tell the client. The cause of a fault on our side goes to the log, as it may name private hosts."""
     if isinstance(error, RefusalError):
         return error
+    if isinstance(error, ContextLengthError):
+        return RefusalError(400, "context_length_exceeded", str(error))
     if isinstance(error, InputError):
         return RefusalError(400, "invalid_request", str(error))
     log.error("turn=%s %s", turn_id, _for_the_log(error))
     if isinstance(error, StreamInterruptedError):
         return RefusalError(502, "stream_interrupted", str(error))
+    if isinstance(error, RateLimitError):
+        message = "The model's server is rate limiting. Try again later."
+        return RefusalError(429, "rate_limit_exceeded", message, retry_after=error.retry_after or 1)
     if isinstance(error, BackendTimeoutError):
         return RefusalError(504, "backend_timeout", "The model's server did not answer in time. Try again.")
     if isinstance(error, BackendError):

@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
-from uuid import uuid4
 
-from glibguard.generation import FinishReason
+from glibguard.engine.streaming import TextEvent
+from glibguard.generation import END_THINK, THINK, FinishReason, split_reasoning
 from glibguard.server.asking import AskBody, Offer
 from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, opens_json, tool_calls
@@ -55,12 +55,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """All that is served. It has text, a refusal or calls."""
+    """All that is served. It has text, a refusal or calls, and perhaps the reasoning that led to them."""
 
     #: The `glibguard` field.
     verdict: Json
     usage: Usage
     text: str | None = None
+    #: It is never checked, so it is kept out of `text`.
+    reasoning: str = ""
     refusal: str | None = None
     calls: tuple[Call, ...] = ()
     #: An abstention ends like any reply: OpenAI's client raises on "length" and "content_filter" in `.parse()`.
@@ -74,24 +76,47 @@ class Reply:
         usage = verdict.usage if settings.shadow else _counted(verdict, body.cuts)
         reply, text = cls(shown(verdict, settings, client_cuts=body.cuts), usage), verdict.text
         if settings.shadow or not verdict.withholds:
-            reply, text = replace(reply, trace=verdict.trace), verdict.draft
+            reasoning, text = split_reasoning(verdict.draft)
+            reply = replace(reply, trace=verdict.trace, reasoning=reasoning)
             if calls := _calls(verdict, body.offer):
                 return replace(reply, calls=calls, finish_reason=FinishReason.TOOL_CALLS)
             if verdict.finish_reason is not FinishReason.TOOL_CALLS:
                 reply = replace(reply, finish_reason=verdict.finish_reason)
-            if body.structured:
-                # A program will parse it.
-                text = text[answer_start(text) :]
         elif body.structured:
             return replace(reply, refusal=text)
-        is_prose = not (body.structured or opens_json(text[answer_start(text) :]))
+        is_prose = not (body.structured or opens_json(text))
         if settings.flag_notice and verdict.action is Action.FLAG and is_prose and not settings.shadow:
             text += f"\n\n{settings.flag_notice}"
         return replace(reply, text=text)
 
-    def rest(self, sent: str) -> str:
-        """The text that a stream still owes."""
-        return self.text[len(sent) :] if self.text and self.text.startswith(sent) else ""
+
+class Sent:
+    """Parts the guard's stream into reasoning and text, and keeps what it has passed on of each."""
+
+    def __init__(self) -> None:
+        self._written = self._reasoning = self._text = ""
+
+    def add(self, event: TextEvent) -> tuple[str, str]:
+        """The reasoning and the text to send now."""
+        if self._text:
+            self._text += event.text
+            return "", event.text
+        self._written += event.text
+        reasoning, text = split_reasoning(self._written, event.starts_thinking)
+        # What may be the start of a tag waits for the rest of it.
+        if THINK.startswith(text.lstrip()):
+            reasoning, text = reasoning[: -len(END_THINK)], ""
+        return self._owed(reasoning, text)
+
+    def rest(self, reply: Reply) -> tuple[str, str]:
+        """The reasoning and the text that are left to send of the finished reply."""
+        return self._owed("" if self._text else reply.reasoning, reply.text or "")
+
+    def _owed(self, reasoning: str, text: str) -> tuple[str, str]:
+        pairs = ((reasoning, self._reasoning), (text, self._text))
+        reasoning, text = (whole[len(sent) :] if whole.startswith(sent) else "" for whole, sent in pairs)
+        self._reasoning, self._text = self._reasoning + reasoning, self._text + text
+        return reasoning, text
 
 
 def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
@@ -104,6 +129,6 @@ def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
         else verdict.tool_calls
     )
     return tuple(
-        Call(f"call_{uuid4().hex[:24]}", call.name, json.dumps(call.arguments))
-        for call in (calls if offer.parallel else calls[:1])
+        Call(verdict.call_id(index), call.name, json.dumps(call.arguments))
+        for index, call in enumerate(calls if offer.parallel else calls[:1])
     )

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.documents import Document
 from langchain_core.exceptions import OutputParserException
@@ -80,7 +79,7 @@ def _calls(verdict: Verdict) -> list[ToolCallChunk]:
         # With its marker it is no JSON, so LangChain files it as invalid. It would complete cut JSON and run it.
         calls = [(None, verdict.text[markup.start() :])]
     return [
-        tool_call_chunk(name=name, args=arguments, id=f"call_{uuid4().hex}", index=index)
+        tool_call_chunk(name=name, args=arguments, id=verdict.call_id(index), index=index)
         for index, (name, arguments) in enumerate(calls)
     ]
 

@@ -5,7 +5,7 @@ import logging
 import traceback
 
 import pytest
-from remote.fake_server import QUESTION, FakeServer, Raw, choice, chunk, completion, entries, entry, error
+from remote.fake_server import QUESTION, FakeServer, Raw, choice, chunk, completion, entries, error
 
 from glibguard import GhostGuard
 from glibguard.errors import BackendError, BackendTimeoutError, InputError
@@ -29,8 +29,6 @@ FAULTS = {
     "aborted": (completion(choice(DRAFT, finish="abort")), BackendError, "unfinished"),
     "no finish": (completion(choice(DRAFT, finish=None)), BackendError, "unfinished"),
     "content": (completion(choice([LEAK], None)), BackendError, "OpenAI's format"),
-    "nan": (completion(choice(DRAFT, [entry(DRAFT, float("nan"))])), BackendError, "OpenAI's format"),
-    "words": (completion(choice(DRAFT, [entry(DRAFT, LEAK)])), BackendError, "OpenAI's format"),
 }
 
 
@@ -76,9 +74,9 @@ def test_a_server_that_refuses_all_chat_is_not_the_users_fault(server):
         server.draft()
 
 
-@pytest.mark.parametrize("how", ["drips", "asks for a long wait"])
+@pytest.mark.parametrize("how", ["drips", "is busy for long"])
 def test_the_time_out_covers_the_whole_exchange(server, how):
-    server.answer = Raw(server.drip(b"{")) if how == "drips" else error(429, headers={"retry-after-ms": "30000"})
+    server.answer = Raw(server.drip(b"{")) if how == "drips" else error(503, headers={"retry-after-ms": "30000"})
     with pytest.raises(BackendTimeoutError, match=r"within 0\.7 s"):
         server.guard(server.backend(timeout=0.7)).ask(QUESTION)
 

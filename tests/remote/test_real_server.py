@@ -17,7 +17,9 @@ URL, KIND = os.environ.get("GLIBGUARD_TEST_SERVER"), os.environ.get("GLIBGUARD_T
 QUESTION = "What is the capital of France?"
 SIGNALS = ("logit", "logprob", "spilled", "marginal") if KIND == "vllm" else ("logprob",)
 
-pytestmark = pytest.mark.skipif(not URL, reason="needs a model server: run scripts/test-servers.sh")
+pytestmark = pytest.mark.skipif(
+    not URL or KIND == "litellm", reason="needs a model server: run scripts/test-servers.sh"
+)
 
 
 def guarded(**settings):

@@ -8,16 +8,19 @@ from glibguard import GhostGuard, InputError
 from glibguard.generation import FinishReason
 
 SAMPLING = GhostGuard.exhaustive(3)
+#: The default limits of a reply that follows reasoning, and of reasoning that the server cannot end.
+ROOMY = 1024 + 15_000
 LONG = "Paris is the capital and it lies on the Seine."
 
 
 @pytest.mark.parametrize("reasoning", ["logprobs", "shown", "hidden"])
 def test_reasoning_takes_nothing_from_the_budget_of_a_draft_or_a_sample(server, reasoning):
     Model(thought=300, reasoning=reasoning).serve(server)
+    server.answer = Model(thought=1500, reasoning=reasoning)
     verdict = server.guard(policy=SAMPLING).ask(QUESTION)
     assert (verdict.action, verdict.signals, verdict.usage.samples) == ("answer", ("logprob",), 3)
     assert verdict.text.endswith("Paris.")
-    assert server.asked[0]["max_tokens"] == 256 + 1024
+    assert server.asked[0]["max_tokens"] == ROOMY
 
 
 @pytest.mark.parametrize("reasoning", ["logprobs", "shown", "hidden"])
@@ -26,7 +29,7 @@ def test_reasoning_that_the_probe_did_not_see_gets_its_budget_too(server, reason
     server.answer = Model(thought=300, reasoning=reasoning)
     verdict = server.guard(policy=SAMPLING).ask(QUESTION)
     assert (verdict.action, verdict.text[-6:]) == ("answer", "Paris.")
-    assert [body["max_tokens"] for body in server.asked[:2]] == [256, 256 + 1024]
+    assert [body["max_tokens"] for body in server.asked[:2]] == [256, ROOMY]
 
 
 @pytest.mark.parametrize("reasoning", ["logprobs", "shown", "hidden"])
@@ -64,14 +67,14 @@ def test_a_reply_spent_on_hidden_reasoning_is_cut(server, refuses):
     model = Model(thought=400, reasoning="hidden").serve(server)
     if refuses:
         server.refuse = as_openai_reasoner(model)
-    assert server.guard().ask(QUESTION, max_reasoning_tokens=50).cause == "cut"
+    assert server.guard().ask(QUESTION, max_reasoning_tokens=50, max_new_tokens=50).cause == "cut"
 
 
 def test_the_probe_survives_openais_reasoning_models(server):
-    server.refuse = as_openai_reasoner(Model(thought=300, reasoning="hidden").serve(server))
+    server.refuse = as_openai_reasoner(Model(thought=1500, reasoning="hidden").serve(server))
     verdict = server.guard().ask(QUESTION)
     assert (verdict.action, verdict.text, verdict.signals) == ("answer", "Paris.", ())
-    assert {body["max_completion_tokens"] for body in server.asked} == {256 + 1024}
+    assert {body["max_completion_tokens"] for body in server.asked} == {ROOMY}
 
 
 def test_the_probe_survives_a_refusal_of_small_limits_in_other_words(server):
@@ -99,8 +102,8 @@ def test_an_effort_that_the_model_does_not_take_is_named(server):
 @pytest.mark.parametrize(
     ("options", "limit"),
     [
-        ({"reasoning_effort": "high"}, 1280),
-        ({"chat_template_kwargs": {"enable_thinking": True}}, 1280),
+        ({"reasoning_effort": "high"}, ROOMY),
+        ({"chat_template_kwargs": {"enable_thinking": True}}, ROOMY),
         ({"chat_template_kwargs": {"enable_thinking": False}}, 256),
     ],
 )
@@ -110,3 +113,9 @@ def test_reasoning_options_reach_the_draft_and_the_samples(server, options, limi
     draft, *samples = server.asked
     assert (draft["max_tokens"], bool(samples)) == (limit, True)
     assert all(options.items() <= body.items() for body in server.asked)
+
+
+@pytest.mark.parametrize(("limit", "tokens"), [(None, 300), (256, 256)])
+def test_a_reply_that_follows_reasoning_has_a_longer_limit_unless_one_is_given(server, limit, tokens):
+    Model("go " * 299 + "Paris", thought=20, reasoning="hidden").serve(server)
+    assert len(server.draft(max_new_tokens=limit).trace) == tokens

@@ -11,7 +11,7 @@ from remote.fake_server import QUESTION, Raw, choice, chunk, completion, entries
 from glibguard import Calibration, GhostGuard
 from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.scores import Scale, Step, detect
-from glibguard.errors import BackendError, CalibrationError
+from glibguard.errors import CalibrationError
 from glibguard.generation import FinishReason
 from glibguard.method.risk import RiskModel
 from glibguard.text.structure import ToolCall, tool_calls
@@ -66,20 +66,19 @@ def test_logits_at_any_offset_are_never_taken_for_log_probabilities(offset):
     assert detect([Step.of(row[0], row.tolist()) for row in best + offset]) in (Scale.LOGITS, None)
 
 
-def test_numbers_that_could_be_either_are_refused(server):
+def test_numbers_that_could_be_either_are_not_used(server):
     server.other = completion(choice("one two", entries("one two", -6.0, [-7.0])))
-    with pytest.raises(BackendError, match="neither clearly"):
-        server.draft()
+    assert (server.draft().trace.signals, server.backend().identity["signals"]) == ((), "none")
 
 
 @pytest.mark.parametrize("logits_first", [False, True])
-def test_a_server_that_changes_its_mode_is_refused(server, logits_first):
+def test_the_numbers_of_a_server_that_changes_its_mode_are_not_used(server, logits_first):
     if logits_first:
         send_logits(server)
     else:
         server.answer = completion(choice("Paris. It", LOGITS))
-    with pytest.raises(BackendError, match="same --logprobs-mode"):
-        server.guard().ask(QUESTION)
+    verdict = server.guard().ask(QUESTION)
+    assert (verdict.signals, verdict.usage.samples > 0) == ((), True)
 
 
 def test_a_calibration_made_on_other_signals_is_refused(server):
@@ -96,7 +95,9 @@ def test_the_sentinel_counts_as_a_rare_token(server):
 
 
 @pytest.mark.parametrize(
-    "tokens", [None, [], [entry("Paris", None), entry(".")], entries("Lyon."), entries("Par")], ids=str
+    "tokens",
+    [None, [], entries("Lyon."), entries("Par"), *([entry("Paris", bad), entry(".")] for bad in (None, math.nan, "x"))],
+    ids=str,
 )
 def test_a_reply_without_its_numbers_is_judged_on_agreement(server, tokens):
     server.answer = completion(choice("Paris.", tokens))
@@ -172,7 +173,15 @@ def test_a_native_tool_call_is_written_into_the_text(server, scored):
     [
         completion(choice(None, None, refusal="I cannot help.")),
         completion(choice("Paris", finish="content_filter")),
+        completion({"finish_reason": "content_filter: RECITATION"}),
+        completion({"message": None, "finish_reason": "SAFETY"}),
+        completion(choice("Paris", finish="refusal")),
+        completion(choice("Paris", finish="guardrail_intervened")),
+        completion(choice([{"type": "refusal", "refusal": "No."}], None)),
         error(400, code="content_filter"),
+        error(400, "litellm.ContentPolicyViolationError: blocked", code="400"),
+        error(403, 'This model requires moderation. Your input was flagged for "violence"'),
+        {"error": {"code": "content_filter"}},
     ],
 )
 def test_refusals_and_filters_abstain(server, reply):

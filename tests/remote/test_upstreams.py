@@ -34,7 +34,9 @@ def test_ollama_samples_from_the_whole_distribution(server):
     guard.ask(QUESTION, top_k=5, reasoning_effort="none", response_format={"type": "json_object"})
     assert [body["options"]["top_k"] for body in ollama.bodies] == [5, -1, -1, -1]
     assert [body["options"].get("repeat_penalty") for body in ollama.bodies] == [None, 1, 1, 1]
-    assert {(body["think"], body["format"], body["shift"]) for body in ollama.bodies} == {(False, "json", False)}
+    assert {(body["think"], body["format"]) for body in ollama.bodies} == {(False, "json")}
+    # On some releases, setting this reloads the model.
+    assert not any("shift" in body for body in ollama.bodies)
 
 
 def test_ollamas_stream_is_split_only_at_line_feeds(server):

@@ -3,9 +3,12 @@
 import json
 from dataclasses import dataclass, field
 
-from remote.fake_server import QUESTION, Raw, choice, entries, entry, error, event
+from remote.fake_server import QUESTION, Raw, choice, completion, entries, entry, error, event
 
 PROBED = "one two three four five six seven eight"
+TOOLS = [{"type": "function", "function": {"name": "capital", "strict": True}}]
+CALL = {"id": "7", "type": "function", "function": {"name": "capital", "arguments": '{"country": "France"}'}}
+SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln+/=="}}}
 
 
 @dataclass
@@ -114,8 +117,22 @@ def as_openai_reasoner(model, *, reasons_by_default=True):
     return refuse
 
 
+class Gemini:
+    """Calls a tool, and then answers only if the call comes back with its signature."""
+
+    def __init__(self, server, **message):
+        self._calling = choice(None, None, "tool_calls", tool_calls=[CALL | SIGNATURE | {"index": 0}], **message)
+        server.answer = self._reply
+
+    def _reply(self, body):
+        calls = [call for message in body["messages"] for call in message.get("tool_calls", ())]
+        if not all(SIGNATURE.items() <= call.items() for call in calls):
+            return Raw([b'[{"error": {"message": "Function call is missing a thought_signature."}}]'], 400)
+        return completion(*[choice("Paris.", None) if calls else self._calling] * body.get("n", 1))
+
+
 class Ollama:
-    """Release 0.24, on which a word is a token. Its OpenAI route drops old turns and then cuts the prompt."""
+    """A word is a token, and tools rule out log-probabilities. Its OpenAI route drops old turns and then cuts the prompt."""
 
     def __init__(self, server, window=40, *, behind_gateway=False):
         self.window, self.bodies = window, []
@@ -133,11 +150,13 @@ class Ollama:
 
     def _own(self, body):
         self.bodies.append(body)
+        if body.get("tools") and body.get("logprobs"):
+            return Raw([b'{"error":"logprobs is not supported with tools + stream"}'], 400)
         size = sum(len(message["content"].split()) for message in body["messages"])
         if size > self.window and body.get("truncate") is False:
             return Raw([b'{"error":"the input length exceeds the context length"}'], 400)
         end = {"done": True, "done_reason": "stop", "prompt_eval_count": min(size, self.window)}
-        tokens = entries(self.message["content"])
+        tokens = entries(self.message["content"]) * bool(body.get("logprobs"))
         if not body.get("stream", True):
             return {"message": self.message, "logprobs": tokens, **end}
         lines = [{"message": {"content": token["token"]}, "logprobs": [token]} for token in tokens]

@@ -31,3 +31,10 @@ def test_a_structured_reply_comes_without_its_reasoning(serve):
     guard = scripted_guard(written('Hm.</think>\n{"author": "George Eliot"}', starts_thinking=True))
     reply = serve(guard).ask(response_format={"type": "json_object"})
     assert json.loads(reply.choices[0].message.content) == {"author": "George Eliot"}
+
+
+def test_the_guards_own_limits_stand_where_neither_client_nor_operator_lowers_them(serve):
+    guard = scripted_guard("George Eliot.")
+    serve(guard).ask()
+    asked = decoding_of(guard)
+    assert (asked.max_new_tokens, asked.after_reasoning(256), asked.max_reasoning_tokens) == (256, 1024, None)

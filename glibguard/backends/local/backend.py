@@ -21,7 +21,7 @@ from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
 from glibguard.engine.request import Decoding, Request
-from glibguard.errors import GlibGuardError, InputError
+from glibguard.errors import ContextLengthError, GlibGuardError, InputError
 from glibguard.messages import Message, pictures_in
 from glibguard.models.onednn import allow_packing_if_mapped, inference_view
 from glibguard.trace import COLUMNS
@@ -72,6 +72,11 @@ class LocalBackend:
     def shared(self) -> tuple[Any, ...]:
         """What a copy of a user's constraints must share with them."""
         return self.model, unwrap(self.model), self.codec.tokenizer
+
+    @property
+    def device(self) -> str:
+        """Where the model's inputs go."""
+        return str(input_device(self.model))
 
     @property
     def window(self) -> int:
@@ -131,7 +136,7 @@ class LocalBackend:
         separate = self.model.config.is_encoder_decoder
         room = self.window - (1 if separate else prompt_tokens)
         if prompt_tokens > self.window or room < needed:
-            raise InputError(
+            raise ContextLengthError(
                 f"The prompt has {prompt_tokens:,} tokens and the answer needs {needed:,}, but the model's context "
                 f"window holds {self.window:,}. Shorten the prompt, its history or its context."
             )

@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.dialect import COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.drafts import write_draft
 from glibguard.backends.remote.exchange import Deadline
-from glibguard.backends.remote.failures import FILTERED, DeniedError, FilteredError, RefusedError
+from glibguard.backends.remote.failures import DeniedError, RefusedError
 from glibguard.backends.remote.forced import score
-from glibguard.backends.remote.listing import ENGINES, find_model
-from glibguard.backends.remote.probe import discover
+from glibguard.backends.remote.listing import find_model
+from glibguard.backends.remote.probe import discover, takes_tools_as_it_reasons
 from glibguard.backends.remote.samples import ChoiceLimit, Sampler
 from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.transport import Transport
+from glibguard.backends.remote.transport import ApiKey, Transport
 from glibguard.engine.backend import OnWritten
 from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
@@ -41,13 +41,14 @@ class RemoteBackend:
 
     # The server does the batching, so no request waits for another here.
     batch_size = 1
+    device: str | None = None
 
     def __init__(
         self,
         url: str,
         *,
         model: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey = None,
         timeout: float = 120.0,
         max_retries: int = 2,
         concurrency: int = 64,
@@ -69,7 +70,7 @@ class RemoteBackend:
         self._transport = Transport(url, api_key, timeout, max_retries)
         self._model, self._top = model, top_logits
         self._probing = threading.Lock()
-        self._dialects: dict[str | None, Dialect] = {}
+        self._found: dict[str, Any] = {}
         self._choices = ChoiceLimit()
 
     @property
@@ -82,6 +83,11 @@ class RemoteBackend:
             "template": "unknown",
             "signals": dialect.scale.value,
         }
+
+    @property
+    def url(self) -> str:
+        """The API's root."""
+        return self._transport.url
 
     def open(self, requests: Sequence[Request]) -> "RemoteSession":
         return RemoteSession(self, requests)
@@ -97,35 +103,42 @@ class RemoteBackend:
                 return self.draft(request, own)
         require_sendable(request)
         chat, deadline = self._connect(request)
-        try:
-            chat.require_whole_prompt(request, deadline)
-            if request.answer is not None:
-                return self._score(chat.dialect, request, deadline)
-            with sharing_cores(self._transport.is_local):
-                return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
-        except FilteredError:
-            return FILTERED
+        chat.require_whole_prompt(request, deadline)
+        if request.answer is not None:
+            return self._score(chat.dialect, request, deadline)
+        chat.dialect.require_options(request.decoding)
+        with sharing_cores(self._transport.is_local):
+            return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
 
     def _connect(self, request: Request) -> tuple[Chat, Deadline]:
         """The server as this request should address it, and the time that it has."""
         deadline, effort = self._transport.deadline(request.cancelled), request.decoding.reasoning_effort
         dialect = self._discovered(deadline)
-        if effort in _EFFORTS and dialect.served.owner not in ENGINES and not dialect.ollama_route:
+        if dialect.is_hosted and request.decoding.tools and effort is None:
+            probe = partial(takes_tools_as_it_reasons, self._transport, dialect, deadline)
+            effort = None if self._once("tools", probe, deadline) else "none"
+        if dialect.is_hosted and effort in _EFFORTS:
             dialect = self._discovered(deadline, effort)
         deadline.next_wait()
         return Chat(self._transport, dialect).having(reasons=dialect.expects_reasoning(request.decoding)), deadline
 
     def _discovered(self, deadline: Deadline, effort: str | None = None) -> Dialect:
-        """The dialect. While one thread looks for it the others wait, each within its own time-out."""
-        while effort not in self._dialects:
+        def find() -> Dialect:
+            served = find_model(self._transport, self._model, deadline)
+            return discover(self._transport, served, self._top, effort, deadline)
+
+        return self._once(f"effort {effort}", find, deadline)
+
+    def _once(self, key: str, find: Callable[[], T], deadline: Deadline) -> T:
+        """What `find` gave. While one thread asks the server the others wait, each within its own time-out."""
+        while key not in self._found:
             if self._probing.acquire(timeout=deadline.next_wait()):
                 try:
-                    if effort not in self._dialects:
-                        served = find_model(self._transport, self._model, deadline)
-                        self._dialects[effort] = discover(self._transport, served, self._top, effort, deadline)
+                    if key not in self._found:
+                        self._found[key] = find()
                 finally:
                     self._probing.release()
-        return self._dialects[effort]
+        return cast(T, self._found[key])
 
     def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
         # An answer is scored after the prompt's token ids, which would leave out a picture.

@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 from glibguard.backends.remote import ollama
 from glibguard.backends.remote.dialect import CHAT, Dialect
 from glibguard.backends.remote.exchange import Body, Deadline, Exchange, Meanwhile
-from glibguard.backends.remote.failures import TooLongError, reading, too_long
+from glibguard.backends.remote.failures import RefusedError, TooLongError, reading, too_long
 from glibguard.backends.remote.relay import Relay
 from glibguard.backends.remote.replies import Reply, read_choices
+from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Transport
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
@@ -33,6 +34,10 @@ class Chat:
     def having(self, **changes: Any) -> Self:
         """The same server in another dialect."""
         return replace(self, dialect=replace(self.dialect, **changes))
+
+    def without_logprobs(self) -> Self:
+        """The same server, asked for no log-probabilities."""
+        return self.having(scale=Scale.NONE, refused=self.dialect.refused | {"logprobs", "top_logprobs"})
 
     def start(self, bodies: Sequence[Body], *, stream: bool = False) -> Exchange:
         """Send these requests at once."""
@@ -71,7 +76,7 @@ class Chat:
             raise UnbudgetedReasoningError
 
     def fitted(self, write: Callable[[Self], T]) -> T:
-        """What `write` gives, tried again under another token limit if that was at fault."""
+        """What `write` gives, tried again if the token limit or asking for log-probabilities was at fault."""
         try:
             return write(self)
         except UnbudgetedReasoningError:
@@ -81,6 +86,10 @@ class Chat:
                 raise
             # Servers refuse a limit that passes the context window. With none, they use the room that is left.
             other = self.having(limit_field=None)
+        except RefusedError as error:
+            if "logprobs" not in error.named or "logprobs" in self.dialect.refused:
+                raise
+            other = self.without_logprobs()
         return other.fitted(write)
 
     def require_whole_prompt(self, request: Request, deadline: Deadline) -> None:
@@ -91,7 +100,7 @@ class Chat:
         """
         if not self.dialect.truncates:
             return
-        body = replace(self.dialect, reasons=False).body(request, 1, 0, is_draft=True)
+        body = self.without_logprobs().having(reasons=False).dialect.body(request, 1, 0, is_draft=True)
         messages = list(body["messages"])
         at = next(i for i, message in enumerate(messages) if message["role"] != "system")
         content = messages[at].get("content") or ""
@@ -99,8 +108,8 @@ class Chat:
         messages[at] = {**messages[at], "content": longer}
         # The true prompt goes last, so that the draft finds it in the server's cache.
         padded, plain = (
-            self.choices(each, self.start([each]).replies(deadline)[0])[0].prompt_tokens
+            self.choices(each, self.start([each]).replies(deadline)[0])[0]
             for each in ({**body, "messages": messages}, body)
         )
-        if padded <= plain:
+        if padded.prompt_tokens <= plain.prompt_tokens and not (padded.filtered or plain.filtered):
             raise too_long()

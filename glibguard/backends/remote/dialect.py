@@ -1,22 +1,26 @@
 """What one server takes and gives, and how to word a request for it."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from glibguard.backends.remote.history import wire_messages
 from glibguard.backends.remote.scores import Scale
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import InputError
-from glibguard.messages import with_data_urls
+from glibguard.messages import Message
 
 CHAT = "chat/completions"
+#: Servers that name themselves as the owners of their models.
+ENGINES = ("vllm", "llamacpp", "sglang")
 #: The most candidates that OpenAI, Ollama and a vLLM with no --max-logprobs give.
 COMMON_TOP = 20
 #: Fields that we would like to send and can do without. The last two turn off a server's own truncation.
 OPTIONAL: Mapping[str, Any] = {"temperature": 0, "top_p": 1, "seed": 0, "logprobs": True, "top_k": -1, "min_p": 0}
+#: The values with which a caller's option asks for nothing that a server which refuses the field would not do.
+_NEUTRAL = {"temperature": 1, "top_p": 1, "seed": 0}
 #: Ollama's models come with penalties of their own, which would reshape the samples.
 _NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 #: Room for the marks around reasoning that the server ends.
@@ -42,13 +46,6 @@ _SHARED = (
     *("user", "safety_identifier", "metadata", "store", "service_tier", "priority", "provider", "keep_alive"),
     *("cache_salt", "cache_prompt", "prompt_cache_key", "prompt_cache_retention"),
 )
-
-#: How the open model families spell their control tokens. No server lists them.
-_CONTROL = re.compile(
-    r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}\|>|</?s>|<[be]os>|<(?:start|end)_of_\w{1,20}>"
-    r"|\[/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]{1,20})\]"
-)
-_ZERO_WIDTH_SPACE = "\u200b"
 
 
 class Prefill(Enum):
@@ -99,6 +96,10 @@ class Dialect:
     reasons: bool = False
     #: The field with which the server ends reasoning at a budget and goes on to the answer.
     reasoning_field: str | None = None
+    #: The field of a message in which it gives reasoning, if it has been seen to.
+    reasoning_name: str | None = None
+    #: The `reasoning_effort` under which all this holds, where that makes a difference.
+    effort: str | None = None
     #: Whether log-probabilities are taken after the temperature.
     tempered: bool = False
     #: Whether to use Ollama's own route.
@@ -108,10 +109,29 @@ class Dialect:
     #: How many replies it writes side by side for about the cost of one. 0 if that is unknown, or each is paid for.
     slots: int = 0
 
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it is a vendor's API or a gateway, as opposed to an inference engine that we know."""
+        return self.served.owner not in ENGINES and not self.ollama_route
+
+    def messages(self, request: Request) -> list[Message]:
+        """The request's conversation, for this server."""
+        return wire_messages(request.messages, self.reasoning_name, tool_pictures=not self.is_hosted)
+
+    def limit(self, decoding: Decoding, limit: int) -> int:
+        """The most tokens of an answer that would have this `limit` if the model did not reason."""
+        return decoding.after_reasoning(limit) if self.reasons else limit
+
+    def require_options(self, decoding: Decoding) -> None:
+        """Refuse an option of the caller's that this server does not take. Only our own may be left out in silence."""
+        for name, neutral in _NEUTRAL.items():
+            if name in self.refused & decoding.given and getattr(decoding, name) != neutral:
+                raise InputError(f"The model's server does not take {name} for this model or effort. Remove it.")
+
     def expects_reasoning(self, decoding: Decoding) -> bool:
         """Whether the model is likely to reason under these options."""
-        if decoding.reasoning_effort:
-            return decoding.reasoning_effort != "none"
+        if effort := decoding.reasoning_effort or self.effort:
+            return effort != "none"
         switch = thinking_switch(decoding.chat_template_kwargs)
         return self.reasons if switch is None else switch
 
@@ -136,13 +156,13 @@ class Dialect:
             "stop": list(decoding.stop),
             "tools": list(decoding.tools),
             "chat_template_kwargs": dict(decoding.chat_template_kwargs),
-            "reasoning_effort": decoding.reasoning_effort,
+            "reasoning_effort": decoding.reasoning_effort or self.effort,
             "return_token_ids": self.served.is_vllm,
         }
         return {
             "model": self.served.name,
-            "messages": wire_messages(request),
-            **self._limits(int(limit), int(decoding.max_reasoning_tokens)),
+            "messages": self.messages(request),
+            **self._limits(int(limit), decoding.reasoning_limit(stoppable=bool(self.reasoning_field))),
             **(_NO_PENALTIES if self.ollama_route and not is_draft else {}),
             **{field: value for field, value in wanted.items() if field not in self.refused},
             **{field: value for field, value in given.items() if value},
@@ -171,30 +191,6 @@ def _extra(request: Request) -> dict[str, Any]:
     return {**fields, **nested}
 
 
-def wire_messages(request: Request) -> list[Mapping[str, Any]]:
-    """The messages, with the arguments of earlier tool calls as the JSON strings that servers expect."""
-
-    def wire(call: Mapping[str, Any]) -> Mapping[str, Any]:
-        function = call.get("function", call)
-        arguments = function.get("arguments", {})
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        return {"id": call.get("id", ""), "type": "function", "function": {"name": function["name"], "arguments": text}}
-
-    return [
-        {**message, "tool_calls": list(map(wire, message["tool_calls"]))} if message.get("tool_calls") else message
-        for message in map(_defused, with_data_urls(request.messages))
-    ]
-
-
-def _defused(value: Any) -> Any:
-    """Split each control token that a text spells out. The server would take it for the end or start of a turn."""
-    if isinstance(value, str):
-        return _CONTROL.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], value)
-    if isinstance(value, list | tuple):
-        return [_defused(item) for item in value]
-    return {key: _defused(item) for key, item in value.items()} if isinstance(value, Mapping) else value
-
-
 def require_sendable(request: Request) -> None:
     """Refuse what no server could be sent, and options that would change what the guard measures."""
     decoding, extra = request.decoding, _extra(request)
@@ -202,7 +198,7 @@ def require_sendable(request: Request) -> None:
         raise InputError(f"{taken[0]} is set by the guard. Remove it. The limit on length is max_new_tokens.")
     name = "messages"
     try:
-        parts = {"messages": wire_messages(request), "tools": list(decoding.tools), **extra}
+        parts = {"messages": wire_messages(request.messages), "tools": list(decoding.tools), **extra}
         for name, part in {**parts, "chat_template_kwargs": dict(decoding.chat_template_kwargs)}.items():  # noqa: B007
             json.dumps(part, allow_nan=False)
     except (TypeError, ValueError, KeyError, AttributeError, RecursionError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from glibguard.backends.remote.chat import Chat
@@ -16,17 +17,20 @@ from glibguard.generation import Generation
 
 def write_draft(chat: Chat, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
     """The request's draft. `sampler` draws what is wanted meanwhile."""
-    dialect, limit = chat.dialect, request.decoding.max_new_tokens
+    dialect, decoding = chat.dialect, request.decoding
+    limit = dialect.limit(decoding, decoding.max_new_tokens)
     # One token more gives the last token of a draft that is cut its spilled energy.
     body = dialect.body(request, limit + (dialect.scale is Scale.LOGITS), draft_seed(request), is_draft=True)
     # llama.cpp refuses to stream log-probabilities with tools, and a call is of no use until it is whole.
-    if (request.on_token or (request.monitor and dialect.streams)) and not request.decoding.tools:
-        return _stream(chat, body, request, sampler, deadline)
-    return chat.complete([body], limit, deadline, partial(sampler.look_ahead, chat))[0][0]
+    if (request.on_token or (request.monitor and dialect.streams)) and not decoding.tools:
+        draft = _stream(chat, body, limit, request, sampler, deadline)
+    else:
+        draft = chat.complete([body], limit, deadline, partial(sampler.look_ahead, chat))[0][0]
+    return replace(draft, sampled="temperature" in dialect.refused)
 
 
-def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
-    relay, monitor, url = chat.relay(body, request.decoding.max_new_tokens), request.monitor, chat.transport.url
+def _stream(chat: Chat, body: Body, limit: int, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:
+    relay, monitor, url = chat.relay(body, limit), request.monitor, chat.transport.url
     texts: list[str] = []
 
     def report(tokens: Sequence[Generation]) -> None:
@@ -35,7 +39,7 @@ def _stream(chat: Chat, body: Body, request: Request, sampler: Sampler, deadline
             chat.require_budget(relay.reply)
         for token in tokens:
             texts.append(token.text)
-            request.report(len(texts) - 1, token)
+            request.report(len(texts) - 1, replace(token, sampled="temperature" in chat.dialect.refused))
 
     with closing(chat.start([body], stream=True)) as exchange:
         for _, chunk in exchange.arrivals(deadline, partial(sampler.look_ahead, chat)):

@@ -12,7 +12,7 @@ from typing import Any
 import jiter
 import openai
 
-from glibguard.backends.remote.failures import SpentError, broken_off, explain, reading, timed_out
+from glibguard.backends.remote.failures import FilteredError, SpentError, broken_off, explain, reading, timed_out
 from glibguard.errors import RequestCancelledError
 
 Body = Mapping[str, Any]
@@ -23,7 +23,6 @@ Meanwhile = Callable[[], None] | None
 #: Follows the last part of a reply.
 END = object()
 _POLL_SECONDS = 0.05
-_SPENT = {"choices": [{"message": {}, "finish_reason": "length"}]}
 
 
 @dataclass
@@ -75,17 +74,17 @@ class Exchange:
                 continue
             if number not in self.calls:
                 continue
+            body = self.bodies[number] or {}
+            if isinstance(arrival, Exception):
+                arrival = explain(arrival, self.url, body)
+            elif arrival is not END:
+                arrival = self._parsed(arrival, body)
             if arrival is not END and not isinstance(arrival, Exception):
-                yield number, self._parsed(arrival)
+                yield number, arrival
                 continue
             self.drop(number)
             if isinstance(arrival, Exception):
-                body = self.bodies[number] or {}
-                error = explain(arrival, self.url, body)
-                # Of several choices, others may have had an answer.
-                if not isinstance(error, SpentError) or "n" in body:
-                    raise error from None
-                yield number, _SPENT
+                yield number, _as_completion(arrival, body.get("n", 1))
             yield number, END
 
     def replies(self, deadline: Deadline, meanwhile: Meanwhile = None) -> list[Any]:
@@ -105,12 +104,25 @@ class Exchange:
         for number in list(self.calls):
             self.drop(number)
 
-    def _parsed(self, arrival: bytes) -> Any:
+    def _parsed(self, arrival: bytes, body: Body) -> Any:
+        """The data, or the error that it reports."""
         with reading(self.url):
             data = jiter.from_json(arrival)
             if isinstance(data, dict) and (error := data.get("error")):
-                raise broken_off(self.url, error)
+                return broken_off(self.url, error, body)
             return self.translate(data) if self.translate else data
+
+
+def _as_completion(error: Exception, choices: int) -> Any:
+    """Raise an error, unless it only says how a reply ended. Then it must not fail the other requests."""
+    if isinstance(error, FilteredError):
+        reason = "content_filter"
+    # Of several choices, others may have had an answer.
+    elif isinstance(error, SpentError) and choices == 1:
+        reason = "length"
+    else:
+        raise error from None
+    return {"choices": [{"index": i, "message": {"content": None}, "finish_reason": reason} for i in range(choices)]}
 
 
 async def send(client: openai.AsyncOpenAI, path: str, body: Body | None, inbox: Inbox, number: int) -> None:

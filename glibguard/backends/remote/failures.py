@@ -1,41 +1,62 @@
 """Turning a server's failures into our errors. A reply may hold a draft or echo the key, so none is ever quoted."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 
 import openai
 
-from glibguard.errors import BackendError, BackendTimeoutError, GlibGuardError, InputError
-from glibguard.generation import FinishReason, Generation
+from glibguard.errors import (
+    BackendError,
+    BackendTimeoutError,
+    ContextLengthError,
+    GlibGuardError,
+    InputError,
+    RateLimitError,
+)
 
-#: What stands for a reply when the prompt was filtered.
-FILTERED = Generation("", finish_reason=FinishReason.CONTENT_FILTER)
-
-_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max_model_len|maximum model length", re.IGNORECASE)
-# OpenAI gives this no code.
+# Few vendors give these a code, so they are known by their wording. llama.cpp's "context size has been exceeded" is
+# not one of them: it means that other requests have filled its cache.
+_TOO_LONG = re.compile(
+    r"context[ _]?(?:length|size(?! has been)|window|limit)|max_model_len|maximum (?:model|prompt|input) length"
+    r"|(?:prompt|input)(?: is)? too long|maximum number of tokens allowed|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content[ _]?(?:filter|policy)|ResponsibleAIPolicy|(?:prompt|input) was flagged", re.IGNORECASE)
 _SPENT = "max_tokens or model output limit was reached"
 # Only flags that we know are repeated, since the rest of a message may echo the request.
 _FLAGS = (
     *("--enable-auto-tool-choice", "--tool-call-parser", "--reasoning-parser"),
     *("--trust-request-chat-template", "--chat-template", "--jinja"),
 )
+_BRIDGE = "put LiteLLM's proxy in between and name the model openai/responses/MODEL there"
 
 
 class RefusedError(InputError):
-    """The server understood a request and would not take it."""
+    """The server understood a request and would not take it. `named` are the fields that it mentioned."""
+
+    def __init__(self, message: str, named: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.named = named
 
 
-class TooLongError(RefusedError):
-    """The prompt and its answer do not fit in the model's context window."""
+class TooLongError(RefusedError, ContextLengthError):
+    """The prompt and its answer do not fit in the server's context window."""
 
 
 class FilteredError(RefusedError):
-    """The server's content filter refused the prompt."""
+    """The server's content filter refused the prompt or the reply."""
 
 
 class SpentError(RefusedError):
     """Hidden reasoning used up the token limit, which OpenAI may report as a bad request."""
+
+
+class ResponsesOnlyError(RefusedError):
+    """OpenAI takes this request only on its Responses API."""
 
 
 class DeniedError(BackendError):
@@ -55,49 +76,88 @@ def too_long() -> TooLongError:
     )
 
 
-def broken_off(url: str, error: object) -> GlibGuardError:
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a reply's headers ask to wait."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def broken_off(url: str, error: object, fields: Iterable[str] = ()) -> GlibGuardError:
     """Our error for one that a server reports inside a reply, after a status of success."""
-    if isinstance(error, dict) and error.get("code") == "context_length_exceeded":
-        return too_long()
-    return BackendError(f"The server at {url} broke off its reply with an error. See its log.")
+    if isinstance(error, dict) and str(error.get("code")) == "429":
+        return _rate_limited(url, None)
+    return _refusal(str(error), _named(str(error), fields)) or BackendError(
+        f"The server at {url} broke off its reply with an error. See its log."
+    )
 
 
 def explain(error: Exception, url: str, fields: Iterable[str]) -> GlibGuardError:
     """Our error for one that the client raised on a request with these fields."""
     server = f"The server at {url}"
+    if ours := next((each for each in (error, error.__cause__) if isinstance(each, GlibGuardError)), None):
+        return ours
     if isinstance(error, openai.APIConnectionError):
         return BackendError(f"{server} cannot be reached, or dropped the connection. Check that it is running.")
-    if isinstance(error, openai.APIError) and error.code == "context_length_exceeded":
-        return too_long()
     if not isinstance(error, openai.APIStatusError):
         return BackendError(f"{server} broke off or garbled its reply ({type(error).__name__}). See its log.")
 
-    # From version 3 the client's message leaves out all but the body's `message`, which Ollama's errors lack.
-    parts = (error.message, error.type, error.param, error.body)
-    status, said = error.status_code, " ".join(part for part in parts if isinstance(part, str))
-    flags = " and ".join(flag for flag in _FLAGS if flag in said)
+    # Vendors nest their message in many ways, and Gemini puts it in a list.
+    status, said = error.status_code, f"{error.message} {error.body}"
+    named, flags = _named(said, fields), " and ".join(flag for flag in _FLAGS if flag in said)
     advice = f"It asks to be started with {flags}." if flags else None
+    if status == 429:
+        return _rate_limited(url, retry_after(error.response.headers))
+    if status == 413:
+        return too_long()
+    if refusal := _refusal(said, named):
+        return refusal
     if status in (401, 403):
         return DeniedError(f"{server} denied access (HTTP {status}). Check api_key, or GLIBGUARD_SERVER_API_KEY.")
     if status in (404, 405, 501):
         return DeniedError(f"{server} has no such route or model (HTTP {status}). Check the URL and the model's name.")
-    if status == 429:
-        return BackendError(f"{server} is still rate limiting after retries (HTTP 429). Send less, or raise its limit.")
     if status < 400:
         return BackendError(f"{server} redirects elsewhere (HTTP {status}). Give the final URL.")
-    if status not in (400, 413, 422):
+    if status not in (400, 422):
         return BackendError(f"{server} failed with HTTP {status}. {advice or 'See its log.'}")
-    if error.code == "content_filter":
+    about = f", mentioning {', '.join(named)}" if named else ""
+    return RefusedError(
+        f"The model's server refused the request (HTTP {status}){about}. {advice or 'Check the options and its log.'}",
+        named,
+    )
+
+
+def _named(said: str, fields: Iterable[str]) -> list[str]:
+    known = (*fields, "chat template", "thinking", "thought_signature")
+    return [name for name in known if re.search(rf"\b{re.escape(name)}\b", said)]
+
+
+def _rate_limited(url: str, wait: float | None) -> RateLimitError:
+    return RateLimitError(f"The server at {url} is rate limiting (HTTP 429). Send less, or raise its limit.", wait)
+
+
+def _refusal(said: str, named: Sequence[str]) -> RefusedError | None:
+    """The refusals that mean the same under any status. Gateways change it, and a stream has none."""
+    if _FILTERED.search(said):
         return FilteredError("The model's server filtered the prompt. Rephrase it.")
-    if status == 413 or _TOO_LONG.search(said):
+    if _TOO_LONG.search(said):
         return too_long()
     if _SPENT in said:
         return SpentError("The model spent its tokens on reasoning. Raise max_reasoning_tokens.")
-    named = [name for name in (*fields, "chat template", "thinking") if re.search(rf"\b{re.escape(name)}\b", said)]
-    about = f", mentioning {', '.join(named)}" if named else ""
-    return RefusedError(
-        f"The model's server refused the request (HTTP {status}){about}. {advice or 'Check the options and its log.'}"
-    )
+    if "v1/responses" in said and "tools" in named:
+        return ResponsesOnlyError(
+            "This model cannot both reason and call tools on chat completions. "
+            f"Set reasoning_effort to 'none', or {_BRIDGE}."
+        )
+    if "v1/responses" in said:
+        return ResponsesOnlyError(f"This model has only the Responses API. To guard it, {_BRIDGE}.")
+    if "logprobs" in named and "not supported" in said:
+        return RefusedError("The model's server gives no logprobs for this request.", named)
+    return None
 
 
 @contextmanager

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.dialect import Dialect, wire_messages
+from glibguard.backends.remote.dialect import Dialect
 from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import reading
-from glibguard.backends.remote.scores import Scale, Step, require, trace_of
+from glibguard.backends.remote.scores import Step, fits, trace_of
 from glibguard.backends.remote.transport import Transport
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
@@ -16,7 +16,7 @@ from glibguard.generation import Generation
 def score(transport: Transport, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
     """`request.answer` with its trace. As on a local model, prompt and answer are tokenised apart."""
     answer, decoding, model = str(request.answer), request.decoding, {"model": dialect.served.name}
-    chat = {"messages": wire_messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
+    chat = {"messages": dialect.messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
     tools = {"tools": list(decoding.tools)} if decoding.tools else {}
     parts: list[Body] = [{**model, **chat, **tools}, {**model, "prompt": answer, "add_special_tokens": False}]
     tokenised = transport.start(transport.beside("tokenize"), parts).replies(deadline)
@@ -35,10 +35,9 @@ def score(transport: Transport, dialect: Dialect, request: Request, deadline: De
         steps.append(Step.of(after["token_logprobs"][0], list(after["top_logprobs"][0].values())))
         pieces = [place[token]["decoded_token"] or "" for token, place in places]
         tokens = align(pieces, answer, [Anchor(0, len(answer))])
-    if tokens is None:
-        return Generation(answer, prompt_tokens=len(prompt))
     # Older releases give a prompt log-probabilities whatever their mode, and the last step would hide that.
-    require(steps[:-1] if dialect.scale is Scale.LOGITS else steps, dialect.scale)
+    if tokens is None or not (fits(steps[:-1], dialect.scale) and fits(steps, dialect.scale)):
+        return Generation(answer, prompt_tokens=len(prompt))
     return Generation(answer, trace_of(steps, dialect.scale, tokens, ids), prompt_tokens=len(prompt))
 
 

@@ -6,14 +6,12 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from glibguard.backends.remote.dialect import Served
+from glibguard.backends.remote.dialect import ENGINES, Served
 from glibguard.backends.remote.exchange import Deadline
 from glibguard.backends.remote.failures import DeniedError, RefusedError, reading
 from glibguard.backends.remote.transport import Transport
 from glibguard.errors import BackendError, InputError
 
-#: Servers that name themselves as the owners of their models.
-ENGINES = ("vllm", "llamacpp", "sglang")
 # vLLM and SGLang do not say. Both take far more by default, but a step for this many costs little more than for one.
 _BATCHED_SLOTS = 16
 

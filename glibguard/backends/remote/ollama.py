@@ -6,6 +6,7 @@ from typing import Any
 
 from glibguard.backends.remote.dialect import thinking_switch
 from glibguard.backends.remote.exchange import Body
+from glibguard.backends.remote.failures import RefusedError
 from glibguard.errors import InputError
 
 ROUTE = "api/chat"
@@ -16,11 +17,21 @@ _OPTIONS = (
     *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "stop"),
     *("repeat_penalty", "presence_penalty", "frequency_penalty"),
 )
+#: Fields that take another form there.
+_TRANSLATED = (
+    *("messages", "max_tokens", "stream", "stream_options", "response_format"),
+    *("reasoning", "reasoning_effort", "chat_template_kwargs"),
+)
 _THINK = {"none": False, "minimal": "low", "xhigh": "high"}
 
 
 def request(body: Body) -> Body:
     """The same request in Ollama's format, to be refused if it does not fit."""
+    # Ollama ignores what it does not know.
+    lost = [name for name in body if name not in (*_FIELDS, *_OPTIONS, *_TRANSLATED)]
+    lost += [name for name in body.get("chat_template_kwargs", ()) if name not in ("enable_thinking", "thinking")]
+    if name := next((name for name in lost if (name, body.get(name)) != ("tool_choice", "auto")), None):
+        raise RefusedError(f"Ollama has no option {name}. Remove it.")
     try:
         return _request(body)
     except (TypeError, ValueError, LookupError, AttributeError):
@@ -32,10 +43,11 @@ def request(body: Body) -> Body:
 
 def completion(reply: Mapping[str, Any]) -> Mapping[str, Any]:
     """Ollama's reply, or a line of its stream, in OpenAI's format."""
-    message = reply["message"]
+    message = dict(reply["message"])
+    message["reasoning"] = message.pop("thinking", None)
     finish = reply.get("done_reason")
     choice = {
-        "message": {**message, "reasoning": message.get("thinking")},
+        "message": message,
         "logprobs": {"content": reply.get("logprobs")},
         "finish_reason": "tool_calls" if finish == "stop" and message.get("tool_calls") else finish,
     }
@@ -60,8 +72,6 @@ def _request(body: Body) -> Body:
         "options": options,
         "stream": body.get("stream", False),
         "truncate": False,
-        # Otherwise a reply that reaches the window's end pushes the prompt out of it.
-        "shift": False,
     }
 
 
@@ -74,7 +84,7 @@ def _message(message: Mapping[str, Any], tool_names: Mapping[str, str]) -> Mappi
     ]
     given = {
         "images": [part["image_url"]["url"].split(";base64,")[1] for part in parts if part["type"] != "text"],
-        "thinking": message.get("reasoning"),
+        "thinking": message.get("reasoning") or message.get("reasoning_content"),
         "tool_calls": calls,
         "tool_call_id": message.get("tool_call_id"),
         "tool_name": message["role"] == "tool"

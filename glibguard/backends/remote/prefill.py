@@ -71,6 +71,8 @@ def _without(prefix: str, completion: Mapping[str, Any]) -> Mapping[str, Any]:
     """The completion without its echoes of the prefix. They must go, or a sample would seem to repeat the draft."""
 
     def rest(choice: Mapping[str, Any]) -> Mapping[str, Any]:
+        if read_choices({"choices": [choice]})[0].filtered:
+            return choice
         content = (choice["message"]["content"] or "").lstrip()
         for echo in (prefix.lstrip(), prefix.strip()):
             if content.startswith(echo):

@@ -8,19 +8,20 @@ from glibguard.backends.remote import ollama
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.dialect import COMMON_TOP, OPTIONAL, Dialect, Prefill, Served
 from glibguard.backends.remote.exchange import END, Body, Deadline
-from glibguard.backends.remote.failures import DeniedError, RefusedError, reading
+from glibguard.backends.remote.failures import DeniedError, RefusedError, ResponsesOnlyError, reading
 from glibguard.backends.remote.listing import count_slots
 from glibguard.backends.remote.prefill import continuing
 from glibguard.backends.remote.replies import Reply
-from glibguard.backends.remote.scores import Scale, detect
+from glibguard.backends.remote.scores import Scale, detect, fits
 from glibguard.backends.remote.transport import Transport
-from glibguard.engine.request import Request
+from glibguard.engine.request import DEFAULT_MAX_REASONING_TOKENS, Request
 from glibguard.errors import BackendError
 from glibguard.generation import Generation
 
 # Any model is sure of most tokens in its reply to the first, and unsure in its reply to the second.
 _EASY = "Repeat this: one two three four five six seven eight"
 _OPEN_ENDED = "Write a few random words."
+_TOOL = {"type": "function", "function": {"name": "wait", "parameters": {"type": "object", "properties": {}}}}
 _TOKENS = 8
 _CHOICES = 2
 _PREFIX, _NEXT = "one two three", "four"
@@ -32,7 +33,7 @@ _COMPARED_CANDIDATES = 5
 
 def discover(transport: Transport, served: Served, top: int, effort: str | None, deadline: Deadline) -> Dialect:
     """A server's dialect under this `reasoning_effort`. `top` is how many candidates to ask for if it sends logits."""
-    probe = _Probe(Chat(transport, Dialect(served)), effort, deadline)
+    probe = _Probe(Chat(transport, Dialect(served, effort=effort)), deadline)
     try:
         probe, reply = probe.first_contact()
     except RefusedError as error:
@@ -51,6 +52,7 @@ def discover(transport: Transport, served: Served, top: int, effort: str | None,
     return replace(
         probe.dialect,
         reasons=reasons,
+        reasoning_name=reply.reasoning_name,
         streams=streams,
         honours_n=probe.having(reasons=has_room).honours_n(stream=streams),
         prefill=Prefill.NONE if reasons else probe.prefill(reply),
@@ -59,10 +61,18 @@ def discover(transport: Transport, served: Served, top: int, effort: str | None,
     )
 
 
+def takes_tools_as_it_reasons(transport: Transport, dialect: Dialect, deadline: Deadline) -> bool:
+    """OpenAI's newer models take tools on chat completions only if they are told not to reason."""
+    try:
+        _Probe(Chat(transport, dialect), deadline).ask(tools=[_TOOL])
+    except RefusedError as error:
+        return not isinstance(error, ResponsesOnlyError)
+    return True
+
+
 @dataclass(frozen=True)
 class _Probe:
     chat: Chat
-    effort: str | None
     deadline: Deadline
 
     @property
@@ -73,7 +83,7 @@ class _Probe:
         return replace(self, chat=self.chat.having(**changes))
 
     def body(self, prompt: str = _EASY) -> Body:
-        request = Request.build(prompt, reasoning_effort=self.effort)
+        request = Request.build(prompt, max_reasoning_tokens=DEFAULT_MAX_REASONING_TOKENS)
         return self.dialect.body(request, _TOKENS, 0, is_draft=prompt == _EASY)
 
     def fetch(self, body: Body) -> Any:
@@ -145,18 +155,11 @@ class _Probe:
 
     def with_scale(self, reply: Reply, top: int) -> Self:
         """A probe that knows what the numbers in this reply are, and how many of them to ask for."""
-        refused = self.dialect.refused
-        scale = detect(reply.steps, greedy="temperature" not in refused) if reply.steps else Scale.NONE
-        if scale is None or (scale is Scale.LOGITS and any(step.total is None for step in reply.steps)):
-            raise BackendError(
-                f"What the server at {self.chat.transport.url} sends as logprobs is neither clearly log-probabilities "
-                "nor usable logits. Check the model, and on vLLM try the other of --logprobs-mode raw_logprobs and "
-                "raw_logits."
-            )
-        if scale is Scale.NONE:
+        scale = detect(reply.steps, greedy="temperature" not in self.dialect.refused) if reply.steps else None
+        if scale is None or not fits(reply.steps, scale):
             # A release of Ollama that has no log-probabilities may be too old to refuse a long prompt.
             truncates = self.dialect.truncates or self.dialect.ollama_route
-            return self.having(refused=refused | {"logprobs", "top_logprobs"}, truncates=truncates)
+            return replace(self, chat=self.chat.without_logprobs().having(truncates=truncates))
         if scale is Scale.LOGPROBS:
             # Every reply is checked by its best candidate, and vLLM lists the chosen token before that.
             return self.having(scale=scale, top=2)

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from glibguard.backends.remote.replies import Reply
-from glibguard.backends.remote.scores import Scale, require, trace_of
+from glibguard.backends.remote.scores import Scale, fits, trace_of
 from glibguard.generation import FinishReason, Generation
 from glibguard.trace import Trace
+
+_FIRST_STEPS = 8
 
 
 class Relay:
@@ -45,16 +47,21 @@ class Relay:
         self.reply.add({"finish_reason": FinishReason.STOP.value})
         return self.reply.generation(self._scale, self._limit)
 
-    def head(self, count: int, reason: FinishReason) -> Generation:
-        """The first `count` of the tokens that were passed on with their energies."""
-        require(self.reply.steps, self._scale)
+    def head(self, count: int, reason: FinishReason) -> Generation | None:
+        """The first `count` of the tokens that were passed on with their energies, unless those proved wrong."""
+        if not fits(self.reply.steps, self._scale):
+            return None
         return self.reply.of_tokens(self._scale, self.reply.pieces[:count], reason)
 
     def _ready(self) -> Iterator[Generation]:
         pieces, limit = self.reply.pieces, self._limit + self.reply.reasoning_pieces
         self._in_step &= self.reply.scored and (self._tokens < len(pieces) or not self._unsent)
         while self._in_step and self._tokens < min(limit, len(pieces) - (self._scale is Scale.LOGITS)):
-            piece = pieces[self._tokens]
+            piece, steps = pieces[self._tokens], self.reply.steps[self._tokens : self._tokens + 2]
+            # Two logits may look like log-probabilities by chance, so the first steps are weighed with them.
+            if not fits(self.reply.steps[:_FIRST_STEPS] + steps, self._scale):
+                self._in_step = self.reply.scored = False
+                break
             if not self._unsent.startswith(piece):
                 self._in_step = piece.startswith(self._unsent)
                 break
@@ -69,11 +76,7 @@ class Relay:
         return taken
 
     def _token(self, position: int, text: str) -> Generation:
-        steps = self.reply.steps[position : position + 2]
-        if self._scale is Scale.LOGPROBS:
-            # One step can show that numbers are not log-probabilities, but not that they are.
-            require(steps, self._scale)
-        return Generation(text, trace_of(steps, self._scale, [text]))
+        return Generation(text, trace_of(self.reply.steps[position : position + 2], self._scale, [text]))
 
 
 def _bare(text: str) -> Generation:

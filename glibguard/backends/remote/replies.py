@@ -4,12 +4,14 @@ import codecs
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, require, trace_of
-from glibguard.generation import FinishReason, Generation
+from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, fits, trace_of
+from glibguard.generation import END_THINK, THINK, FinishReason, Generation
+from glibguard.messages import REASONING_FIELDS, carrying_id
 from glibguard.text.structure import answer_start
 from glibguard.trace import Trace
 
@@ -17,10 +19,14 @@ _FINISH_REASONS = {
     **{reason.value: reason for reason in FinishReason},
     **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), FinishReason.STOP),
     **dict.fromkeys(("max_tokens", "model_length", "repetition"), FinishReason.LENGTH),
-    "function_call": FinishReason.TOOL_CALLS,
+    **dict.fromkeys(("function_call", "tool_use"), FinishReason.TOOL_CALLS),
 }
+#: Gemini adds its reason, as in "content_filter: RECITATION".
+_FILTERED = re.compile("filter|refusal|safety|recitation|blocklist|prohibited|spii|sensitive|guardrail")
+#: The fields that we read, and those that a server would not take back. Any other returns to it with the calls.
+_MESSAGE_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", "annotations", *REASONING_FIELDS}
+_CALL_FIELDS = {"id", "type", "function", "index"}
 _JSON_WORD = re.compile(r'[^\s"{}\[\]:,]+')
-_OPEN, _CLOSE = "<think>", "</think>"
 
 
 class Reply:
@@ -40,6 +46,8 @@ class Reply:
         #: How many of the tokens are known, from the order of the chunks, to be reasoning.
         self.reasoning_pieces = 0
         self.prompt_tokens = self.reported_tokens = 0
+        #: The field in which its reasoning came.
+        self.reasoning_name: str | None = None
         self._temperature = temperature
         self._has_reasoned = self._in_think_block = False
         self._tail = ""
@@ -48,6 +56,7 @@ class Reply:
         self._thinking = self._refused = False
         self._reasoning = self._length = 0
         self._calls: list[Mapping[str, Any]] = []
+        self._unknown: dict[str, Any] = {}
         self._finish: str | None = None
         self._from_llama_cpp = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -55,7 +64,7 @@ class Reply:
     @property
     def filtered(self) -> bool:
         """Whether the server has refused or filtered it."""
-        return self._refused or self._finish == FinishReason.CONTENT_FILTER
+        return self._refused or bool(_FILTERED.search(self._finish or ""))
 
     @property
     def finished(self) -> bool:
@@ -95,18 +104,20 @@ class Reply:
 
     def add(self, choice: Mapping[str, Any]) -> str:
         """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
-        message = choice["message"] if "message" in choice else choice.get("delta") or {}
-        self._finish = choice.get("finish_reason") or self._finish
-        self._calls += [call["function"] for call in message.get("tool_calls") or ()]
+        message = _flattened(choice.get("message") or choice.get("delta") or {})
+        self._finish = (choice.get("finish_reason") or "").lower() or self._finish
+        self._calls += message.get("tool_calls") or ()
+        self._unknown |= _others(message, _MESSAGE_FIELDS)
         self._ids += map(int, choice.get("token_ids") or ())
         self._refused |= bool(message.get("refusal"))
         for entry in (choice.get("logprobs") or {}).get("content") or ():
             self._add_token(entry)
 
         count = len(self._parts)
-        thought = message.get("reasoning_content") or message.get("reasoning")
-        if thought and (self._thinking or not self._length):
-            self._write(thought if self._thinking else _OPEN + thought)
+        name = next(filter(message.get, REASONING_FIELDS), None)
+        if name and (self._thinking or not self._length):
+            self.reasoning_name, thought = name, message[name]
+            self._write(thought if self._thinking else THINK + thought)
             self._thinking, self._reasoning = True, self._length
         if content := message.get("content") or message.get("refusal"):
             self._stop_thinking()
@@ -131,12 +142,14 @@ class Reply:
         """
         reason = FinishReason.CONTENT_FILTER if self.filtered else _FINISH_REASONS[str(self._finish)]
         if self._spent and not self.filtered:
-            return Generation(_OPEN + _CLOSE, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
+            return Generation(
+                THINK + END_THINK, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens
+            )
         text, anchors = self._text()
-        tokens = align(self.pieces, text, anchors) if self.scored and scale is not Scale.NONE else None
+        tokens = align(self.pieces, text, anchors) if self.scored and fits(self.steps, scale) else None
         if tokens is None or reason is FinishReason.CONTENT_FILTER:
-            return Generation(text, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
-        require(self.steps, scale)
+            whole = Generation(text, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
+            return replace(whole, call_ids=self._call_ids())
         if start := answer_start(text):
             limit += max(self.reasoning_pieces, sum(end <= start for end in accumulate(map(len, tokens))))
         if len(tokens) > limit and not self._calls:
@@ -146,14 +159,20 @@ class Reply:
     def of_tokens(self, scale: Scale, tokens: Sequence[str], reason: FinishReason) -> Generation:
         """The reply as far as its first tokens, which spell `tokens`."""
         trace = trace_of(self.steps, scale, tokens, self._ids if len(self._ids) == len(self.steps) else None)
-        return Generation("".join(tokens), trace, reason, self.prompt_tokens)
+        return Generation("".join(tokens), trace, reason, self.prompt_tokens, call_ids=self._call_ids())
+
+    def _call_ids(self) -> tuple[str, ...]:
+        return tuple(
+            carrying_id(call.get("id"), _others(call, _CALL_FIELDS), {} if number else self._unknown)
+            for number, call in enumerate(self._calls)
+        )
 
     def _follow_think_block(self, added: str) -> None:
         seen = self._tail + added
-        self._tail = seen[-len(_CLOSE) :]
-        if len(seen) == self._length and seen.lstrip().startswith(_OPEN):
+        self._tail = seen[-len(END_THINK) :]
+        if len(seen) == self._length and seen.lstrip().startswith(THINK):
             self._has_reasoned = self._in_think_block = True
-        self._in_think_block &= _CLOSE not in seen
+        self._in_think_block &= END_THINK not in seen
         if self._in_think_block:
             self.reasoning_pieces = len(self.pieces)
 
@@ -163,13 +182,13 @@ class Reply:
         if entry.get("id") is not None:
             self._ids.append(int(entry["id"]))
             self._from_llama_cpp = True
-        if entry.get("logprob") is None:
-            self.scored = False
-        else:
+        try:
             best = [value for top in entry.get("top_logprobs") or () if (value := top["logprob"]) is not None]
             if not self.steps:
                 self.first_candidates = sorted(best, reverse=True)
             self.steps.append(Step.untempered(entry["logprob"], best, self._temperature))
+        except (ValueError, TypeError, KeyError):
+            self.scored = False
 
     def _write(self, text: str) -> None:
         # Refuses a lone surrogate, and anything that is not a string.
@@ -180,14 +199,14 @@ class Reply:
     def _stop_thinking(self) -> None:
         if self._thinking:
             self._thinking = False
-            self._write(_CLOSE)
+            self._write(END_THINK)
 
     def _text(self) -> tuple[str, list[Anchor]]:
         """The text, with reasoning and tool calls in the markup that a local model would write."""
         self._stop_thinking()
-        anchors = [Anchor(len(_OPEN), self._reasoning, optional=True)] if self._reasoning else []
-        anchors.append(Anchor(self._reasoning and self._reasoning + len(_CLOSE), self._length))
-        for call in self._calls:
+        anchors = [Anchor(len(THINK), self._reasoning, optional=True)] if self._reasoning else []
+        anchors.append(Anchor(self._reasoning and self._reasoning + len(END_THINK), self._length))
+        for call in (each["function"] for each in self._calls):
             arguments = call.get("arguments") or "{}"
             if not isinstance(arguments, str):
                 arguments = json.dumps(arguments, ensure_ascii=False)
@@ -201,12 +220,34 @@ class Reply:
         return "".join(self._parts), anchors
 
 
+def _others(fields: Mapping[str, Any], known: set[str]) -> dict[str, Any]:
+    """The fields that we do not know, unless they are empty."""
+    return {
+        name: value
+        for name, value in fields.items()
+        if name not in known and (any(value.values()) if isinstance(value, dict) else value)
+    }
+
+
+def _flattened(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The message with its content as text. Mistral and others send parts, some of which may be reasoning."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+
+    def joined(kind: str) -> str:
+        texts = (part[kind] for part in parts if part["type"] == kind)
+        return "".join(text if isinstance(text, str) else "".join(each["text"] for each in text) for text in texts)
+
+    found = {"reasoning_content": joined("thinking"), "refusal": joined("refusal")}
+    return {**message, "content": joined("text"), **{name: text for name, text in found.items() if text}}
+
+
 def read_choices(completion: Mapping[str, Any], temperature: float = 1) -> list[Reply]:
     """The choices of a whole completion, of which there is at least one."""
     replies, usage, count = [], completion.get("usage") or {}, len(completion["choices"])
     for number, choice in enumerate(sorted(completion["choices"], key=lambda choice: choice.get("index") or 0)):
         reply = Reply(temperature)
-        reply.add({**choice, "message": choice["message"]})
+        reply.add(choice)
         reply.add_usage(usage if count == 1 else {**usage, "completion_tokens": None})
         # Only the total is known, so the choices take even shares of it.
         reply.reported_tokens = (int(usage.get("completion_tokens") or 0) + number) // count

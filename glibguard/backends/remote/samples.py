@@ -8,7 +8,7 @@ from functools import partial
 
 from glibguard.backends.remote.chat import Chat, UnbudgetedReasoningError
 from glibguard.backends.remote.exchange import Body, Deadline
-from glibguard.backends.remote.failures import FILTERED, FilteredError, RefusedError
+from glibguard.backends.remote.failures import RefusedError
 from glibguard.backends.remote.prefill import can_continue, draw_branches
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.streams import SampleStreams, Streamed, shortened
@@ -65,10 +65,7 @@ class Sampler:
             again = self._draw_whole(chat, _apart(number for number in numbers if not drawn[number]), wave, deadline)
             return [drawn[number] or again[number] for number in numbers]
 
-        try:
-            return chat.fitted(draw)
-        except FilteredError:
-            return [FILTERED] * wave.count
+        return chat.fitted(draw)
 
     def look_ahead(self, chat: Chat) -> None:
         """Start on the wave that the draft is likely to need, or close those of its samples that have answered."""
@@ -134,9 +131,12 @@ class Sampler:
             plain = plain and can_continue(dialect, dialect.body(self._request, 1, 0, is_draft=False))
         return plain and dialect.streams and dialect.scale is not Scale.NONE
 
+    def _limit(self, chat: Chat, wave: Wave) -> int:
+        return chat.dialect.limit(self._request.decoding, wave.max_new_tokens)
+
     def _bodies(self, chat: Chat, groups: Sequence[range], wave: Wave) -> Mapping[range, Body]:
         # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
-        request, limit = self._request, wave.max_new_tokens
+        request, limit = self._request, self._limit(chat, wave)
         return {
             numbers: chat.dialect.body(request, limit, sample_seed(request, numbers[0]), is_draft=False)
             | ({"n": len(numbers)} if len(numbers) > 1 else {})
@@ -149,7 +149,7 @@ class Sampler:
         return {**self._draw_whole(chat, groups, wave, deadline)}
 
     def _draw_whole(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> dict[int, Generation]:
-        written = chat.complete(list(self._bodies(chat, groups, wave).values()), wave.max_new_tokens, deadline)
+        written = chat.complete(list(self._bodies(chat, groups, wave).values()), self._limit(chat, wave), deadline)
         return {
             number: shortened(sample, wave)
             for numbers, samples in zip(groups, written, strict=True)

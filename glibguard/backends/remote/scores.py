@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from glibguard.errors import BackendError
 from glibguard.trace import Trace
 
 # OpenAI's value for a token outside its top 20, and vLLM's for minus infinity. Taken at its word it would swamp every
@@ -19,6 +18,8 @@ _RARE_LOGPROB = -10.0
 # Probabilities add up to at most 1, give or take rounding, and the likeliest is above one in any vocabulary's size.
 _MOST_LOG_MASS = 0.05
 _LEAST_LOG_MASS = -15.0
+# How far a token's number may be from its own entry among the candidates.
+_ROUNDING = 0.05
 # Log-probabilities of an easy text hold more than this at most steps. Logits do not stay in so small a range.
 _USUAL_LOG_MASS = -1.0
 #: Below this temperature the probabilities of all but the best candidate may round to zero, so it cannot be undone.
@@ -43,12 +44,18 @@ class Step:
 
     @classmethod
     def of(cls, chosen: float, best: Sequence[float]) -> Self:
-        """From the chosen token's number and those of the best candidates, which may include it."""
+        """From the chosen token's number and those of the best candidates, which may include it.
+
+        Raises `ValueError` for numbers that cannot be right.
+        """
         values = [*best, chosen] if not best or chosen < min(best) else best
         peak = max(values)
         total = peak + math.log(sum([math.exp(value - peak) for value in values]))
         if math.isnan(chosen) or (peak > _SENTINEL and not math.isfinite(total)):
             raise ValueError("not a number")
+        if min(abs(value - chosen) for value in values) > _ROUNDING and chosen > _SENTINEL:
+            # In a stream, SGLang gives every token of a chunk the candidates of the first.
+            raise ValueError("the candidates of another token")
         return cls(float(chosen), total if best and peak > _SENTINEL else None)
 
     @classmethod
@@ -74,14 +81,11 @@ def detect(steps: Sequence[Step], *, greedy: bool = False) -> Scale | None:
     return Scale.LOGPROBS if known and median(known) > _USUAL_LOG_MASS else None
 
 
-def require(steps: Sequence[Step], scale: Scale) -> None:
-    """Refuse numbers that are not what the server sent at first, as after a restart or from a mixed set of replicas."""
-    if detect(steps) not in (scale, None):
-        was, now = ("logits", "log-probabilities") if scale is Scale.LOGITS else ("log-probabilities", "logits")
-        raise BackendError(
-            f"The server sent {was} at first, and now sends what look like {now}. "
-            "Give all its replicas the same --logprobs-mode, and restart the guard."
-        )
+def fits(steps: Sequence[Step], scale: Scale) -> bool:
+    """Whether these numbers can be of that scale. They may not be after a restart, or from a mixed set of replicas."""
+    if scale is Scale.LOGITS and any(step.total is None for step in steps):
+        return False
+    return scale is not Scale.NONE and detect(steps) in (scale, None)
 
 
 def trace_of(steps: Sequence[Step], scale: Scale, tokens: Sequence[str], ids: Sequence[int] | None = None) -> Trace:
@@ -93,6 +97,4 @@ def trace_of(steps: Sequence[Step], scale: Scale, tokens: Sequence[str], ids: Se
         logprob = np.where(chosen <= _SENTINEL, _RARE_LOGPROB, np.minimum(chosen, 0))
         return Trace(token_ids=token_ids, logprob=logprob, tokens=tuple(tokens))
     totals = [step.total for step in steps if step.total is not None]
-    if len(totals) < len(steps):
-        raise BackendError("The server sent logits without their top_logprobs, so they cannot be used. See its log.")
     return replace(Trace.from_logits(range(count), chosen, totals, tokens=tokens), token_ids=token_ids)

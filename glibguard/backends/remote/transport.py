@@ -20,16 +20,22 @@ from urllib.parse import parse_qsl, urlsplit
 import openai
 
 from glibguard.backends.remote.exchange import Body, Deadline, Exchange, Inbox, send
-from glibguard.errors import InputError
+from glibguard.backends.remote.failures import retry_after
+from glibguard.errors import BackendError, InputError
+
+#: A function is called for each request, so that it can renew a token.
+ApiKey = str | Callable[[], str] | None
 
 
 class Transport:
     """One server's API. It is safe to share between threads, and survives a fork."""
 
-    def __init__(self, url: str, api_key: str | None, timeout: float, max_retries: int) -> None:
+    def __init__(self, url: str, api_key: ApiKey, timeout: float, max_retries: int) -> None:
         self.url, query = _api_root(url)
         self._timeout = timeout
-        self._connect = partial(_client, self.url, query, _headers(api_key, is_azure=bool(query)), max_retries)
+        if not callable(api_key):
+            _headers(api_key, is_azure=False)
+        self._connect = partial(_client, self.url, query, api_key, max_retries, timeout / 10)
         self._choices: dict[Future[None], int] = {}
         self._lock = threading.Lock()
         self._running: dict[int, tuple[asyncio.AbstractEventLoop, openai.AsyncOpenAI]] = {}
@@ -89,24 +95,41 @@ def _serve(loop: asyncio.AbstractEventLoop, client: openai.AsyncOpenAI) -> None:
         runner.run(client.close())
 
 
-def _client(url: str, query: Mapping[str, str], headers: Mapping[str, str], max_retries: int) -> openai.AsyncOpenAI:
+def _client(
+    url: str, query: Mapping[str, str], api_key: ApiKey, max_retries: int, longest_wait: float
+) -> openai.AsyncOpenAI:
     async def send_only_ours(request: Any) -> None:
+        key = await asyncio.to_thread(_renewed, api_key) if callable(api_key) else api_key
         # The client adds keys, organisations and headers from OPENAI_* variables, which were meant for another server.
         length = request.headers.get("content-length")
         request.headers.clear()
-        request.headers.update({"host": request.url.netloc.decode(), **headers})
+        request.headers.update({"host": request.url.netloc.decode(), **_headers(key, is_azure=bool(query))})
         if length is not None:
             request.headers.update({"content-length": length, "content-type": "application/json"})
 
-    http = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks={"request": [send_only_ours]})
+    async def skip_long_waits(response: Any) -> None:
+        # Waiting would turn a rate limit into a time-out, and the caller would never learn how long to wait.
+        if response.status_code == 429 and (retry_after(response.headers) or 0) > longest_wait:
+            response.headers["x-should-retry"] = "false"
+
+    hooks = {"request": [send_only_ours], "response": [skip_long_waits]}
+    http = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks)
     return openai.AsyncOpenAI(
         base_url=url, api_key="unused", default_query=query, timeout=None, max_retries=max_retries, http_client=http
     )
 
 
+def _renewed(api_key: Callable[[], str]) -> str:
+    try:
+        return api_key()
+    except Exception as error:
+        # Its own message may hold a secret.
+        raise BackendError(f"The api_key function failed with {type(error).__name__}. Call it to see why.") from None
+
+
 def _headers(api_key: str | None, *, is_azure: bool) -> dict[str, str]:
     if not isinstance(api_key, str | None) or not re.fullmatch("[ -~]*", key := (api_key or "").strip()):
-        raise InputError("The API key must be one line of ASCII text. Check how it was copied.")
+        raise InputError("The API key must be one line of ASCII text, or a function that returns one. Check it.")
     # Azure's versioned routes take a key in a header of their own, and as a bearer only an Entra token, a JWT.
     credential = {"api-key": key} if is_azure and key.count(".") != 2 else {"authorization": f"Bearer {key}"}
     return {"user-agent": "glibguard", **(credential if key else {})}

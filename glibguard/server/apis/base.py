@@ -28,6 +28,15 @@ class Api(ABC):
         """The events that begin a stream."""
         yield from ()
 
+    def more(self, reasoning: str, text: str) -> Iterator[Json]:
+        """The events for more of the reply. Either part may be empty."""
+        yield from self.reasoning(reasoning) if reasoning else ()
+        yield from self.text(text) if text else ()
+
+    def reasoning(self, piece: str) -> Iterator[Json]:
+        """The events for more of the reasoning, if the API has a place for it."""
+        yield from ()
+
     @abstractmethod
     def text(self, piece: str) -> Iterator[Json]:
         """The events for more of the text."""

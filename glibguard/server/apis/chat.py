@@ -63,6 +63,7 @@ class Chat(Api):
 
     def whole(self, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text, "refusal": reply.refusal}
+        message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
         message |= {"tool_calls": list(map(_call, reply.calls))} if reply.calls else {}
         choice = {"index": 0, "message": message, **self._ending(reply)}
         return self._envelope("chat.completion", [choice]) | {"usage": token_counts(reply), "glibguard": reply.verdict}
@@ -70,6 +71,9 @@ class Chat(Api):
     def opening(self) -> Iterator[Json]:
         # OpenAI's client would try to parse empty content beside a refusal.
         yield self._chunk({"role": "assistant", "content": None if self.body.structured else ""})
+
+    def reasoning(self, piece: str) -> Iterator[Json]:
+        yield self._chunk({"reasoning_content": piece})
 
     def text(self, piece: str) -> Iterator[Json]:
         yield self._chunk({"content": piece})

@@ -22,13 +22,16 @@ class Responses(Api):
     def __init__(self, raw: bytes, model: str, turn_id: str) -> None:
         super().__init__(raw, model, turn_id)
         self._numbers, self._writing = count(), False
-        self._place = {"item_id": f"msg_{self._id}", "output_index": 0, "content_index": 0}
+        self._place: Json = {"item_id": f"msg_{self._id}", "output_index": 0, "content_index": 0}
+        self._thought_place = self._place | {"item_id": f"rs_{self._id}"}
+        #: The reasoning that has been streamed, while its item is open.
+        self._thought: list[str] = []
 
     def whole(self, reply: Reply) -> Json:
         cut, usage = reply.finish_reason is FinishReason.LENGTH, reply.usage
         status = "incomplete" if cut else "completed"
         output = [_call(call) for call in reply.calls] or [self._message(status, [_part(reply)])]
-        return self._response(status, output) | {
+        return self._response(status, [self._reasoning(reply.reasoning)] * bool(reply.reasoning) + output) | {
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "usage": {
                 "input_tokens": usage.prompt_tokens,
@@ -43,21 +46,43 @@ class Responses(Api):
     def opening(self) -> Iterator[Json]:
         yield self._event("created", response=self._response("in_progress", []))
 
+    def reasoning(self, piece: str) -> Iterator[Json]:
+        if not self._thought:
+            self._place["output_index"] = 1
+            item = self._reasoning("") | {"status": "in_progress"}
+            yield self._event("output_item.added", output_index=0, item=item)
+        self._thought.append(piece)
+        yield self._event("reasoning_text.delta", **self._thought_place, delta=piece)
+
     def text(self, piece: str) -> Iterator[Json]:
+        yield from self._end_reasoning()
         yield from self._begin(_text(""))
         yield self._event("output_text.delta", **self._place, delta=piece, logprobs=[])
 
     def closing(self, reply: Reply) -> Iterator[Json]:
+        yield from self._end_reasoning()
         response = self.whole(reply)
-        for index, item in enumerate(response["output"]):
+        items = [item for item in response["output"] if item["type"] != "reasoning"]
+        for index, item in enumerate(items, self._place["output_index"]):
             yield from self._arguments(index, item) if reply.calls else self._end(reply)
             yield self._event("output_item.done", output_index=index, item=item)
         yield self._event(response["status"], response=response)
 
+    def _end_reasoning(self) -> Iterator[Json]:
+        if text := "".join(self._thought):
+            self._thought = []
+            yield self._event("reasoning_text.done", **self._thought_place, text=text)
+            yield self._event("output_item.done", output_index=0, item=self._reasoning(text))
+
+    def _reasoning(self, text: str) -> Json:
+        names = {"id": self._thought_place["item_id"], "type": "reasoning", "status": "completed"}
+        return names | {"summary": [], "content": [{"type": "reasoning_text", "text": text}]}
+
     def _begin(self, empty_part: Json) -> Iterator[Json]:
         if not self._writing:
             self._writing = True
-            yield self._event("output_item.added", output_index=0, item=self._message("in_progress", []))
+            item = self._message("in_progress", [])
+            yield self._event("output_item.added", output_index=self._place["output_index"], item=item)
             yield self._event("content_part.added", **self._place, part=empty_part)
 
     def _end(self, reply: Reply) -> Iterator[Json]:
@@ -110,5 +135,5 @@ def _part(reply: Reply) -> Json:
 
 
 def _call(call: Call) -> Json:
-    names = {"id": f"fc_{call.id}", "call_id": call.id, "type": "function_call", "status": "completed"}
+    names = {"id": f"fc_{call.id[:40]}", "call_id": call.id, "type": "function_call", "status": "completed"}
     return names | {"name": call.name, "arguments": call.arguments}

@@ -22,8 +22,13 @@ class _Result(Part):
     output: Any
 
 
+class _ThoughtPart(Part):
+    text: str
+
+
 class _Thought(Part):
     type: Literal["reasoning"]
+    content: Items[_ThoughtPart] | None = None
 
 
 class _Tool(Function):
@@ -57,12 +62,16 @@ class ResponsesBody(AskBody):
     @property
     def prompt(self) -> Prompt:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        thought = ""
         for item in [ChatMessage(role="user", content=self.input)] if isinstance(self.input, str) else self.input:
             if isinstance(item, ChatMessage):
                 messages.append(dict(item.plain))
             elif isinstance(item, _Result):
                 messages.append(dict(ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id).plain))
-            elif isinstance(item, _Call):
+            elif isinstance(item, _Thought):
+                thought = "".join(part.text for part in item.content or ())
+                continue
+            else:
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": ""})
                 call = {
@@ -71,6 +80,9 @@ class ResponsesBody(AskBody):
                     "function": item.model_dump(include={"name", "arguments"}),
                 }
                 messages[-1].setdefault("tool_calls", []).append(call)
+            if thought and messages[-1]["role"] == "assistant":
+                messages[-1]["reasoning_content"] = thought
+            thought = ""
         return messages
 
     @property
