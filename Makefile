@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint test-oldest test-install test-servers bench
+.PHONY: demo test lint test-oldest test-install test-servers test-gpu bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ test-install: $(VENV)/.dev
 SERVERS ?= all
 test-servers: $(VENV)/.dev
 	scripts/test-servers.sh $(SERVERS)
+
+# Skips where there is no CUDA device. GLIBGUARD_TEST_DEVICE names another, such as mps.
+test-gpu: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/test_gpu.py --capture=no -rs
 
 bench: $(VENV)/.dev .venv-uqlm/.ready .venv-polygraph/.ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)

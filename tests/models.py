@@ -52,12 +52,12 @@ def tiny(family="llama", vocab_size=49152, **changes):
 def forced_logits(model, prompt, tokens):
     """The logits before each token and after the last, from one unpadded pass with no cache."""
     if model.config.is_encoder_decoder:
-        decoded = torch.tensor([[model.config.decoder_start_token_id, *tokens]])
-        return model(input_ids=torch.tensor([prompt]), decoder_input_ids=decoded).logits[0]
-    return model(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 :]
+        decoded = torch.tensor([[model.config.decoder_start_token_id, *tokens]], device=model.device)
+        return model(input_ids=decoded.new_tensor([prompt]), decoder_input_ids=decoded).logits[0].cpu()
+    return model(torch.tensor([[*prompt, *tokens]], device=model.device)).logits[0, len(prompt) - 1 :].cpu()
 
 
-def assert_matches(trace, logits, *, last_spilled=True):
+def assert_matches(trace, logits, *, last_spilled=True, atol=1e-3):
     """Every column of a trace equals its definition, worked in float64 from these logits."""
     z, n = logits.double(), len(trace)
     chosen, lse = z[range(n), list(trace.token_ids)], z.logsumexp(-1)
@@ -69,7 +69,7 @@ def assert_matches(trace, logits, *, last_spilled=True):
         "spilled": (lse[1 : n + 1] - chosen[: len(lse) - 1])[: n if last_spilled else n - 1],
     }
     for name, values in expected.items():
-        np.testing.assert_allclose(getattr(trace, name)[: len(values)], values.numpy(), atol=1e-3, err_msg=name)
+        np.testing.assert_allclose(getattr(trace, name)[: len(values)], values.numpy(), atol=atol, err_msg=name)
     assert len(trace.spilled) == n
 
 

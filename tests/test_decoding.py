@@ -186,8 +186,9 @@ def test_packed_weights_are_made_once_and_follow_changes_to_the_model(rows):
     assert type(inference_view(layer)) is torch.nn.Linear
     allow_packing(layer)
     assert inference_view(layer).packed is inference_view(layer).packed is not None
-    for change in (lambda: None, lambda: layer.weight.data.add_(1), lambda: layer.weight[9].zero_()):
-        change()
+    parts = (layer.weight.data, layer.weight[9], layer.weight.data[30], layer.weight.data[1:, 60])
+    for part in parts:
+        part.add_(1)
         torch.testing.assert_close(inference_view(layer)(inputs), layer(inputs), atol=0.01, rtol=0.02)
 
 

@@ -78,7 +78,7 @@ def test_a_tight_window_leaves_room_for_the_answer():
 
 @pytest.mark.parametrize(("limit", "finish"), [(None, "stop"), (256, "length")])
 def test_a_reply_that_follows_reasoning_has_a_longer_limit_unless_one_is_given(limit, finish):
-    writes = Writes("smollm3", f"<think>{ENDLESS}", "Step. " * 45 + ANSWER, "\n</think>\n\n")
+    writes = Writes("smollm3", "Step. " * 45 + ANSWER, f"<think>{ENDLESS}", "\n</think>\n\n")
     request = Request.build(QUESTION, logits_processor=[writes], max_new_tokens=limit, max_reasoning_tokens=5)
     draft = draft_of(backend_of("smollm3"), request)
     assert (draft.finish_reason, draft.reply.endswith(ANSWER)) == (finish, limit is None)

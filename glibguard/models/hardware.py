@@ -1,5 +1,6 @@
 """What this machine can run models on."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -7,6 +8,9 @@ from functools import cache
 from typing import Any
 
 _sharing = ContextVar("sharing", default=False)
+_cudnn_lock = threading.Lock()
+#: The setting that each pass now under way found. The first is the user's.
+_cudnn_found: list[bool] = []
 
 
 def best_device() -> str:
@@ -26,6 +30,27 @@ def has_bfloat16(device: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+@contextmanager
+def without_cudnn_attention(device: str) -> Iterator[None]:
+    """On CUDA, keep attention off cuDNN, which plans anew for each shape. Ours change at every step.
+
+    The switch is the whole process's, so it is put back only when the last of our passes ends.
+    """
+    import torch
+
+    if not device.startswith("cuda"):
+        yield
+        return
+    with _cudnn_lock:
+        _cudnn_found.append(torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        with _cudnn_lock:
+            torch.backends.cuda.enable_cudnn_sdp(_cudnn_found.pop())
 
 
 @contextmanager

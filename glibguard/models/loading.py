@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.models.hardware import best_device, fair_threads
+from glibguard.models.hardware import best_device, fair_threads, without_cudnn_attention
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class SmallModel(Generic[T]):
             if self._loaded is None:
                 with loading(self._kind, self._name):
                     self._loaded = self._load(self._name)
-            with fair_threads():
+            with fair_threads(), without_cudnn_attention(best_device()):
                 yield self._loaded
 
 
@@ -60,4 +60,5 @@ def load_encoder(auto_class: str, name: str, device: str | None = None, dtype: A
 
     model = getattr(transformers, auto_class).from_pretrained(name, dtype=dtype).to(device or best_device())
     allow_packing(model)
-    return inference_view(model), transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+    model = inference_view(model) if model.device.type == "cpu" else model
+    return model, transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)

@@ -23,12 +23,19 @@ class PackedWeight:
     """A weight matrix in the order in which oneDNN reads it, which halves the time of a decoding step in bfloat16."""
 
     def __init__(self, weight: Tensor) -> None:
-        self._state, self._first_row = _state_of(weight), weight[0].detach().clone()
+        self._state, self._diagonal = _state_of(weight), _diagonal_of(weight)
         self.tensor: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), ROW_BLOCK)
 
     def is_of(self, weight: Tensor) -> bool:
         """Whether the weight is still as it was. A change through `.data`, as in merging an adapter, leaves no mark."""
-        return self._state == _state_of(weight) and torch.equal(self._first_row, weight[0])
+        return self._state == _state_of(weight) and torch.equal(self._diagonal, _diagonal_of(weight))
+
+
+def _diagonal_of(weight: Tensor) -> Tensor:
+    """An entry from every row and every column. Reading them all would cost each request a further decoding step."""
+    rows, columns = weight.shape
+    places = torch.arange(max(rows, columns), device="cpu")
+    return weight.detach()[places % rows, places % columns]
 
 
 def _state_of(weight: Tensor) -> tuple[int, int]:

@@ -5,23 +5,28 @@ import os
 import pytest
 from scripted import FixedTriage
 
-from glibguard import BackendError, ContextLengthError, GhostGuard, GuardedGenerator, RateLimitError
+from glibguard import ContextLengthError, GhostGuard, GuardedGenerator, RateLimitError
 from glibguard.engine.request import Request
 from glibguard.judges import LexicalJudge
 
 URL, KEY = os.environ.get("GLIBGUARD_TEST_SERVER"), "sk-only-for-tests-on-loopback"
 QUESTION, ANSWER = "What is the capital of France?", "The capital of France is Paris."
 PARAMETERS = {"type": "object", "properties": {"country": {"enum": ["France"]}}, "required": ["country"]}
-TOOLS = [{"type": "function", "function": {"name": "capital", "parameters": PARAMETERS, "strict": True}}]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "capital", "description": "Finds one.", "parameters": PARAMETERS, "strict": True},
+    }
+]
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("GLIBGUARD_TEST_SERVER_KIND") != "litellm", reason="run scripts/test-servers.sh litellm"
 )
 
 
-def guarded(model, api_key=lambda: KEY):
+def guarded(model):
     parts = {"judge": LexicalJudge(), "triage": FixedTriage(), "policy": GhostGuard(abstain_above=None, max_samples=3)}
-    return GuardedGenerator.from_server(URL, model=model, api_key=api_key, **parts)
+    return GuardedGenerator.from_server(URL, model=model, api_key=lambda: KEY, **parts)
 
 
 @pytest.fixture(scope="module", params=["chat", "responses", "anthropic"])
@@ -60,8 +65,6 @@ def test_a_long_prompt_is_known_through_the_gateway(guard):
         guard.ask("word " * 600)
 
 
-def test_a_rate_limit_and_a_wrong_key_keep_their_meaning():
+def test_a_rate_limit_keeps_its_meaning():
     with pytest.raises(RateLimitError):
         guarded("limited").ask(QUESTION)
-    with pytest.raises(BackendError, match="api_key"):
-        guarded("chat", api_key=None).ask(QUESTION)

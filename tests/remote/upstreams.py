@@ -132,7 +132,7 @@ class Gemini:
 
 
 class Ollama:
-    """A word is a token, and tools rule out log-probabilities. Its OpenAI route drops old turns and then cuts the prompt."""
+    """A word is a token, and tools rule out log-probabilities. Its OpenAI route shortens a long prompt."""
 
     def __init__(self, server, window=40, *, behind_gateway=False):
         self.window, self.bodies = window, []

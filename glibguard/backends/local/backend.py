@@ -13,7 +13,7 @@ from glibguard.backends.local.channels import END_THINK, THINK_TAGS
 from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.loading import load_generator, processor_loader
-from glibguard.backends.local.rows import RowDecoder
+from glibguard.backends.local.rows import RowDecoder, for_rows
 from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
@@ -23,7 +23,7 @@ from glibguard.backends.local.vision import Vision
 from glibguard.engine.request import Decoding, Request
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
 from glibguard.messages import Message, pictures_in
-from glibguard.models.onednn import allow_packing_if_mapped, inference_view
+from glibguard.models.onednn import allow_packing_if_mapped
 from glibguard.trace import COLUMNS
 
 _NO_WINDOW = 10**9
@@ -129,7 +129,7 @@ class LocalBackend:
         if suits_tree(self.model):
             return TreeDecoder.prefill(self.model, prompts)
         starts = [job.sample_rules.head[0].tolist() for job in jobs.values()]
-        return RowDecoder.prefill(inference_view(self.model), prompts, starts, [job.pictures for job in jobs.values()])
+        return RowDecoder.prefill(for_rows(self.model), prompts, starts, [job.pictures for job in jobs.values()])
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""

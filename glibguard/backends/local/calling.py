@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from glibguard.errors import InputError
+from glibguard.models.hardware import without_cudnn_attention
 
 
 def unwrap(model: Any) -> Any:
@@ -57,7 +58,8 @@ def forward(model: Any, cache: Any, **inputs: Any) -> Any:
     inputs[next((name for name in CACHE_NAMES if accepts(model, name)), "cache")] = cache
     device = input_device(model)
     used = {name: value for name, value in inputs.items() if value is not None and accepts(model, name)}
-    return model(**{name: v.to(device) if isinstance(v, torch.Tensor) else v for name, v in used.items()})
+    with without_cudnn_attention(device.type):
+        return model(**{name: v.to(device) if isinstance(v, torch.Tensor) else v for name, v in used.items()})
 
 
 #: The config of the model whose `generate` the guard is in. Every wrapper and view of a model shares it.

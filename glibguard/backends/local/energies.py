@@ -9,6 +9,10 @@ from torch import Tensor
 from glibguard.errors import BackendError
 from glibguard.trace import Trace
 
+#: Logits [steps, vocabulary]. As a list they can stay where their pass left them, with no second copy.
+Rows = Tensor | Sequence[Tensor]
+_ROWS_AT_ONCE = 64
+
 
 def summarise(logits: Tensor) -> Tensor:
     """Log-sum-exp and entropy of float32 logits [rows, vocabulary], as [rows, 2]. It stays on the device."""
@@ -36,9 +40,10 @@ def yes_trace(logits: Tensor, yes: int, no: int) -> Trace:
     return Trace.from_logits([yes], [float(pair[0])], [lse], tokens=["Yes"])
 
 
-def forced_trace(logits: Tensor, token_ids: Sequence[int]) -> Trace:
+def forced_trace(logits: Rows, token_ids: Sequence[int]) -> Trace:
     """The trace of given tokens, from the logits before each of them and, if there is a row for it, after the last."""
-    steps = torch.cat([summarise(chunk.float()) for chunk in logits.split(64)]).cpu()
-    chosen = logits[range(len(token_ids)), list(token_ids)].float()
+    chunks = (torch.stack(list(logits[at : at + _ROWS_AT_ONCE])) for at in range(0, len(logits), _ROWS_AT_ONCE))
+    steps = torch.cat([summarise(chunk.float()) for chunk in chunks]).cpu()
+    chosen = torch.stack([logits[at][token] for at, token in enumerate(token_ids)]).float() if token_ids else Tensor()
     require_finite(steps[:, 0].tolist())
     return Trace.from_logits(token_ids, chosen.tolist(), steps[:, 0].tolist(), steps[:, 1].tolist())

@@ -6,6 +6,7 @@ its monitor asks for while its draft goes on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
 
 from glibguard.backends.local.energies import yes_trace
 from glibguard.backends.local.jobs import Job
@@ -13,6 +14,7 @@ from glibguard.backends.local.sampler import Decoder, TokenSequence, advance
 from glibguard.backends.local.tree import TreeDecoder
 from glibguard.engine.backend import OnWritten, Written, cancellation
 from glibguard.engine.sampling import Branches, Poll, Sampling
+from glibguard.errors import GlibGuardError
 from glibguard.generation import Generation
 
 _SAMPLES_PER_PASS = 80
@@ -36,7 +38,9 @@ def pack(sizes: Mapping[int, int], limit: int) -> Iterator[list[int]]:
 class Group:
     """Jobs whose prompts one decoder holds, by their places in the session. A job leaves as soon as it is done."""
 
-    def __init__(self, decoder: Decoder, on_written: OnWritten, free_rows: int) -> None:
+    def __init__(self, decoder: Decoder, on_written: OnWritten, free_rows: int, worker: Executor | None) -> None:
+        """With a `worker`, `on_written` runs there while the other jobs go on."""
+        self._worker = worker
         self._decoder, self._on_written, self._free_rows = decoder, on_written, free_rows
         self.tree = decoder if isinstance(decoder, TreeDecoder) else None
         self.jobs: dict[int, Job] = {}
@@ -50,6 +54,8 @@ class Group:
         self._early_samples: dict[int, list[TokenSequence]] = {}
         self._queued: dict[int, list[TokenSequence]] = {}
         self._drafts: dict[int, Generation] = {}
+        #: What each job that is being checked on the worker will want next.
+        self.checking: dict[int, Future[Sampling | None]] = {}
 
     @property
     def is_writing(self) -> bool:
@@ -95,6 +101,8 @@ class Group:
 
     def step(self) -> None:
         """Write what one more pass gives, and hand over whatever has ended."""
+        for i in [i for i, check in self.checking.items() if check.done()]:
+            self._start(i, self.checking.pop(i).result())
         passes = self.tree and self.tree.passes
         while self.is_writing:
             self._start_queued()
@@ -141,18 +149,23 @@ class Group:
             self._drafts[i] = written
         self._start(i, self._next(i, written))
 
-    def _next(self, i: int, written: Written) -> Sampling | None:
+    def _next(self, i: int, written: Written) -> Sampling | Future[Sampling | None] | None:
         """What is wanted after this. While a draft is being written, it is its monitor that asks."""
         monitor = self.jobs[i].request.monitor
         if i not in self._writing or monitor is None or not isinstance(written, Sequence):
+            if self._worker and not isinstance(written, GlibGuardError):
+                return self._worker.submit(self._on_written, i, written)
             return self._on_written(i, written)
         monitor.give(written)
         return monitor.wanted
 
-    def _start(self, i: int, sampling: Sampling | None) -> None:
+    def _start(self, i: int, sampling: Sampling | Future[Sampling | None] | None) -> None:
         """Answer polls at once, and line up the sequences for anything else."""
         while isinstance(sampling, Poll):
             sampling = self._next(i, self._poll(i, sampling))
+        if isinstance(sampling, Future):
+            self.checking[i] = sampling
+            return
         if sampling is None and i in self._writing:
             return
         job, prompt_index, early = self.jobs[i], self._prompt_indices[i], self._early_samples.pop(i, ())

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from torch import Tensor
 
-from glibguard.backends.local.energies import forced_trace
+from glibguard.backends.local.energies import Rows, forced_trace
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.thinking import ThinkingBudget
@@ -73,7 +73,7 @@ class Job:
         trace = replace(seq.trace(skipped), tokens=tuple(tokens))
         return replace(self.generation(trace, seq.finish_reason), starts_thinking=seq.starts_thinking)
 
-    def scored(self, logits: Tensor) -> Generation:
+    def scored(self, logits: Rows) -> Generation:
         """The given answer, from the logits before each of its tokens and after the last."""
         return self.generation(replace(forced_trace(logits, self.answer), tokens=self._shares()), FinishReason.STOP)
 

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from glibguard.backends.local.calling import unwrap
-from glibguard.backends.local.energies import forced_trace, require_finite, summarise
-from glibguard.backends.local.rows import Batch, RowDecoder
+from glibguard.backends.local.energies import Rows, forced_trace, require_finite, summarise
+from glibguard.backends.local.rows import Batch, RowDecoder, for_rows
 from glibguard.backends.local.rules import eos_ids
 from glibguard.backends.local.tree import TreeDecoder, can_adopt
 from glibguard.backends.local.vision import PictureInputs, obstacle
 from glibguard.errors import InputError
-from glibguard.models.onednn import inference_view
 from glibguard.trace import Trace
 
 TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
@@ -73,7 +72,7 @@ class CallRecord:
     def reread(self) -> RowDecoder:
         """A decoder that has read prompts with pictures anew, for a call that leaves no cache to go on from."""
         assert self._unread is not None
-        return RowDecoder.read(inference_view(self._model), self._unread)
+        return RowDecoder.read(for_rows(self._model), self._unread)
 
     @property
     def has_pictures(self) -> bool:
@@ -135,7 +134,7 @@ class CallRecord:
         return list(logits.float().logsumexp(-1).tolist())
 
     def _step_on(self, cache: Any, sequences: Tensor) -> Tensor:
-        view = inference_view(self._model)
+        view = for_rows(self._model)
         if self.model_kwargs is None:
             return replace(self._read(sequences), cache=cache).extend(view, sequences[:, -1:])[1]
         # Only the model knows how to go on from a prompt with images or positions of its own.
@@ -157,8 +156,9 @@ class CallRecord:
                 "Beam search and assisted decoding do not show a processor the raw logits of the tokens they return. "
                 f"{TAKE_THE_MODEL}, and it will score them by a second pass, for prompts of text and pictures."
             )
+        logits: Rows
         if not self.has_pictures:
-            logits = self.prompts.force(inference_view(self._model), self.source(row), ids)
+            logits = self.prompts.force(for_rows(self._model), self.source(row), ids)
         else:
             (logits,) = self.reread.force([self.source(row)], [ids])
         return forced_trace(logits[: len(ids) + next_step], ids)

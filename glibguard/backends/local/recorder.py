@@ -24,7 +24,7 @@ from glibguard.backends.local.energies import require_finite
 from glibguard.backends.local.hooks import watching
 from glibguard.backends.local.longrope import for_generate
 from glibguard.backends.local.record import CallRecord, prompt_batch
-from glibguard.backends.local.rows import RowDecoder
+from glibguard.backends.local.rows import RowDecoder, for_rows
 from glibguard.backends.local.rules import dry_run, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree import TreeDecoder, can_adopt, suits_tree
@@ -106,12 +106,12 @@ class Recorder:
             sources = [self.record.source(row) for row in rows]
             if self.record.has_pictures:
                 return self.record.reread.only(sources)
-            return RowDecoder.read(inference_view(model), prompts.select(sources))
+            return RowDecoder.read(for_rows(model), prompts.select(sources))
         if self._as_tree:
             lengths = [len(drafts[row]) for row in rows]
             return TreeDecoder.adopt(model, self._prompt_cache, rows, prompts, self._first, lengths)
         batch = replace(prompts, cache=copy.deepcopy(self._prompt_cache)).select(rows)
-        return RowDecoder(inference_view(model), batch, self._first[list(rows)])
+        return RowDecoder(for_rows(model), batch, self._first[list(rows)])
 
     def _on_forward(self, inputs: Mapping[str, Any], output: Any) -> None:
         record, cache = self.record, cache_in(inputs)

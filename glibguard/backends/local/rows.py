@@ -1,7 +1,7 @@
 """Decoding continuations as rows of a batch, for any model: sliding windows, hybrids and encoder-decoders."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,12 +11,30 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.calling import cache_in, forward, input_device
+from glibguard.backends.local.energies import Rows
 from glibguard.backends.local.longrope import crosses, separate_rows, short_limit
 from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.vision import PictureInputs
 from glibguard.errors import InputError
+from glibguard.models.onednn import inference_view
 
 _ATTENTION_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
+
+
+def for_rows(model: Any) -> Any:
+    """What a `Batch` should be read by: an `inference_view`, or off the CPU the model itself where that is safe.
+
+    It is not where our passes would be compiled or use dropout, or would leave state in the model.
+    """
+    stateful = short_limit(model) or "image" in getattr(model, "input_modalities", ())
+    special = any(
+        module.training
+        or "forward" in vars(module)
+        or module._compiled_call_impl is not None
+        or "dynamic" in str(vars(module).get("rope_type"))
+        for module in model.modules()
+    )
+    return inference_view(model) if input_device(model).type == "cpu" or stateful or special else model
 
 
 @dataclass(frozen=True)
@@ -123,7 +141,7 @@ def _pad(sequences: Sequence[Sequence[int]], device: torch.device, side: str) ->
 class RowDecoder:
     """A `Decoder` that gives each sequence a row with a copy of its prompt's cache. New ones wait for the rest to end.
 
-    Its `model` is an `inference_view`.
+    Its `model` comes from `for_rows`.
     """
 
     def __init__(self, model: Any, prompts: Batch, logits: Tensor) -> None:
@@ -174,12 +192,13 @@ class RowDecoder:
             logits = self._read_token(begun)
         return ready, logits[[self._places[seq] for seq in ready]]
 
-    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> Iterator[Rows]:
+        # One at a time, so that only one answer's logits are held.
         pairs = zip(prompt_indices, continuations, strict=True)
         if self._prompts.shift is None:
-            return [self._prompts.force(self._model, *pair) for pair in pairs]
+            return (self._prompts.force(self._model, *pair) for pair in pairs)
         # A fresh pass would encode the pictures again.
-        return [torch.cat([self._first[[i]], self._go_on(i, [ids], 0)[0]]) for i, ids in pairs]
+        return ([self._first[i], *self._go_on(i, [ids], 0)[0]] for i, ids in pairs)
 
     def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
         lengths = [len(ids) for ids in continuations]
@@ -199,7 +218,7 @@ class RowDecoder:
         for part in tokens.split(tokens.shape[1] if (attends or batch.cache is None) and not crossing else 1, dim=1):
             batch, logits = batch.extend(self._model, part, keep=max(1, part.shape[1] - unwanted))
             kept.append(logits)
-        return torch.cat(kept, dim=1)
+        return torch.cat(kept, dim=1) if len(kept) > 1 else kept[0]
 
     def release(self, prompt_index: int) -> None:
         """No draft is kept: a recurrent or sliding cache cannot be wound back to one of its tokens."""

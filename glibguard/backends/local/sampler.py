@@ -1,14 +1,14 @@
 """One step of decoding, for drafts and samples alike."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.energies import require_finite, summarise
+from glibguard.backends.local.energies import Rows, require_finite, summarise
 from glibguard.backends.local.rules import Rules
 from glibguard.backends.local.thinking import ThinkingBudget, Thought
 from glibguard.backends.local.tokens import Transcript
@@ -27,7 +27,7 @@ class Decoder(Protocol):
         Sequences that it has not seen begin, and sequences that it is no longer given are dropped.
         """
 
-    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> Iterable[Rows]:
         """For each prompt and its given tokens, the logits before each token and after the last."""
 
     def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:

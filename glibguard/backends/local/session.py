@@ -4,6 +4,8 @@ On a tree, all requests share each pass. Other decoders cannot take in a request
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 
@@ -13,6 +15,7 @@ from glibguard.backends.local.group import Group, pack
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree import TreeDecoder, free_rows
+from glibguard.backends.local.worker import INLINE_DEVICES, monitored_on
 from glibguard.engine.backend import Arrivals, OnWritten, cancellation
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Sampling
@@ -36,6 +39,8 @@ class Limits:
 _CPU, _GPU = Limits(batch=2048, chunk=256, per_step=16), Limits(batch=8192, chunk=2048, per_step=512)
 # One for a long reply and one for the rest. With more, each would batch fewer requests.
 _GROUPS_TAKING_TURNS = 2
+# How long to wait for a check before looking for new requests again.
+_IDLE_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -53,20 +58,24 @@ class LocalSession:
 
     @torch.no_grad()
     def serve(self, on_written: OnWritten, arrivals: Arrivals | None) -> None:
-        scheduler, places = _Scheduler(self, on_written, is_open=arrivals is not None), count()
-        for job in self.jobs:
-            scheduler.enqueue(next(places), job)
-        while scheduler.is_busy:
-            scheduler.take_turn()
-            if arrivals and self.prepare:
-                for request in arrivals():
-                    scheduler.enqueue(next(places), self.prepare(request))
+        inline = arrivals is None or self.device.type in INLINE_DEVICES
+        # Leaving this waits for the worker, so that no check is still running when a failed batch is tried again.
+        with nullcontext() if inline else ThreadPoolExecutor(1, thread_name_prefix="glibguard-check") as worker:
+            scheduler, places = _Scheduler(self, on_written, arrivals is not None, worker), count()
+            for job in self.jobs:
+                scheduler.enqueue(next(places), job)
+            while scheduler.is_busy:
+                scheduler.take_turn()
+                if arrivals and self.prepare:
+                    for request in arrivals():
+                        scheduler.enqueue(next(places), self.prepare(request))
 
 
 class _Scheduler:
     """If `is_open`, requests can arrive, so no pass may take long. Otherwise only the total time counts."""
 
-    def __init__(self, session: LocalSession, on_written: OnWritten, is_open: bool) -> None:
+    def __init__(self, session: LocalSession, on_written: OnWritten, is_open: bool, worker: Executor | None) -> None:
+        self._worker = worker
         self._session, self._on_written, self._is_open = session, on_written, is_open
         self._limits = _CPU if session.device.type == "cpu" else _GPU
         #: The jobs that hold no cache yet, with what they want if they have their drafts.
@@ -83,7 +92,7 @@ class _Scheduler:
         if isinstance(job, GlibGuardError):
             self._on_written(i, job)
         elif job.draft is None:
-            self._waiting[i] = job, None
+            self._waiting[i] = monitored_on(self._worker, job) if self._worker else job, None
         elif wanted := self._on_written(i, job.draft):
             self._waiting[i] = job, wanted
 
@@ -97,6 +106,8 @@ class _Scheduler:
                 group.begin()
             group.step()
         self._groups = [group for group in self._groups if group.jobs]
+        if not any(group.is_writing or group.unread for group in self._groups):
+            wait([check for group in self._groups for check in group.checking.values()], _IDLE_SECONDS, FIRST_COMPLETED)
 
     def _next_batch(self) -> dict[int, Job]:
         """Waiting jobs that there is room for. Short prompts may pass long ones, whose room they do not take."""
@@ -123,7 +134,7 @@ class _Scheduler:
             if group.tree and isinstance(decoder, TreeDecoder):
                 group.add(jobs, group.tree.join(decoder), wanted)
                 return
-        self._groups.append(Group(decoder, self._on_written, free_rows(self._session.device)))
+        self._groups.append(Group(decoder, self._on_written, free_rows(self._session.device), self._worker))
         self._groups[-1].add(jobs, range(len(jobs)), wanted)
 
     def _read_prompts(self, group: Group) -> None:

@@ -11,11 +11,13 @@ from functools import cached_property
 from itertools import count, islice
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
 from glibguard.backends.local.calling import input_device, learns_prompt
+from glibguard.backends.local.energies import Rows
 from glibguard.backends.local.guesses import likeliest
 from glibguard.backends.local.longrope import short_limit
 from glibguard.backends.local.passes import Addition, Reader
@@ -30,6 +32,9 @@ _LEAST_BORROWED = 64
 
 #: Families that take positions from `position_ids` alone and let us choose their attention. The tests run each one.
 TREE_FAMILIES = ("gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
+#: Other devices take transformers' own attention and cache, until `make test-gpu` shows that a tree is faster there.
+TREE_DEVICES = ("cpu",)
+_STOCK_CODE = ("torch.", "transformers.", "kernels.", "peft.")
 
 
 def suits_tree(model: Any) -> bool:
@@ -38,9 +43,27 @@ def suits_tree(model: Any) -> bool:
     kinds = getattr(config, "layer_types", None)
     full = set(kinds) == {"full_attention"} if kinds else getattr(config, "sliding_window", None) is None
     masked = config._attn_implementation in ("sdpa", "eager")
-    return (
-        config.model_type in TREE_FAMILIES and full and masked and not learns_prompt(model) and not short_limit(model)
+    plain = config.model_type in TREE_FAMILIES and full and masked and not (learns_prompt(model) or short_limit(model))
+    return plain and input_device(model).type in TREE_DEVICES and (not _is_patched(model) or _takes_blocks(model))
+
+
+def _is_patched(model: Any) -> bool:
+    """Whether any of its modules runs code from elsewhere, as after Liger or Unsloth. Offloading is no patch."""
+    return any(
+        ("forward" in vars(module) and not hasattr(module, "_hf_hook"))
+        or not getattr(type(module).forward, "__globals__", {}).get("__name__", "").startswith(_STOCK_CODE)
+        for module in model.modules()
     )
+
+
+@torch.no_grad()
+def _takes_blocks(model: Any) -> bool:
+    """Whether every layer still uses the attention that it is given. Only a pass can show that."""
+    try:
+        Reader(model).read([Addition(Block(), np.empty(0, np.int64), [0, 0])])
+    except Exception:
+        return False
+    return True
 
 
 def can_adopt(model: Any, cache: Any) -> bool:
@@ -144,13 +167,13 @@ class TreeDecoder:
             ready = self._climb()
         return list(ready), torch.stack(list(ready.values()))
 
-    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Tensor]:
+    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> list[Rows]:
         trees = [self._tree(prompt_index) for prompt_index in prompt_indices]
         additions = [Addition(tree.block, tree.trunk, ids) for tree, ids in zip(trees, continuations, strict=True)]
-        forced = []
+        forced: list[Rows] = []
         for tree, (path, logits) in zip(trees, self._reader.read(additions), strict=True):
             tree.draft = path
-            forced.append(torch.stack([tree.first, *logits]))
+            forced.append([tree.first, *logits])
         return forced
 
     def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:

@@ -21,7 +21,7 @@ from glibguard.generation import Generation
 # Any model is sure of most tokens in its reply to the first, and unsure in its reply to the second.
 _EASY = "Repeat this: one two three four five six seven eight"
 _OPEN_ENDED = "Write a few random words."
-_TOOL = {"type": "function", "function": {"name": "wait", "parameters": {"type": "object", "properties": {}}}}
+_FUNCTION = {"name": "wait", "description": "Waits.", "parameters": {"type": "object", "properties": {}}}
 _TOKENS = 8
 _CHOICES = 2
 _PREFIX, _NEXT = "one two three", "four"
@@ -64,7 +64,7 @@ def discover(transport: Transport, served: Served, top: int, effort: str | None,
 def takes_tools_as_it_reasons(transport: Transport, dialect: Dialect, deadline: Deadline) -> bool:
     """OpenAI's newer models take tools on chat completions only if they are told not to reason."""
     try:
-        _Probe(Chat(transport, dialect), deadline).ask(tools=[_TOOL])
+        _Probe(Chat(transport, dialect), deadline).ask(tools=[{"type": "function", "function": _FUNCTION}])
     except RefusedError as error:
         return not isinstance(error, ResponsesOnlyError)
     return True
