@@ -103,7 +103,8 @@ def _unpacked(number: int, message: Message) -> Message:
         return {**message, "tool_call_id": plain_id(answered)}
     if not isinstance(given := message.get("tool_calls"), list | tuple):
         return message
-    calls, carried = list(given), {}
+    calls = list(given)
+    carried: dict[str, Any] = {}
     for at, call in enumerate(calls):
         if isinstance(call, Mapping) and _CARRIES in str(call.get("id")):
             plain, _, packed = str(call["id"]).partition(_CARRIES)

@@ -161,7 +161,9 @@ class GlibGuardLLM(LLM):
             raise InputError("GlibGuardLLM makes no native tool calls. Use ReActAgent, or guard.ask(..., tools=).")
         if not streamed:
             options.pop("live", None)
-        return {"max_new_tokens": options.pop("max_tokens", self.max_tokens), **options}
+        # The guard's own default grows for a reply that follows reasoning.
+        limit = self.max_tokens if "max_tokens" in self.model_fields_set else None
+        return {"max_new_tokens": options.pop("max_tokens", limit), **options}
 
 
 def _window(guard: GuardedGenerator) -> int | None:

@@ -112,7 +112,7 @@ def _client(
         if response.status_code == 429 and (retry_after(response.headers) or 0) > longest_wait:
             response.headers["x-should-retry"] = "false"
 
-    hooks = {"request": [send_only_ours], "response": [skip_long_waits]}
+    hooks: dict[str, list[Any]] = {"request": [send_only_ours], "response": [skip_long_waits]}
     http = openai.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks=hooks)
     return openai.AsyncOpenAI(
         base_url=url, api_key="unused", default_query=query, timeout=None, max_retries=max_retries, http_client=http
