@@ -11,7 +11,6 @@ import pytest
 import torch
 from models import assert_matches, draft_of, forced_logits, tiny, write
 
-from glibguard import BackendError
 from glibguard.backends.local import attention, session, tree
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.slots import Block
@@ -239,8 +238,9 @@ def test_the_batcher_joins_requests_while_another_thread_asks_directly(tokenizer
     assert max(calls) == 1
 
 
-def test_attention_that_was_replaced_is_refused(tokenizer):
+def test_attention_that_was_replaced_takes_the_plain_path(tokenizer):
     model = tiny()
     model.model.layers[0].self_attn.forward = lambda hidden_states, **_: (hidden_states, None)
-    with pytest.raises(BackendError, match="attention has been replaced"):
-        draft_of(LocalBackend(model, tokenizer), asking(0, 1))
+    backend, request = LocalBackend(model, tokenizer), asking(0, 1)
+    trace, prompt = draft_of(backend, request).trace, backend.codec.prompt(request.messages, request.decoding)
+    assert_matches(trace, forced_logits(model, prompt, trace.token_ids), last_spilled=False)

@@ -34,7 +34,7 @@ _LEAST_BORROWED = 64
 TREE_FAMILIES = ("gemma", "gpt2", "granite", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 #: Other devices take transformers' own attention and cache, until `make test-gpu` shows that a tree is faster there.
 TREE_DEVICES = ("cpu",)
-_STOCK_CODE = ("torch.", "transformers.", "kernels.", "peft.")
+_STOCK_CODE = ("torch.", "transformers.", "kernels.", "peft.", "glibguard.")
 
 
 def suits_tree(model: Any) -> bool:
