@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from glibguard.backends.local.processor import EnergyLogitsProcessor
     from glibguard.engine.streaming import TextEvent, VerdictEvent
-    from glibguard.errors import BackendError, CalibrationError, GlibGuardError, InputError, JudgeError
+    from glibguard.errors import (
+        BackendError,
+        CalibrationError,
+        ContextLengthError,
+        GlibGuardError,
+        InputError,
+        JudgeError,
+        RateLimitError,
+    )
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
     from glibguard.risk.calibration import Calibration
@@ -22,6 +30,7 @@ __all__ = [
     "CalibrationError",
     "Cause",
     "Claim",
+    "ContextLengthError",
     "EnergyLogitsProcessor",
     "Evidence",
     "GhostGuard",
@@ -29,6 +38,7 @@ __all__ = [
     "GuardedGenerator",
     "InputError",
     "JudgeError",
+    "RateLimitError",
     "Span",
     "TextEvent",
     "Trace",
