@@ -281,7 +281,7 @@ def _found(messages: Sequence[Message], parts: Mapping[int, Parts]) -> Iterator[
     calls: dict[str, str] = {}
     for index, message in enumerate(messages):
         if message["role"] == "assistant":
-            calls.update(_calls(message))
+            calls.update(calls_in(message))
         elif message["role"] == "tool":
             name = str(message.get("tool_call_id") or "")
             yield index, Passage(name, message["content"], calls.get(name, ""))
@@ -289,7 +289,7 @@ def _found(messages: Sequence[Message], parts: Mapping[int, Parts]) -> Iterator[
             yield index, Passage("", text)
 
 
-def _calls(message: Message) -> Iterator[tuple[str, str]]:
+def calls_in(message: Message) -> Iterator[tuple[str, str]]:
     """The id of each tool call in a message, with its name and arguments."""
     listed = message.get("tool_calls")
     for call in listed if _is_list(listed) else ():

@@ -16,7 +16,7 @@ from glibguard.judges import Judge
 from glibguard.locators import Locator
 from glibguard.messages import Prompt
 from glibguard.models.loading import DEFAULT_MODEL
-from glibguard.parts import build_checker
+from glibguard.parts import build_checker, server_verifier
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import Calibration
 from glibguard.runner import FallbackOn, Outcome, Runner
@@ -102,11 +102,17 @@ class GuardedGenerator:
         timeout: float | None = None,
         **settings: Any,
     ) -> Self:
-        """Guard a model behind an OpenAI-compatible server, such as vLLM. `timeout` is in seconds."""
+        """Guard a model behind an OpenAI-compatible server, such as vLLM. `timeout` is in seconds.
+
+        With no `verifier`, the model sits a short exam on the first turn with evidence, and verifies if it passes.
+        """
         from glibguard.backends.remote import RemoteBackend
 
         limit: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
-        return cls(RemoteBackend(url, model=model, api_key=api_key, **limit), **settings)
+        backend = RemoteBackend(url, model=model, api_key=api_key, **limit)
+        if settings.get("verifier") is None:
+            settings["verifier"] = server_verifier(backend, settings.get("calibration"))
+        return cls(backend, **settings)
 
     @property
     def policy(self) -> GhostGuard:

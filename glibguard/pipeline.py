@@ -80,7 +80,8 @@ class Checker:
         grounded = turn.context is not None and self.policy.reads_evidence
         pieces = [replace(piece, start=piece.start + at, end=piece.end + at) for piece in pieces]
         with failing("verifier"):
-            found = (self.verifier.verify if grounded else self.verifier.sort)(case.request, pieces)
+            so_far = replace(case.request, answer=case.parsed.reply)
+            found = (self.verifier.verify if grounded else self.verifier.sort)(so_far, pieces)
         case = replace(case, pieces=dict(zip(pieces, found, strict=True)))
         remarks = [p for p, one in case.pieces.items() if not p.path and is_remark(case, p, one, grounded=grounded)]
         if 0 < len(remarks) < len(pieces):

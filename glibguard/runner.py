@@ -125,7 +125,7 @@ class Runner:
         request, policy, monitor = attempt.request, self.policy, None
         request = replace(request, messages=without_abstentions(request.messages, policy.abstention_message))
         # A verifier on a server gets the whole reply in one request, unless its claims are to be streamed.
-        asks_server = request.turn.context is not None and self.checker.verifier.reader.remote
+        asks_server = request.turn.context is not None and self.checker.verifier.may_ask_server
         may_stop = policy.can_withhold and not request.whole_draft and not asks_server
         if (may_stop or on_passed) and not policy.compares_whole_replies and can_preview(request):
             # While a server writes we would only wait, so each claim is verified as it comes.

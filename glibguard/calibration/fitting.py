@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -21,7 +22,7 @@ from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.features.answers import sampled_answers, weigh_answers
 from glibguard.features.case import Case, mean_energy
 from glibguard.generation import Generation
-from glibguard.grading.examples import Example
+from glibguard.grading.examples import Example, as_spans
 from glibguard.grading.grader import Grader
 from glibguard.messages import Prompt, as_messages, as_texts, pictures_in
 from glibguard.pipeline import Checker
@@ -37,6 +38,8 @@ FEWEST_LABELS = 20
 
 _UNLABELLED_SAMPLES = 4
 _FITTING_SHARE = 0.4
+#: How many requests a verifier's server is sent at once.
+_REQUESTS = 8
 # The precision of the normal prior that holds each weight near its default while labels are few.
 _PRIOR_PRECISION = 2.0
 _SINGLE_WAVE = GhostGuard().first_wave
@@ -121,6 +124,64 @@ def gather(
     return rows
 
 
+def read_logged(
+    checker: Checker,
+    rows: Iterable[Mapping[str, Any] | Example],
+    prepared: Callable[[Request], Request],
+    max_error: float | None,
+    on_progress: Callable[[int], object] | None = None,
+) -> list[Observation | GlibGuardError]:
+    """Have the verifier read each labelled answer, once for the whole fit. `prepared` may change or refuse a row."""
+    if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
+        raise InputError("rows must be a list of labelled answers.")
+
+    def require_labels() -> None:
+        if (count := sum(isinstance(row, Observation) for row in outcomes)) < FEWEST_LABELS:
+            raise CalibrationError(
+                f"{count} labelled answers are too few to calibrate a verifier on. Give at least {FEWEST_LABELS}, "
+                f"and a few hundred if you can.{_first_failure(outcomes)}"
+            )
+        _require_enough(count, count, max_error)
+
+    def read(row: Observation | GlibGuardError) -> Observation | GlibGuardError:
+        try:
+            if isinstance(row, Observation):
+                checker.replay(row.request, row.draft, ())
+        except GlibGuardError as error:
+            return error
+        return row
+
+    outcomes = [_logged(row, prepared) for row in rows]
+    require_labels()
+    with ThreadPoolExecutor(_REQUESTS if checker.verifier.reader.remote else 1) as workers:
+        for number, outcome in enumerate(workers.map(read, outcomes)):
+            outcomes[number] = outcome
+            if on_progress:
+                on_progress(1)
+    require_labels()
+    return outcomes
+
+
+def _logged(row: Mapping[str, Any] | Example, prepared: Callable[[Request], Request]) -> Observation | GlibGuardError:
+    try:
+        request = prepared(row.request() if isinstance(row, Example) else Request.for_row(row))
+        draft, labels = Generation(request.answer or ""), row if isinstance(row, Mapping) else {}
+        if not isinstance(row, Example):
+            spans = None if labels.get("wrong_spans") is None else as_spans(labels["wrong_spans"], draft.text)
+            correct = None if labels.get("correct") not in (True, False) else bool(labels["correct"])
+            conversation = None if labels.get("conversation") is None else str(labels["conversation"])
+            row = Example("", "", answer=draft.text, correct=correct, conversation=conversation, wrong_spans=spans)
+    except GlibGuardError as error:
+        return error
+    if not row.labelled:
+        return InputError("The row has no label. Give it `correct`, as true or false, or `wrong_spans`.")
+    return Observation.graded(row, request, draft, ())
+
+
+def _first_failure(outcomes: Sequence[Observation | GlibGuardError]) -> str:
+    return next((f" The first that failed: {row}" for row in outcomes if not isinstance(row, Observation)), "")
+
+
 def _example(number: int, question: Prompt | Example) -> Example:
     if isinstance(question, Example):
         return question
@@ -156,9 +217,13 @@ def calibrate(
     """Fit on generations that are already made."""
     rows = [row for row in outcomes if isinstance(row, Observation)]
     labelled = [row for row in rows if row.wrong is not None]
-    failure = next((f" The first that failed: {row}" for row in outcomes if not isinstance(row, Observation)), "")
-    _require_enough(len(rows), len(labelled), max_error, failure)
-    checker = replace(checker, calibration=None)
+    _require_enough(len(rows), len(labelled), max_error, _first_failure(outcomes))
+    # One verifier must read every row and be named in the calibration, so any exam comes first.
+    grounded = next((row for row in rows if row.request.turn.context is not None), None)
+    if grounded and checker.policy.reads_evidence:
+        checker.verifier.reader_for(grounded.request)
+    checker = replace(checker, calibration=None, verifier=checker.verifier.without_exam())
+    identity = {**identity, "verifier": checker.identity["verifier"]}
     fitting, testing = (rows, []) if max_error is None else split(labelled)
 
     model = fit_scales(checker, fitting)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.evaluate import VerifierOnly
 from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.cli.talk import Budget, Effort, ReplyOptions, Seed, ThinkingBudget
 from glibguard.errors import InputError
@@ -20,6 +21,7 @@ def calibrate(
     max_error: Annotated[
         float | None, typer.Option(help="Choose a policy with at most this share of errors among served answers.")
     ] = None,
+    verifier_only: VerifierOnly = False,
     limit: Annotated[int | None, typer.Option(help="Use only the first rows.", min=1)] = None,
     instruction: Annotated[str, typer.Option(help="Text to put before each question, as your application does.")] = "",
     max_new_tokens: Budget = None,
@@ -40,7 +42,16 @@ def calibrate(
     if out.exists() and is_run(out):
         raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
     asked = ReplyOptions(reasoning_effort=reasoning_effort, max_reasoning_tokens=max_reasoning_tokens).read()
-    if is_run(source):
+    if verifier_only:
+        unused = {"instruction": instruction or None, "max_new_tokens": max_new_tokens, "seed": seed}
+        unused |= {"reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
+        # An earlier calibration need not still hold.
+        verifier = replace(options, allow_mismatch=True).verifier_alone(**unused)
+        logged = [one.example for one in read_run(source).records[:limit]] if is_run(source) else None
+        examples = logged or read_questions(source, limit, encoding)
+        with progress("Verifying", len(examples)) as advance:
+            calibration = verifier.calibrate(examples, max_error=max_error, on_progress=advance)
+    elif is_run(source):
         if reasoning_effort is not None or max_reasoning_tokens is not None:
             raise InputError("A run file is used as it was recorded. Give the reasoning options to `glibguard eval`.")
         run = read_run(source)
@@ -66,13 +77,14 @@ def calibrate(
             f"{promise.max_error:.1%} with {promise.confidence:.0%} confidence. Of {promise.tested} held-out questions "
             f"it served {promise.served}, and {promise.wrong} of those were wrong."
         )
-    print(f"Wrote {out}. Use it with --calibration.")
+    print(f"Wrote {out}. Use it with {'--verifier-only ' * verifier_only}--calibration.")
 
 
 def _renewing(options: GuardOptions, recorded: int | None = None) -> dict[str, Any]:
     """The guard's settings. An earlier calibration lends its policy and nothing else, so it need not still hold."""
     settings = options.settings()
-    del settings["calibration"]
+    if settings.pop("calibration"):
+        settings["verifier"] = replace(options, calibration=None).settings()["verifier"]
     if recorded is not None and options.max_samples is None:
         policy = settings["policy"]
         fewer = {name: min(getattr(policy, name), recorded) for name in ("min_samples", "max_samples")}

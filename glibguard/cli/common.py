@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +16,7 @@ from glibguard.errors import InputError
 from glibguard.models.loading import DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from glibguard.backends.remote import RemoteBackend
     from glibguard.engine.backend import Backend
     from glibguard.guard import GuardedGenerator
     from glibguard.verifier import Verifier
@@ -66,7 +67,13 @@ class GuardOptions:
     revision: Annotated[str | None, _model("The model's branch, tag or commit on the Hugging Face Hub.")] = None
     image_options: Annotated[str | None, _model("A JSON object of settings for the model's image processor.")] = None
     nli: Annotated[str | None, _model("The MNLI checkpoint that the judge uses.")] = None
-    verifier: Annotated[str | None, _model("The pair classifier that checks claims against a context.")] = None
+    verifier: Annotated[
+        str | None, _model("The model that checks claims against a context: a pair classifier, or --verifier-server's.")
+    ] = None
+    verifier_server: Annotated[
+        str | None,
+        _model("The URL of a strong model to check claims. Its key is read from GLIBGUARD_VERIFIER_API_KEY."),
+    ] = None
     calibration: Annotated[Path | None, _policy(text="A file from `glibguard calibrate`.")] = None
     allow_mismatch: Annotated[bool, _policy("--allow-mismatch", text="Use a calibration made for another set-up.")] = (
         False
@@ -76,6 +83,7 @@ class GuardOptions:
     abstain_above: Annotated[str | None, _policy(text="Abstain above this risk, or 'none' to only flag.")] = None
     max_samples: Annotated[int | None, _policy(text="The most samples for a turn. 0 is the single-pass mode.")] = None
     abstention_message: Annotated[str | None, _policy(text="What to say in place of a withheld draft.")] = None
+    gap_mark: Annotated[str | None, _policy(text="What stands in a reply for each claim that is trimmed out.")] = None
     check_every_turn: Annotated[bool, _policy("--check-every-turn", text="Check small talk and poems too.")] = False
     require_support: Annotated[bool, _policy("--require-support", text="Abstain on claims that the context lacks.")] = (
         False
@@ -97,27 +105,48 @@ class GuardOptions:
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
         from glibguard.judges import AnswerJudge, NLIJudge
+        from glibguard.parts import default_nli, server_verifier
         from glibguard.policy import GhostGuard
         from glibguard.risk.calibration import Calibration
-        from glibguard.verifier import Verifier
+        from glibguard.verifier import policy_for
 
         calibration = None if self.calibration is None else Calibration.load(self.calibration)
         given = {field.name: getattr(self, field.name, None) for field in fields(GhostGuard)}
         chosen = {name: value for name, value in given.items() if value is not None and value is not False}
         chosen |= {name: _threshold(name, chosen[name]) for name in ("flag_above", "abstain_above") if name in chosen}
-        policy = replace(calibration.promise.policy if calibration and calibration.promise else GhostGuard(), **chosen)
-        judge = {} if self.nli is None else {"judge": AnswerJudge(NLIJudge(self.nli))}
-        verifier = Verifier(self.verifier, device=self.device, policy=policy)
-        return {"policy": policy, "calibration": calibration, "verifier": verifier, **judge}
+        policy = replace(policy_for(None, calibration), **chosen)
+        judge = AnswerJudge(default_nli(self.device) if self.nli is None else NLIJudge(self.nli, device=self.device))
+        if self.server is not None and self.verifier is None and self.verifier_server is None:
+            verifier = server_verifier(self._remote, calibration, self.device)
+        else:
+            verifier = self._verifier()
+        return {"policy": policy, "calibration": calibration, "verifier": verifier, "judge": judge}
 
     def verifier_alone(self, **unused: object) -> "Verifier":
         """The verifier, for --verifier-only. `unused` holds the command's own options that need a generator."""
-        unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", "calibration", *_LOADING)}
+        unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", *_LOADING)}
         unused |= {"sample_above": self.sample_above, "max_samples": self.max_samples or None}
         if given := _named(unused):
             raise InputError(f"--verifier-only uses no generator. Leave out {given}.")
-        verifier: Verifier = self.settings()["verifier"]
-        return verifier
+        settings = {name: value for name, value in self.settings().items() if name in ("policy", "calibration")}
+        return self._verifier(allow_mismatch=self.allow_mismatch, **settings)
+
+    def _verifier(self, **settings: Any) -> "Verifier":
+        from glibguard.verifier import Verifier
+
+        if self.verifier_server is None:
+            return Verifier(self.verifier, device=self.device, **settings)
+        key = os.environ.get("GLIBGUARD_VERIFIER_API_KEY")
+        return Verifier.from_server(
+            self.verifier_server, model=self.verifier, api_key=key, device=self.device, **settings
+        )
+
+    @functools.cached_property
+    def _remote(self) -> "RemoteBackend":
+        """The generator and the verifier share it, so that the server is probed once."""
+        from glibguard.backends.remote import RemoteBackend
+
+        return RemoteBackend(self.server or "", model=self.model, api_key=os.environ.get(self._key_variable))
 
     def require_one_model(self, command: str) -> None:
         """Refuse a fallback, for a command that measures or judges with one model."""
@@ -127,11 +156,9 @@ class GuardOptions:
     def backend(self) -> "Backend":
         """Load the model, or connect to its server."""
         if self.server is not None:
-            from glibguard.backends.remote import RemoteBackend
-
             if given := _named({name: getattr(self, name) for name in _LOADING}):
                 raise InputError(f"A server has loaded its model already. Leave out {given}.")
-            return RemoteBackend(self.server, model=self.model, api_key=os.environ.get(self._key_variable))
+            return self._remote
         from glibguard.backends.local.backend import LocalBackend
 
         dtype = self.dtype and self.dtype.value
@@ -159,7 +186,7 @@ class GuardOptions:
                 raise InputError(f"There is no fallback for {given}. Pass --fallback MODEL or --fallback-server URL.")
             return None
         own = {"model": self.fallback, "server": self.fallback_server, "calibration": self.fallback_calibration}
-        chosen: dict[str, Any] = vars(self) | dict.fromkeys((*_FALLBACK_OPTIONS, *_LOADING)) | own
+        chosen: dict[str, Any] = asdict(self) | dict.fromkeys((*_FALLBACK_OPTIONS, *_LOADING)) | own
         return _FallbackOptions(**chosen)
 
 

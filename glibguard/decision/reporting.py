@@ -51,7 +51,7 @@ def verdict_of(
             sample_tokens=sum(sample.token_count for sample in (*case.samples, *case.branches)),
             judge_calls=len(case.support),
         ),
-        verifier=verifier.reader.name if was_read else None,
+        verifier=verifier.reader_for(case.request).name if was_read else None,
         closest=closest,
     )
 

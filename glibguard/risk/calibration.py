@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -13,7 +14,7 @@ from glibguard.atomic import write_atomically
 from glibguard.errors import CalibrationError, InputError
 from glibguard.generation import Generation
 from glibguard.policy import GhostGuard
-from glibguard.risk.model import SCALED, RiskModel, is_bias
+from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, is_bias
 from glibguard.verdict import Calibrated
 
 FORMAT = "glibguard-calibration"
@@ -21,6 +22,8 @@ VERSION = 3
 DEPENDS_ON = ("model", "adapter", "quantisation", "template", "signals", "judge", "locator")
 #: What a promise depends on besides. Files before version 3 record only the last.
 PROMISE_DEPENDS_ON = ("triage", "verifier", "scoring")
+#: The identity of a verifier that runs alone, before that of its own parts.
+NO_MODEL = dict.fromkeys(DEPENDS_ON, "none")
 
 _MAX_BYTES = 1_000_000
 
@@ -75,6 +78,25 @@ class Calibration:
         """The energy threshold of Eq. 6."""
         return self.model.tau
 
+    def for_use(self, identity: Mapping[str, str] | None, allow_mismatch: bool) -> Self:
+        """This calibration, if it suits `identity`. With `allow_mismatch`, one that does not only loses its promise."""
+        usable = self
+        try:
+            if identity is not None:
+                self.require_match(identity)
+        except CalibrationError:
+            if not allow_mismatch:
+                raise
+            usable = self.without_promise()
+        if self.labelled and (gone := sorted(self.model.weights.keys() - WEIGHTS.keys())):
+            warnings.warn(
+                f"This calibration has weights for signals that are gone: {', '.join(gone)}. Its other weights are "
+                "used, and new signals have their defaults. Refit it from its recorded run or its labelled questions: "
+                "glibguard calibrate NAME.run.jsonl",
+                stacklevel=2,
+            )
+        return usable
+
     def require_match(self, identity: Mapping[str, str]) -> None:
         """Refuse a guard that differs from the one that was calibrated."""
         if self.promise and self.identity["scoring"] != identity["scoring"]:
@@ -84,6 +106,8 @@ class Calibration:
                 "To keep its weights and drop the promise, pass allow_mismatch=True (--allow-mismatch)."
             )
         names = (*DEPENDS_ON, *(PROMISE_DEPENDS_ON if self.promise else ()))
+        # With no generator, all that was fitted is the verifier's.
+        names += ("verifier",) * (identity["model"] == NO_MODEL["model"] and not self.promise)
         # Older files name no revision, and nor does a model that its user loaded.
         names += tuple(name for name in ("revision", "image_options") if name in self.identity and name in identity)
         if differing := [name for name in names if self.identity.get(name) != identity[name]]:

@@ -55,7 +55,8 @@ def warm_up(guard: GuardedGenerator) -> None:
     judge.support(request.turn.question, [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
     grounded, pieces = GuardRequest.build("Who wrote it?", context="Eliot wrote it."), split_pieces("Austen did.")
     guard.checker.verifier.sort(request, pieces)
-    guard.checker.verifier.verify(grounded, pieces)
+    # The exam is left to the first turn with evidence, which may never come.
+    guard.checker.verifier.without_exam().verify(grounded, pieces)
     if guard.fallback:
         warm_up(guard.fallback)
 

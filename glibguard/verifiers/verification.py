@@ -6,7 +6,12 @@ from typing import Protocol
 
 from glibguard.claims.pieces import Piece
 from glibguard.engine.request import Request
+from glibguard.errors import JudgeError
 from glibguard.verdict import Evidence
+
+
+class OutageError(JudgeError):
+    """The verifier's server failed, which says nothing of how well its model reads."""
 
 
 @dataclass(frozen=True)
@@ -41,4 +46,7 @@ class Reader(Protocol):
         """Whether each call is a request to a server, so that a reply is read in as few calls as it can be."""
 
     def read(self, request: Request, pieces: Sequence[Piece]) -> Sequence[Verification]:
-        """One verification for each piece, against `request.turn.sources`. A failure raises `JudgeError`."""
+        """One verification for each piece, against `request.turn.sources`. A failure raises `JudgeError`.
+
+        `request.answer` is the reply so far.
+        """
