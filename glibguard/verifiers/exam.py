@@ -3,9 +3,10 @@
 import json
 import logging
 import threading
-import time
+
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 from glibguard.claims.pieces import split_pieces
 from glibguard.engine.backend import cancellation
@@ -35,12 +36,12 @@ class Exam:
 
     def settle(self, cancelled: threading.Event) -> None:
         """Set the exam if it is due, or wait for the thread that is setting it."""
-        while self.passed is None and time.monotonic() >= self._due:
+        while self.passed is None and monotonic() >= self._due:
             if cancelled.is_set():
                 raise cancellation()
             if self._lock.acquire(timeout=_POLL_SECONDS):
                 try:
-                    if self.passed is None and time.monotonic() >= self._due:
+                    if self.passed is None and monotonic() >= self._due:
                         self._set(cancelled)
                 finally:
                     self._lock.release()
@@ -49,7 +50,7 @@ class Exam:
         try:
             self.passed = passes(self.candidate, cancelled)
         except OutageError as error:
-            self._due, self._wait = time.monotonic() + self._wait, 2 * self._wait
+            self._due, self._wait = monotonic() + self._wait, 2 * self._wait
             _log.warning("The verifier's exam is put off, and the local verifier reads meanwhile. %s", error)
             return
         except JudgeError:
