@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from glibguard.claims.pieces import Piece
 from glibguard.conversation import Turn
 from glibguard.engine.request import Request
@@ -14,6 +16,7 @@ from glibguard.verdict import Evidence
 from glibguard.verifiers.exact import ExactMatches, Given
 from glibguard.verifiers.exam import Exam
 from glibguard.verifiers.local import LocalReader, checkpoint_for, evidence_of, index_of
+from glibguard.verifiers.retrieval import Index
 from glibguard.verifiers.verification import Reader, Verification
 
 _SOURCES_KEPT = 8
@@ -85,6 +88,10 @@ class EvidenceCheck:
 
     def closest(self, turn: Turn) -> tuple[Evidence, ...]:
         """The excerpts of the passages that bear most on the question. They tell nothing of the draft."""
-        index = index_of(turn.sources, checkpoint_for(turn), self._device)
+        if self.reader.remote:
+            # By words alone, so that a verifier on a server needs no model on this machine.
+            index = Index(turn.sources, lambda texts: np.zeros((len(texts), 1), np.float32))
+        else:
+            index = index_of(turn.sources, checkpoint_for(turn), self._device)
         found = (index.excerpts[number] for number in index.search(turn.question[-1000:], turn.last_question[-1000:]))
         return evidence_of(turn, found)[:_CLOSEST]

@@ -3,7 +3,6 @@
 import json
 import logging
 import threading
-
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic

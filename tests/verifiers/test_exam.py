@@ -81,7 +81,8 @@ def test_a_given_verifier_is_kept(server):
 
 @pytest.mark.parametrize("fitted_with", [LOCAL, "fake"])
 def test_a_calibration_keeps_the_verifier_that_it_was_fitted_with(server, fitted_with):
-    rows = [Example(str(n), ASKED, context=(SOUND,), answer=SOUND) for n in range(10)]
+    said = "The ferry sails at 9:30."
+    rows = [Example(str(n), "When does the ferry sail?", context=(said,), answer=said) for n in range(10)]
     calibration = guarded(server, verifier=Verifier() if fitted_with == LOCAL else None).calibrate(rows)
     exams = server.exams
     assert calibration.identity["verifier"] == judge_of(guarded(server, calibration=calibration)) == fitted_with

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import traceback
 
 import pytest
@@ -41,8 +40,9 @@ def test_ask_sends_one_request_and_a_stream_extends_one_prefix(server):
     *texts, _ = guard.stream(ASKED, context=PASSAGES)
     assert "".join(event.text for event in texts) == TRIMMED
     assert [[piece["text"] for piece in data["pieces"]] for data in server.data[1:]] == [[SOUND], [WRONG], [ALSO]]
-    shared = os.path.commonprefix([json.dumps(body["messages"]) for body in server.bodies])
-    assert f'\\"reply\\": \\"{SOUND}' in shared
+    starts = {json.dumps(body["messages"]).partition(f'\\"reply\\": \\"{SOUND}')[0] for body in server.bodies}
+    assert len(starts) == 1
+    assert ALSO in starts.pop()
     assert all(body["response_format"] == server.bodies[0]["response_format"] for body in server.bodies)
 
 
