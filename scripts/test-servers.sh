@@ -8,7 +8,7 @@
 #
 # For a COMMAND, MODEL names another SmolLM2 checkpoint, DTYPE (float16 or bfloat16) the weights' type, and THREADS the
 # server's threads. The tests need the defaults. LLAMA_SERVER names another build of llama-server: conda-forge's uses
-# no AVX, so it is many times slower than one that a user would run.
+# no AVX, so it is many times slower than one that a user would run. CONTEXT is its window, for all four slots.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,8 +53,8 @@ install_vllm() {
 serve_llama() {
     # The tests compare numbers closely, and need a small window. Otherwise the server runs as it comes.
     [ "$DTYPE" != float32 ] || set -- --parallel 4 --cache-type-k f32 --cache-type-v f32 --flash-attn off "$@"
-    exec "${LLAMA_SERVER:-$CACHE/llama.cpp/bin/llama-server}" --model "$GGUF" --alias "$MODEL" --ctx-size 2048 \
-        --threads "${THREADS:-2}" "$@"
+    exec "${LLAMA_SERVER:-$CACHE/llama.cpp/bin/llama-server}" --model "$GGUF" --alias "$MODEL" \
+        --ctx-size "${CONTEXT:-2048}" --threads "${THREADS:-2}" "$@"
 }
 
 serve_vllm() {
