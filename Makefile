@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint test-oldest test-install test-servers bench
+.PHONY: demo test lint test-oldest test-install test-servers test-verifier bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ test-install: $(VENV)/.dev
 SERVERS ?= all
 test-servers: $(VENV)/.dev
 	scripts/test-servers.sh $(SERVERS)
+
+# The verifier's prompt needs a larger window than the other tests allow.
+test-verifier: $(VENV)/.dev
+	CONTEXT=10240 scripts/test-servers.sh llama.cpp $(BIN)/python -m pytest tests/verifiers/test_real_verifier.py
 
 bench: $(VENV)/.dev .venv-uqlm/.ready .venv-polygraph/.ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -1,4 +1,4 @@
-"""The protocol on a real server, whose SmolLM2-135M is too small to verify. scripts/test-servers.sh starts it."""
+"""The protocol on a real server, whose SmolLM2-135M is too small to verify. `make test-verifier` starts it."""
 
 import os
 
@@ -14,7 +14,7 @@ URL = os.environ.get("GLIBGUARD_TEST_SERVER")
 TURN = ("What does a return cost?", "Returns cost $99.", "Returns cost $15.")
 
 pytestmark = pytest.mark.skipif(
-    os.environ.get("GLIBGUARD_TEST_SERVER_KIND") != "llama.cpp", reason="run scripts/test-servers.sh llama.cpp"
+    os.environ.get("GLIBGUARD_TEST_SERVER_KIND") != "llama.cpp", reason="needs llama.cpp: run make test-verifier"
 )
 
 
@@ -25,7 +25,7 @@ def written(monkeypatch):
 
     def kept(backend, request, *sampler):
         made = draft(backend, request, *sampler)
-        drafts.extend([made] * ("response_format" in request.decoding.extra))
+        drafts.extend([made] * ("response_format" in request.decoding.extra and not sampler))
         return made
 
     monkeypatch.setattr(RemoteBackend, "draft", kept)
@@ -39,7 +39,6 @@ def test_the_server_holds_its_model_to_the_schema_and_a_wrong_figure_does_not_pa
         assert "Use a stronger one" in str(error)
     else:
         assert (verdict.verifier, verdict.action == "answer") == (SMOL, False)
-    print(written[0].text, written[0].prompt_tokens, written[0].token_count)
     assert "".join(written[0].text.split()).startswith('{"verdicts":[{"piece":')
 
 
@@ -47,5 +46,4 @@ def test_a_small_model_fails_the_exam(written):
     guard = GuardedGenerator.from_server(URL, timeout=600, judge=LexicalJudge(), triage=FixedTriage())
     assert guard.check(*TURN).verifier == Verifier().name
     assert not guard.checker.verifier.may_ask_server
-    print([(w.text, w.prompt_tokens, w.token_count) for w in written])
     assert len(written) == 1
