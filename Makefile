@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint test-oldest test-install test-servers test-gpu bench
+.PHONY: demo test lint test-oldest test-install test-servers test-verifier test-gpu bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -42,6 +42,10 @@ test-servers: $(VENV)/.dev
 # Skips where there is no CUDA device. GLIBGUARD_TEST_DEVICE names another, such as mps.
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/test_gpu.py --capture=no -rs
+
+# The verifier's prompt needs a larger window than the other tests allow.
+test-verifier: $(VENV)/.dev
+	CONTEXT=10240 scripts/test-servers.sh llama.cpp $(BIN)/python -m pytest tests/verifiers/test_real_verifier.py
 
 bench: $(VENV)/.dev .venv-uqlm/.ready .venv-polygraph/.ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)
