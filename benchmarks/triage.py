@@ -50,7 +50,7 @@ NGRAM_PENALTY = 0.01
 @dataclass(frozen=True)
 class Example:
     text: str
-    #: A clause cut from a harmless sentence may have any role but FACT.
+    #: A clause cut from a harmless sentence may have any harmless role.
     roles: tuple[Role, ...]
     #: Everything made from one written example shares its fold.
     fold: int
@@ -83,8 +83,8 @@ def examples() -> list[Example]:
                 base.append(Example(text, (role,), fold))
                 if rng.random() < (0.8 if "{title}" in template else 0.25) and role != Role.CODE:
                     careless.append(Example(bare(text), (role,), fold))
-    harmless = tuple(role for role in Role if role != Role.FACT)
-    cut = [Example(part, harmless, e.fold) for e in base if e.roles != (Role.FACT,) for part in clauses(e.text)]
+    harmless = tuple(role for role in Role if role not in (Role.FACT, Role.RESUME))
+    cut = [Example(part, harmless, e.fold) for e in base if e.roles[0] in harmless for part in clauses(e.text)]
     return list({e.text: e for e in [*cut, *run_ons(base), *careless, *base] if e.text}.values())
 
 

@@ -17,6 +17,7 @@ from glibguard.text.pastes import Parts
 from glibguard.text.rag import split_message, system_passage
 
 _EARLIER_CHARACTERS = 300
+_OLDER_QUESTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ class Turn:
     #: The last question that had a reply, and that reply.
     last_question: str = ""
     last_reply: str = ""
+    #: The user's latest questions before that one, in order.
+    older_questions: tuple[str, ...] = ()
     #: As triage found it. It is `ASK` until then.
     intent: Intent = Intent.ASK
     #: The model sees a picture, from this turn or an earlier one, so a claim may rest on that and not the passages.
@@ -242,6 +245,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         message=message,
         last_question=questions(before, answered),
         last_reply=messages[replied]["content"] if replies else "",
+        older_questions=tuple(text for index, text in asked.items() if index <= before)[-_OLDER_QUESTIONS:],
         sees_picture=bool(pictures_in(messages)),
         brings_picture=bool(pictures_in(messages[replied + 1 :])),
         instructions="\n\n".join(message["content"] for message in messages if message["role"] == "system"),

@@ -33,7 +33,7 @@ def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(monk
     triage = EmbeddingTriage()
     state = torch.get_rng_state()
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(triage.needs_check, [turn("Who wrote Emma?"), turn("Hello!")] * 4))
+        results = list(pool.map(triage.needs_check, [turn("Who wrote Emma?"), turn("Write a poem.")] * 4))
     assert results == [True, False] * 4
     assert len(loads) == 1
     assert torch.equal(state, torch.get_rng_state())
@@ -60,24 +60,28 @@ def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(monk
     ],
 )
 def test_requests_for_facts_are_checked(triage, prompt):
-    assert triage.needs_check(turn(prompt))
+    assert triage.classify(turn(prompt)).intent is Intent.ASK
 
 
 @pytest.mark.parametrize(
     "prompt",
     [
-        "Hello, how are you today?",
-        "Answer in one short sentence. Thanks a lot!",
         "My niece is four. Make up a story about a truck for her.",
         "Brainstorm names for a flower shop.",
         "Refactor this:\n```python\nx = 1  # Who wrote this?\n```",
         "Write a Python function that adds two matrices.",
         "写一首关于大海的诗",
-        RAG.format("Thank you!"),
     ],
 )
 def test_turns_with_nothing_to_check_pass(triage, prompt):
     assert not triage.needs_check(turn(prompt))
+
+
+@pytest.mark.parametrize(
+    "prompt", ["Hello, how are you today?", "Answer in one short sentence. Thanks a lot!", RAG.format("Thank you!")]
+)
+def test_small_talk_is_read_for_the_facts_that_it_volunteers(triage, prompt):
+    assert (triage.classify(turn(prompt)).intent, triage.needs_check(turn(prompt))) == (Intent.CHAT, True)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +105,7 @@ def test_other_writing_is_checked_and_a_rewrite_gets_its_source(triage, prompt, 
 
 
 def test_choices_are_always_checked(triage):
-    assert triage.needs_check(turn("Hello!", choices=("greeting", "complaint")))
+    assert triage.classify(turn("Hello!", choices=("greeting", "complaint"))).intent is Intent.ASK
 
 
 def test_empty_context_still_means_that_an_answer_should_be_grounded(triage):
@@ -110,8 +114,8 @@ def test_empty_context_still_means_that_an_answer_should_be_grounded(triage):
 
 
 def test_accepting_an_offer_is_checked(triage):
-    assert triage.needs_check(Turn("OK", earlier="Shall I list the side effects?", message="OK"))
-    assert not triage.needs_check(Turn("OK", earlier="Those are the side effects.", message="OK"))
+    assert triage.classify(Turn("OK", earlier="Shall I list the side effects?", message="OK")).intent is Intent.ASK
+    assert triage.classify(Turn("OK", earlier="Those are the side effects.", message="OK")).intent is Intent.CHAT
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from glibguard.triage import EmbeddingTriage
 
 TRIAGE = EmbeddingTriage()
 POEM = ("Write a poem about snow.", "White hush on the lane.")
+STORY = ("Tell me a story about a fox.", "A fox called Rudd lived under a hill.")
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,13 @@ POEM = ("Write a poem about snow.", "White hush on the lane.")
         (["Make this shorter:\n```js\nconst x = y === null ? 0 : y\n```"], Intent.INVENT),
         (["Improve this:\nfor i in range(len(xs)):\n    print(xs[i])"], Intent.INVENT),
         ([*POEM, "make it shorter"], Intent.INVENT),
+        ([*STORY, "Continue."], Intent.INVENT),
+        ([*STORY, "Continue.", "It met a crow.", "Lovely! What happens after that?"], Intent.INVENT),
+        ([*STORY, "Continue. How long do foxes live?"], Intent.ASK),
+        ([*STORY, "Go on, and tell me how long foxes live."], Intent.ASK),
+        ([*STORY, "Who wrote Emma?", "Jane Austen.", "Continue."], Intent.ASK),
+        (["Tell me about bees.", "They pollinate.", "Continue."], Intent.ASK),
+        (["Continue."], Intent.ASK),
         (["Who wrote Emma?", "Jane Austen.", "make it shorter"], Intent.WRITE),
         (["Tell me about bees.", "Should I go into their life cycle?", "sounds fab, thank you"], Intent.ASK),
     ],

@@ -76,6 +76,8 @@ class _SentenceRoles:
     translate: float = 0.0
     #: It works on a text that the user supplies.
     reworks: float = 0.0
+    #: It asks for more of the last reply. That is counted in `fact` too.
+    resumes: float = 0.0
     #: The text that follows it, if that is what it works on.
     paste: str = ""
     #: That text is a program.
@@ -162,6 +164,8 @@ class EmbeddingTriage:
             return turn
         words, readings = _own_words(turn), []
         for reading in self._instructions(without_quotations(words)):
+            if reading.resumes > _SURE and self._follows_fiction(turn):
+                reading = _SentenceRoles(asks=False, text=reading.text, invent=1.0)
             if reading.asks:
                 return turn
             readings.append(reading)
@@ -176,8 +180,7 @@ class EmbeddingTriage:
                 return replace(turn, intent=Intent.INVENT)
             if turn.last_question and not _sources(turn, words, readings):
                 # "Make it shorter" is fiction only if the last reply was.
-                invented = self.classify(Turn(turn.last_question)).intent is Intent.INVENT
-                return replace(turn, intent=Intent.INVENT if invented else Intent.WRITE)
+                return replace(turn, intent=Intent.INVENT if self._follows_fiction(turn) else Intent.WRITE)
         if not intent.has_source:
             return replace(turn, intent=intent)
         sources = _sources(turn, words, readings)
@@ -187,6 +190,14 @@ class EmbeddingTriage:
             return replace(turn, intent=intent if grounded else Intent.WRITE)
         passages = [*(turn.passages if grounded else ()), *sources]
         return replace(turn.with_passages(passages), intent=intent, inherited=False, unmarked=False)
+
+    def _follows_fiction(self, turn: Turn) -> bool:
+        """Whether the last reply was fiction or code. Its request may have been to continue an earlier one."""
+        if not turn.last_question:
+            return False
+        *older, before = turn.older_questions or ("",)
+        last = Turn(turn.last_question, last_question=before, older_questions=tuple(older))
+        return self.classify(last).intent is Intent.INVENT
 
     def _instructions(self, text: str) -> Iterator[_SentenceRoles]:
         """Read the user's own sentences, and pass over text that was pasted to be worked on."""
@@ -238,11 +249,13 @@ class EmbeddingTriage:
         rows = dict(zip(pieces, roles, strict=True))
 
         def reading(sentence: str, *parts: str) -> _SentenceRoles:
-            row = rows[sentence]
+            row, clause_asks = rows[sentence], any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts)
+            fact = row[Role.FACT] + row[Role.RESUME]
             return _SentenceRoles(
-                row[Role.FACT] > _ASKS or any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts),
+                fact > _ASKS or clause_asks,
                 sentence,
-                fact=row[Role.FACT],
+                fact=fact,
+                resumes=0.0 if clause_asks else row[Role.RESUME],
                 background=row[Role.BACKGROUND] + row[Role.MESSAGE],
                 message=row[Role.MESSAGE],
                 code=row[Role.CODE],

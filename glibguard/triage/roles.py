@@ -28,6 +28,7 @@ class Role(IntEnum):
     ASSENT = 9  # "Sure, go ahead."
     MESSAGE = 10  # "Can you come on Friday?"
     CODE = 11  # "return a + b"
+    RESUME = 12  # "Continue.", "And then?"
 
 
 @dataclass(frozen=True)
