@@ -226,9 +226,13 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     last = last_asked(messages)
     message, parts = messages[last]["content"], _user_parts(messages)
     given = as_passages(context)
-    # Beside the caller's passages, unmarked text is the user's own account, and so part of the question.
-    own_account = given is not None and parts[last].unmarked
-    asked = {index: part.question for index, part in parts.items()} | ({last: message.strip()} if own_account else {})
+    found = dict(_found(messages, parts))
+    unmarked = {index for index, part in parts.items() if part.unmarked}
+    asked = {index: part.question for index, part in parts.items()}
+    if given is not None or found.keys() - unmarked:
+        # Among real passages, unmarked text would support claims as they do. It stays part of its question.
+        asked |= {index: messages[index]["content"].strip() for index in unmarked}
+        found = {index: passage for index, passage in found.items() if index not in unmarked}
     replies = [index for index in range(last) if messages[index]["role"] == "assistant"]
     replied = max(replies, default=-1)
     answered = max((index for index in asked if index < replied), default=-1)
@@ -253,7 +257,6 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     if given is not None:
         return turn.with_passages(given)
 
-    found = dict(_found(messages, parts))
     filled = {index: passage for index, passage in found.items() if passage.text.strip()}
     start = min(index for index in asked if index > replied)
     own = {index for index in found if index >= start or messages[index]["role"] == "system"}
@@ -267,7 +270,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         turn.with_passages(numbered),
         instructions=reduce(lambda rest, text: rest.replace(text, ""), in_system, turn.instructions).strip(),
         inherited=bool(filled) and own.isdisjoint(filled),
-        unmarked=bool(filled) and all(index in parts and parts[index].unmarked for index in filled),
+        unmarked=bool(filled) and filled.keys() <= unmarked,
     )
 
 
