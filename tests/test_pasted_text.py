@@ -122,13 +122,13 @@ def test_a_text_that_the_user_points_at_is_marked(layout, question, text):
         ("{t}\n\n{q}", "I cross it daily. Who designed it? Keep it short, thanks!", TEXT),
         ("{t}\n{q}", "Who designed it?\nA) Mira Odd\nB) Tom Tane\nC) Nobody", TEXT),
         ("{q}\n\n{t}", "Hi! I need this for school. Who designed the bridge?", TEXT),
-        ("I am planning a trip.\n\n{t}\n\n{q}", QUESTION, TEXT),
+        ("{t}\n\n{q}", QUESTION, f"I am planning a trip.\n\n{TEXT}"),
         ("{t}\n\n{q}", "When is the review?", EMAIL),
         ("{t}\n\n{q}", "How do I pay?", f"Is there a toll? Not for bicycles.\n{TEXT}"),
         ("{t}\n\nQuestion: {q}", QUESTION, TEXT),
     ],
 )
-def test_a_users_remarks_stay_out_of_the_text(layout, question, text):
+def test_an_unmarked_text_is_told_from_its_question(layout, question, text):
     assert read(layout.format(q=question, t=text)) == (question, (text,), True)
 
 
@@ -154,6 +154,8 @@ def test_a_users_remarks_stay_out_of_the_text(layout, question, text):
         "If the answer is unknown, say so and do not guess.\n\nWho wrote Emma?",
         "A baker makes 48 rolls every morning. She sells 30 of them before noon and gives 6 to a school. The rest go "
         "into bags of 3. Each bag sells for $2. How much does she get for the bags?",
+        "A baker makes 48 rolls every morning. She sells 30 of them before noon and gives 6 to a school. The rest go "
+        "into bags of 3. Each bag sells for $2.\n\nHow much does she get for the bags?",
         "This element was isolated in 1898 by a married couple in Paris, who named it for its rays. It was later "
         "painted on the dials of watches, with terrible results for the painters. What is it?",
         'Who said "I think, therefore I am"?',
@@ -176,6 +178,18 @@ def test_what_a_user_says_or_wants_reworked_is_no_evidence(prompt):
 
 def test_beside_given_passages_unmarked_text_belongs_to_the_question():
     assert read(f"{TEXT} {QUESTION}", context="A.") == (f"{TEXT} {QUESTION}", ("A.",), False)
+
+
+@pytest.mark.parametrize(
+    ("messages", "question"),
+    [
+        ([{"role": "system", "content": "Context: A."}, *chat(f"{TEXT} {QUESTION}")], f"{TEXT} {QUESTION}"),
+        (chat("Context: A.\n\nQuestion: Why?", "So.", f"{TEXT} {QUESTION}"), f"{TEXT} {QUESTION}"),
+        (chat(TEXT, "I see.", f"Context: A.\n\nQuestion: {QUESTION}"), QUESTION),
+    ],
+)
+def test_beside_passages_in_the_conversation_unmarked_text_is_no_passage(messages, question):
+    assert read(messages) == (question, ("A.",), False)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,11 @@ def doubts(question: str) -> bool:
     return bool(_DOUBTS.search(question))
 
 
-def is_personal(sentence: str, question: str) -> bool:
-    """Whether the writer speaks of themselves, or tells the model what to do. Firms say "we" in their documents, so
-    that counts only if the question says it too."""
-    return bool(_SPEAKS.search(sentence) or (_WE.search(sentence) and _WE.search(question)))
+def is_personal(sentence: str) -> bool:
+    """Whether the writer speaks of themselves, or tells the model what to do."""
+    return bool(_SPEAKS.search(sentence))
+
+
+def says_we(text: str) -> bool:
+    """Whether it says "we". Firms do so in their documents, so that alone does not show who is speaking."""
+    return bool(_WE.search(text))

@@ -4,8 +4,16 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from glibguard.text.cues import announces_text, asks, doubts, introduces_text, is_personal, is_request, points_at_text
-from glibguard.text.lexicon import MONTHS
+from glibguard.text.cues import (
+    announces_text,
+    asks,
+    doubts,
+    introduces_text,
+    is_personal,
+    is_request,
+    points_at_text,
+    says_we,
+)
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.words import Kind, content_keys, split_sentences, split_words
 
@@ -20,8 +28,6 @@ _MARKED_PASSAGE = 30
 _CLUE = 300
 #: Longer text is seldom a word problem or a list of wishes.
 _TYPED = 800
-#: How many paragraphs are read to tell whose voice a text has.
-_PARAGRAPHS = 50
 
 #: Where a sentence also ends: before lower case, after a footnote's mark or a record, and in other scripts.
 _BREAK = re.compile(r"(?<=\w{3}[.!])\s+(?=[a-z])|(?<=[\]}|])\s+(?=[A-Z][^|]{0,200}$)|(?<=\?)\s+|(?<=[؟।])")
@@ -35,13 +41,10 @@ _PROGRAM = re.compile(r"```(?!(?:te?xt|plaintext|markdown|md|json|csv|ya?ml|xml)
 _QUOTE_MARKS = re.compile(r'"[^"\n]*"|“[^“”]*”|„[^„“]*“|«[^«»]*»|「[^「」]*」')
 #: Headers and speakers' names, or a letter's salutation. Whoever says "I" under them is not the user.
 _CORRESPONDENCE = re.compile(r"^\w[\w ]{0,20}: .*\n+\w[\w ]{0,20}: |\A\w+ [A-Z][\w. ]{1,30},\n", re.MULTILINE)
-_YEAR = re.compile(r"(?<![\d$€£,.])(?:1[0-9]|20)\d[1-9](?!\d)|\b(?:in|of|since) (?:1[0-9]|20)\d0\b")
-_MONTH = "|".join(sorted(month.title() for month in MONTHS))
-_DATE = re.compile(rf"{_YEAR.pattern}|\d (?:{_MONTH})\b|\b(?:{_MONTH}) \d\d?\b")
-_FULL_NAME = re.compile(r"(?<=[a-z,] )(?!Mrs?\b|Ms\b)[A-Z][a-z]+ [A-Z][a-z]+|^The [A-Z]", re.MULTILINE)
-#: A table, a record, or terms that address the reader.
-_REFERENCE = re.compile(r"[|{\t]|\b[Yy]ou (?:may|can|must)\b")
-_MULTIPLE = re.compile(r"\d|\b(?:twice|half|double|triple|thrice|third|quarter|dozen|each|every)\b", re.IGNORECASE)
+_YEAR = re.compile(r"(?<![\d$€£,.])(?:1[0-9]|20)\d\d(?!\d)")
+_MULTIPLE = re.compile(r"\b(?:twice|half|double|triple|dozen)\b", re.IGNORECASE)
+#: A table, or JSON.
+_RECORD = re.compile(r"[|{\t]")
 
 
 @dataclass(frozen=True)
@@ -73,36 +76,30 @@ def split_paste(message: str, *, needs_question: bool = True) -> Parts | None:
     question = "\n".join(_LABEL.sub("", part) for part in (before, after) if part)
     if doubts(question) or not (question or (not needs_question and "?" not in message[-_REMARK:])):
         return None
-    gaps = (text[: len(text) - len(text.lstrip())], text[len(text.rstrip()) :])
-    text = text.strip()
+    runs_on, text = text.strip(" \t") == text.strip(), text.strip()
     start = _introduction(text)
     named = start or text.startswith("> ") or points_at_text(question)
     handed_over = start or before.endswith((":", "：")) or (named and is_request(question))
-    if not handed_over and _size(text) < _PASSAGE and _is_own_voice(text, ""):
+    if not handed_over and _size(text) < _PASSAGE and _is_own_voice(text):
         return None
     if named or (announces_text(before) and _size(text) >= _PASSAGE):
         passage = _unwrapped(text[start:].strip())
         return Parts(question, passage) if len(passage) >= _MARKED_PASSAGE and not holds_program(text) else None
-    return unmarked_paste(question, text, breaks=max(gap.count("\n") for gap in gaps))
+    return unmarked_paste(question, text, runs_on=runs_on)
 
 
-def unmarked_paste(question: str, text: str, *, breaks: int) -> Parts | None:
-    """A text that nothing marks as a source, if it reads like a document. `breaks` counts the line breaks between it
-    and the question."""
-    if holds_program(text):
+def unmarked_paste(question: str, text: str, *, runs_on: bool = False) -> Parts | None:
+    """A text that nothing marks as a source, unless it is part of the question. `runs_on` means that it shares a line
+    with the question.
+
+    Such a text never supports a claim, so it need not be a document. But it can count against one, and the right
+    answer often differs from what a word problem or a user's own account says.
+    """
+    size, asked = _size(text), question[-_END:]
+    is_clue = runs_on and size < _CLUE and len(split_sentences(text)) < 3 and not text.endswith(("}", "]"))
+    if size < _PASSAGE or is_clue or holds_program(text) or _is_own_voice(text):
         return None
-    if not _CORRESPONDENCE.search(text[:_END]):
-        paragraphs = text.split("\n\n", _PARAGRAPHS)
-        own = [_is_own_voice(paragraph, question[-_END:]) for paragraph in paragraphs]
-        # A user may say a word before and after a document. More than that is their own account.
-        if 3 * sum(len(paragraph) for paragraph, mine in zip(paragraphs, own, strict=True) if mine) > len(text):
-            return None
-        text = "\n\n".join(paragraphs[own[0] : len(own) - own[-1]]).strip()
-    size = _size(text)
-    is_clue = not breaks and size < _CLUE and len(split_sentences(text)) < 3 and not text.endswith(("}", "]"))
-    if size < _PASSAGE or is_clue:
-        return None
-    if size < _TYPED and (not _informs(question, text) or (breaks < 2 and _is_word_problem(question, text))):
+    if size < _TYPED and ((says_we(asked) and says_we(text)) or _is_wish(asked, text) or _is_word_problem(asked, text)):
         return None
     return Parts(question, text, unmarked=True)
 
@@ -129,7 +126,7 @@ def question_end(message: str) -> int | None:
     if end is None:
         return None
     line = message.find("\n", end, end + _REMARK)
-    if line > 0 and not message[:end].endswith((":", "：")) and is_personal(message[end:line].strip(), ""):
+    if line > 0 and not message[:end].endswith((":", "：")) and is_personal(message[end:line].strip()):
         end = line
     return end if len(message) - end > min(end, _PASSAGE) else None
 
@@ -147,7 +144,7 @@ def _question_start(message: str) -> int | None:
         return None
     # The question's line may begin with what the user has to add, such as "I bought it in May."
     line = message.rfind("\n", max(0, start - _REMARK), start) + 1
-    return line if 2 * line > start and is_personal(message[line:start].strip(), "") else start
+    return line if 2 * line > start and is_personal(message[line:start].strip()) else start
 
 
 def _sentences(text: str, start: int, stop: int, breaks: re.Pattern[str] = _BREAK_OR_COLON) -> list[tuple[int, int]]:
@@ -165,7 +162,7 @@ def _introduction(text: str) -> int:
         sentence = text[start:stop]
         if stop < min(len(text), _REMARK) and (not start or sentence[-1] in ":：") and introduces_text(sentence):
             # After "Some context:" or "About my contract:", the user may well go on speaking.
-            return stop if points_at_text(sentence) or not _is_own_voice(text[stop:].lstrip(), "") else 0
+            return stop if points_at_text(sentence) or not _is_own_voice(text[stop:].lstrip()) else 0
     return 0
 
 
@@ -221,39 +218,39 @@ def _quoted(message: str) -> Parts | None:
 def _is_prose(before: str, after: str) -> bool:
     """Whether the words around a quotation are a text of their own."""
     sentences = [side[a:b] for side in (before, after) for a, b in split_sentences(side)]
-    told = [s for s in sentences if not (asks(s) or points_at_text(s) or is_personal(s, ""))]
+    told = [s for s in sentences if not (asks(s) or points_at_text(s) or is_personal(s))]
     return sum(map(len, told)) >= _PASSAGE
 
 
-def _is_own_voice(paragraph: str, question: str) -> bool:
-    """Whether a paragraph opens in the first person, or keeps returning to it. Quoted speech does not count."""
-    if _CORRESPONDENCE.search(paragraph[:_END]):
+def _is_own_voice(text: str) -> bool:
+    """Whether a text's longest paragraph opens in the first person, or keeps returning to it. Quoted speech does not
+    count."""
+    if _CORRESPONDENCE.search(text[:_END]):
         return False
-    text = _QUOTE_MARKS.sub("", paragraph[:_END])
-    personal = [is_personal(text[start:stop], question) for start, stop in split_sentences(text)]
+    text = _QUOTE_MARKS.sub("", max(text.split("\n\n"), key=len)[:_END])
+    personal = [is_personal(text[start:stop]) for start, stop in split_sentences(text)]
     return any(personal[:1]) or 5 * sum(personal) > len(personal)
 
 
-def _informs(question: str, text: str) -> bool:
-    """Whether a text has a word of the question, a date or a name. Wishes for the answer, such as "Keep it cheap",
-    have none."""
-    asked, told = ({key[:5] for key in content_keys(part[-_END:])} for part in (question, text))
-    return bool(not question or asked & told or _DATE.search(text) or _FULL_NAME.search(text))
+def _is_wish(question: str, text: str) -> bool:
+    """Whether a text has no word of the question and no year, as "Keep it cheap" has none."""
+    asked, told = ({key[:5] for key in content_keys(part)} for part in (question, text))
+    return bool(question) and asked.isdisjoint(told) and not _YEAR.search(text)
 
 
 def _is_word_problem(question: str, text: str) -> bool:
-    """Whether a text only sets out quantities to work with. A document also has dates, names and plain statements."""
-    wants = read_question(question[-_END:]).wants
-    if (wants and Wants.NUMBER not in wants) or _REFERENCE.search(text):
+    """Whether the question may want a number, and the text mostly gives quantities to work with."""
+    wants = read_question(question).wants
+    if (wants and Wants.NUMBER not in wants) or _RECORD.search(text):
         return False
     sentences = [text[start:stop] for start, stop in split_sentences(text)]
-    counting = sum(
-        bool(_MULTIPLE.search(s)) or any(word.kind is Kind.NUMBER for word in split_words(s)) for s in sentences
-    )
-    # A question that brings a figure of its own is the surest sign.
-    brings_figure = bool(_MULTIPLE.search(_YEAR.sub("", question)))
-    facts = len(_DATE.findall(text)) + len(set(_FULL_NAME.findall(text))) + text.count("(")
-    return counting + 2 * brings_figure - facts >= (0.4 if wants else 0.6) * len(sentences)
+    counting = sum(map(_gives_quantity, [*sentences, question]))
+    return counting >= (0.5 if wants else 0.75) * len(sentences)
+
+
+def _gives_quantity(sentence: str) -> bool:
+    words = split_words(_YEAR.sub("", sentence))
+    return bool(_MULTIPLE.search(sentence)) or any(word.kind is Kind.NUMBER for word in words)
 
 
 def _size(text: str) -> int:

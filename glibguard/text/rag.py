@@ -47,7 +47,7 @@ def _templated(message: str) -> Parts | None:
             passage = _marked_passage(around, in_system=False)
             if passage is not None or _CONTEXT_LABEL.search(around) or (points_at_text(question) and _trimmed(around)):
                 return Parts(question, _trimmed(around if passage is None else passage))
-            if parts := unmarked_paste(question, _trimmed(around), breaks=2):
+            if parts := unmarked_paste(question, _trimmed(around)):
                 return parts
     before, _, after = message.strip().rpartition("\n\n")
     passage = _marked_passage(before, in_system=False)
