@@ -85,7 +85,8 @@ def cases(bench, client, examples, folder):
         client.post("/v1/chat/completions", json={"messages": chat(n), "max_tokens": TOKENS}).raise_for_status()
 
     def record(n):
-        record_run(guard.backend, examples[:n], folder / f"{n}.run.jsonl", settings=RecordingSettings(**short))
+        path = folder / f"{n}.run.jsonl"
+        record_run(guard.backend, examples[:n], path, settings=RecordingSettings(**short), checker=guard.checker)
 
     return [
         ("Verifier, sentences", 4, lambda n: verifier.check(QUESTION, reworded(n), facts(40))),

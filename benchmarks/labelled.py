@@ -52,7 +52,7 @@ def main(paths, max_error):
             fitted = replace(checker, calibration=fitting.calibrate(checker, identity, folds[(i + 1) % count]))
             for row in fold:
                 verdict = fitted.replay(row.request, row.draft, row.samples)
-                by_samples[verdict.usage.samples].append((verdict.risk, row.wrong))
+                by_samples[verdict.usage.samples].append((verdict.risk or 0.0, row.wrong))
         report("all", [pair for pairs in by_samples.values() for pair in pairs])
         for samples, pairs in sorted(by_samples.items()):
             report(f"{samples} samples", pairs)

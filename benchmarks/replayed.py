@@ -11,22 +11,21 @@ from long_answers import ranking
 
 from glibguard import GhostGuard
 from glibguard.evaluation.runs import read_run
-from glibguard.grading.grader import Grader
 from glibguard.parts import build_checker
 
 
 def main(path):
     run = read_run(path)
-    records = [record for record in run.records if record.draft]
+    records = [record for record in run.records if record.draft and record.example.labelled]
     policy = GhostGuard(check_every_turn=True, max_samples=min(len(record.samples) for record in records))
     checker = build_checker(policy=policy)
-    verdicts = [checker.replay(run.settings.request(r.example), r.draft, r.samples) for r in records]
-    wrong = [not Grader().label(record.example, record.draft.reply) for record in records]
+    rows = [record.observation(run.settings) for record in records]
+    verdicts = [row.replay(checker.check(row.request, row.draft)) for row in rows]
+    risks, wrong = [verdict.risk or 0.0 for verdict in verdicts], [row.wrong for row in rows]
     groups = [record.example.conversation or record.example.id for record in records]
-    ranking(f"{run.name}, {sum(wrong)} wrong", [verdict.risk for verdict in verdicts], wrong, groups)
+    ranking(f"{run.name}, {sum(wrong)} wrong", risks, wrong, groups)
     actions = Counter(("wrong" if w else "right", v.action.value) for v, w in zip(verdicts, wrong, strict=True))
     print("  " + ", ".join(f"{label} {action}: {count}" for (label, action), count in sorted(actions.items())))
-    return [verdict.risk for verdict in verdicts]
 
 
 if __name__ == "__main__":

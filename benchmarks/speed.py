@@ -74,7 +74,7 @@ def resident(field):
 
 
 def peak_memory(name, budget, guarded):
-    """Meant for a fresh process: its peak on the RAG prompt, less what loading the guard's two small models took."""
+    """Meant for a fresh process: its peak on the RAG prompt, less what loading the guard's small models took."""
     bench = Bench(name, [], budget)
     bench.plain[STOCK]("Hello")
     before = resident("VmRSS")
@@ -230,7 +230,7 @@ class Bench:
 
         methods = {
             "ask": self.ask_with(self.guard),
-            "no early samples": without("glibguard.policy.early_wave", lambda *_: None),
+            "no early samples": without("glibguard.runner.early_wave", lambda *_: None),
             "no guessing": without("glibguard.backends.local.guesses.Guesser.ahead", lambda *_: iter(())),
         }
         compare("Without each shortcut", methods, self.questions[:n], base=["ask"])
@@ -338,8 +338,9 @@ class Bench:
         model, policy = RiskModel(), GhostGuard()
 
         def decide():
-            risk = model.risk(model.terms(signals, 3, posterior_of(clusters, model.ghost(1.0)).answer_mass))
-            return policy.next_wave(risk, 3), policy.action(risk)
+            mass = posterior_of(clusters, model.ghost(1.0)).answer_mass
+            risk = model.risk(model.terms(replace(signals, samples=3, answer_mass=mass)))
+            return policy.more_samples(3, 2 / 3), policy.action(risk)
 
         command = [Path(sys.executable).with_name("glibguard"), "--help"]
         helps = timeit.repeat(lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=5)

@@ -6,14 +6,19 @@ from collections import defaultdict
 
 import numpy as np
 
-from glibguard.models.classifier import PairClassifier
+from glibguard.models.cache import PairCache
+from glibguard.triage import EmbeddingTriage
+from glibguard.verifiers.local import index_of
 
 
 def forget():
-    """Empty the caches of the judge and the verifier, so that each method pays for its own passes."""
+    """Empty the caches of the judge, the verifier and the triage, so that each method pays for its own passes."""
+    index_of.cache_clear()
     for found in gc.get_objects():
-        if type(found) is PairClassifier:
-            found.cache.clear()
+        if type(found) is PairCache:
+            found.clear()
+        elif type(found) is EmbeddingTriage:
+            found._classified.cache_clear()
 
 
 def timed(call, *args):
