@@ -92,6 +92,10 @@ class GhostGuard:
         """The scores at which the action changes, in rising order."""
         return tuple(value for value in (self.flag_above, self.abstain_above) if value is not None)
 
+    def sets(self, threshold: str) -> bool:
+        """Whether the threshold of this name is held where it is. A default one gives way to a stricter one."""
+        return not isinstance(getattr(self, threshold), _Default)
+
     def action(self, score: float) -> Action:
         """What to do at this score. A NaN is above every threshold."""
         if self.abstain_above is not None and not score <= self.abstain_above:

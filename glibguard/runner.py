@@ -9,6 +9,7 @@ from glibguard.conversation import Asked, Intent, Turn
 from glibguard.engine.backend import Backend
 from glibguard.engine.batcher import Batcher
 from glibguard.engine.driver import Program, Task, run, run_each
+from glibguard.engine.memo import SampleMemo
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.engine.streaming import Event, Gate
@@ -19,6 +20,7 @@ from glibguard.history import without_abstentions
 from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
 from glibguard.preview.monitor import DraftMonitor, can_preview
+from glibguard.transcript import OPTIONS, Transcript
 from glibguard.verdict import Action, Cause, Verdict
 
 Outcome = Verdict | GlibGuardError
@@ -133,8 +135,11 @@ class Runner:
             monitor = DraftMonitor(self.checker, request, needed, self._has_logprobs, on_passed, eager=eager)
 
         def program(draft: Generation) -> Program[Verdict]:
-            checking = monitor.check(draft) if monitor else self.checker.check(request, draft, needed())
-            return self._signed((yield from checking), attempt)
+            memo = monitor.memo if monitor else SampleMemo()
+            checking = monitor.check(draft) if monitor else memo.run(self.checker.check(request, draft, needed()))
+            verdict = self._signed((yield from checking), attempt)
+            options = {name: getattr(request.decoding, name) for name in OPTIONS}
+            return replace(verdict, transcript=Transcript(self.model, options, draft, memo.draws))
 
         return Task(replace(request, foresee=partial(self.foresee, request, needed), monitor=monitor), program)
 

@@ -43,10 +43,13 @@ class TurnLog:
             self._opened = stack.pop_all()
 
     def record(self, verdict: Verdict, *, shadow: bool = False) -> None:
-        """Write a turn with the text that was served, which in `shadow` mode is the draft."""
+        """Write a turn with the text that was served, which in `shadow` mode is the draft.
+
+        A draft that was served whole is kept with its energies and samples, so that a replay gives it the same risk.
+        """
         assert verdict.request is not None
         asked, passages = verdict.request, verdict.request.context
-        entry = {
+        entry: dict[str, Any] = {
             "messages": list(map(in_parts, asked.messages)),
             "context": passages and [{"id": p.id if isinstance(p.id, str) else None, "text": p.text} for p in passages],
             "choices": asked.choices or None,
@@ -58,6 +61,8 @@ class TurnLog:
             "cause": verdict.cause.value,
             "risk": verdict.risk,
         }
+        if verdict.transcript and _can_be_labelled(entry):
+            entry["transcript"] = verdict.transcript.to_dict()
         with self._lock:
             if self._file.size >= self._max_bytes:
                 raise NotRecordedError(f"{self._file.path} is full. Move it away and restart, or raise its limit.")
@@ -104,21 +109,33 @@ def is_turn_log(path: Path) -> bool:
     return journal.kind_of(path) == FORMAT
 
 
-def read_turns(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each turn's line number, and the turn as a row of a question file.
-
-    A rating labels a reply only if that was the first model's whole draft, and was checked. Any other turn is a
-    question with no answer.
-    """
+def read_ratings(path: Path) -> dict[str, bool]:
+    """For each turn that was rated, whether its last rating is thumbs up."""
     with journal.reading(path, FORMAT) as file:
-        ratings = {entry["turn_id"]: entry["rating"] == "up" for entry in _entries(file) if "rating" in entry}
+        return {entry["turn_id"]: entry["rating"] == "up" for entry in _entries(file) if "rating" in entry}
+
+
+def read_turns(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each turn's line number, and the turn as a row of a question file, with any `transcript`.
+
+    A turn that no rating could label is a question with no answer.
+    """
+    ratings = read_ratings(path)
+    with journal.reading(path, FORMAT) as file:
         for number, entry in enumerate(_entries(file), 2):
             if "rating" in entry:
                 continue
             row = {"id": entry["turn_id"], **{name: entry.get(name) for name in ("messages", "context", "choices")}}
-            if entry.get("withheld") is False and not entry.get("fell_back") and entry.get("risk") is not None:
+            if _can_be_labelled(entry):
                 row |= {"answer": entry.get("text"), "correct": ratings.get(entry["turn_id"])}
+                row["transcript"] = entry.get("transcript")
             yield number, row
+
+
+def _can_be_labelled(turn: journal.Entry) -> bool:
+    """A rating labels a reply only if that was the first model's whole draft, and was checked."""
+    is_whole = turn.get("withheld") is False and not turn.get("fell_back")
+    return is_whole and turn.get("risk") is not None and bool(str(turn.get("text") or "").strip())
 
 
 def _entries(file: journal.Journal) -> Iterator[journal.Entry]:

@@ -12,6 +12,7 @@ from glibguard.conversation import Asked
 from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall
 from glibguard.trace import Trace
+from glibguard.transcript import Transcript
 
 #: By default, stands in `Verdict.text` for each stretch that was trimmed.
 GAP = "[withheld]"
@@ -226,6 +227,8 @@ class Verdict:
     closest: tuple[Evidence, ...] = ()
     #: If this is a fallback's verdict, the one that sent the turn on. None of its draft was served.
     earlier: "Verdict | None" = None
+    #: What a log of turns keeps, so that the turn can be replayed.
+    transcript: Transcript | None = field(default=None, compare=False)
     turn_id: str = field(default_factory=new_turn_id, compare=False)
     request: Asked | None = field(default=None, compare=False)
 

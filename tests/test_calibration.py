@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -95,7 +95,7 @@ def test_a_file_of_every_version_opens_whole(version, tmp_path):
     stored = STORED.with_name(f"calibration-v{version}.json")
     Calibration.load(stored).save(tmp_path / "again.json")
     expected = json.loads(stored.read_text()) | {"version": 3}
-    expected["promise"]["policy"].setdefault("branch", True)
+    expected["promise"]["policy"] = asdict(GhostGuard()) | expected["promise"]["policy"]
     assert json.loads((tmp_path / "again.json").read_text()) == expected
 
 
@@ -114,9 +114,39 @@ def test_fitting_sees_what_the_live_guard_sees(most):
     request, drafted = Example("", "Who holds it?").request(), written("Ann does.", 0.5)
     row = Observation(request, drafted, [written(text, 0.5) for text in texts[:most]], wrong=False)
     fitted = [RiskModel().risk(terms) for terms, _, _ in labelled_terms(make().checker, RiskModel(), row)]
-    guards = [scripted_guard(drafted, texts, policy=GhostGuard.exhaustive(n)) for n in sorted({0, min(3, most), most})]
+    guards = [
+        scripted_guard(drafted, texts, policy=GhostGuard.exhaustive(n))
+        for n in sorted({0, GhostGuard().first_wave, most})
+    ]
     assert fitted == pytest.approx([guard.ask("Who holds it?").risk for guard in guards])
     assert make(policy=GhostGuard(max_samples=most)).calibrate(quiz(30), answers=["Ann"] * 30).labelled
+
+
+def test_the_samples_at_facts_are_drawn_as_they_are_live_and_their_weights_are_fitted():
+    """The model is as unsure of every year, and only its samples at that year tell the wrong ones."""
+    reply, wrong = "The mill opened in 1912.", [n % 2 == 0 for n in range(24)]
+
+    def branches(request, fork, number):
+        return f" {1850 + number}" if request.messages[0]["content"] == "True" else " 1912"
+
+    guard = partial(scripted_guard, written(reply, {"1912": 0.5}), [reply], branches=branches)
+    examples = [
+        Example(
+            "", "Tell me about the mill.", ({"role": "system", "content": str(bad)},), answer=reply, correct=not bad
+        )
+        for bad in wrong
+    ]
+    fitting, live = guard(), guard(policy=GhostGuard(sample_above=0, abstain_above=1))
+    fitted = fitting.calibrate(examples).model
+    live.ask(examples[0].messages())
+    assert fitting.backend.asked == live.backend.asked * len(examples) != []
+    assert fitted.weight("fact_disagreement") > RiskModel().weight("fact_disagreement") + 0.1
+
+
+def test_too_few_labels_are_not_ignored_in_silence(caplog):
+    examples = [Example("", question, answers=("Ann",) if n < 5 else None) for n, question in enumerate(quiz(12))]
+    assert not make().calibrate(examples).labelled
+    assert "Only 5 rows have a label or a rating. They were ignored" in caplog.text
 
 
 def test_a_promise_is_bound_to_its_triage_and_its_verifier(promised):

@@ -1,10 +1,11 @@
 """Fitting a calibration: energy scales without labels, and weights and a promise with them."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,9 +13,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
+from glibguard.calibration.branches import draw_branches, weigh_every_fact
 from glibguard.claims.pieces import split_pieces
 from glibguard.engine.backend import Backend
-from glibguard.engine.driver import Program, Task, batches, replay, run_each
+from glibguard.engine.driver import Program, Task, TooFewSamplesError, batches, replay, run_each
+from glibguard.engine.memo import SampleMemo
 from glibguard.engine.request import Request
 from glibguard.engine.sampling import Wave
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
@@ -30,13 +33,19 @@ from glibguard.risk.calibration import Calibration, Promise, fit_tau
 from glibguard.risk.guarantee import CONFIDENCE, choose_threshold
 from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, Terms, is_bias
 from glibguard.text.words import split_words
+from glibguard.transcript import Draws
 from glibguard.verdict import Action, Verdict
+
+T = TypeVar("T")
 
 FEWEST_QUESTIONS = 10
 FEWEST_LABELS = 20
 
 _UNLABELLED_SAMPLES = 4
 _FITTING_SHARE = 0.4
+_TOO_FEW_LABELS = (
+    "Only %d rows have a label or a rating. They were ignored, since fitting the weights takes %d or more."
+)
 # The precision of the normal prior that holds each weight near its default while labels are few.
 _PRIOR_PRECISION = 2.0
 _SINGLE_WAVE = GhostGuard().first_wave
@@ -54,6 +63,12 @@ class Observation:
     conversation: str | None = None
     #: The characters of the draft that are wrong, where a label gives them.
     wrong_spans: tuple[tuple[int, int], ...] | None = None
+    #: The branches at its facts, and whatever a server drew for a recorded turn.
+    draws: Draws = field(default_factory=dict)
+
+    def replay(self, program: Program[T]) -> T:
+        """Run a program on this row's samples."""
+        return replay(SampleMemo(self.draws).run(program), self.samples)
 
     def is_wrong_in(self, start: int, end: int) -> bool:
         """Whether any of these characters is labelled wrong."""
@@ -70,12 +85,19 @@ class Observation:
 
     @classmethod
     def graded(
-        cls, example: Example, request: Request, draft: Generation, samples: Sequence[Generation]
+        cls,
+        example: Example,
+        request: Request,
+        draft: Generation,
+        samples: Sequence[Generation],
+        branches: Draws | None = None,
     ) -> "Observation":
         """The row for an example, graded if it has gold answers."""
         right = Grader().label(example, draft.reply)
+        wrong = None if right is None else not right
+        draws = {**(branches or {}), **(example.transcript.draws if example.transcript else {})}
         return cls(
-            request, draft, samples, None if right is None else not right, example.conversation, example.wrong_spans
+            *example.as_written(request, draft), samples, wrong, example.conversation, example.wrong_spans, draws
         )
 
 
@@ -107,9 +129,12 @@ def gather(
         # Whole samples, as in a recorded run: a replay ends each where the live guard would have.
         wanted = request.turn.may_rest_on_memory or checker.policy.min_samples or not checker.policy.reads_evidence
         samples = (yield Wave(0, count, request.decoding.max_new_tokens)) if count and wanted else ()
-        return Observation.graded(example, request, draft, samples)
+        fits_facts = samples and example.labelled and labels >= FEWEST_LABELS and max_error is None
+        branches = (yield from draw_branches(checker, example, request, draft)) if fits_facts else {}
+        return Observation.graded(example, request, draft, samples, branches)
 
     def start(example: Example) -> Task[Observation]:
+        example.require_writer(backend.identity)
         request = example.request(**options)
         return Task(request, partial(draw, example, request))
 
@@ -158,7 +183,11 @@ def calibrate(
     labelled = [row for row in rows if row.wrong is not None]
     failure = next((f" The first that failed: {row}" for row in outcomes if not isinstance(row, Observation)), "")
     _require_enough(len(rows), len(labelled), max_error, failure)
-    checker = replace(checker, calibration=None)
+    if 0 < len(labelled) < FEWEST_LABELS:
+        logging.getLogger("glibguard").warning(_TOO_FEW_LABELS, len(labelled), FEWEST_LABELS)
+    # A promise's policy draws no branches.
+    policy = checker.policy if max_error is None else replace(checker.policy, branch=False)
+    checker = replace(checker, calibration=None, policy=policy)
     fitting, testing = (rows, []) if max_error is None else split(labelled)
 
     model = fit_scales(checker, fitting)
@@ -249,17 +278,27 @@ def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:
 def labelled_terms(checker: Checker, model: RiskModel, row: Observation) -> list[tuple[Terms, bool, float]]:
     """What a row teaches: terms, whether what has them was wrong, and the share of a label that each counts for.
 
-    An answer from memory is taken with no samples, with a first wave and with all of its samples.
+    An answer from memory is taken with no samples, with a first wave and with all of its samples. Other facts are
+    taken without their samples and with them.
     """
     if (case := _examined(checker, model, row, 0)) is None:
         return []
     if row.wrong_spans is not None and (row.wrong_spans or not row.wrong):
-        return [(case.terms(c), row.is_wrong_in(c.piece.start, c.piece.end), 1.0) for c in case.claims]
+        both = _before_and_after_facts(checker, case, row)
+        return [(s.terms(c), row.is_wrong_in(c.piece.start, c.piece.end), 0.5) for s in both for c in s.claims]
     if not case.answers or not all(claim.from_memory for claim in case.claims):
-        return [(case.terms(max(case.claims, key=case.risk)), bool(row.wrong), 1.0)]
+        both = _before_and_after_facts(checker, case, row)
+        return [(s.terms(max(s.claims, key=s.risk)), bool(row.wrong), 0.5) for s in both]
     most = len(row.samples) if sampled_answers(case, _SINGLE_PASS) else 0
     cases = [case, *(_examined(checker, model, row, count) for count in sorted({min(_SINGLE_WAVE, most), most} - {0}))]
     return [(model.terms(max(c.answers, key=c.span_risk).signals), bool(row.wrong), 1 / len(cases)) for c in cases if c]
+
+
+def _before_and_after_facts(checker: Checker, case: Case, row: Observation) -> tuple[Case, Case]:
+    try:
+        return case, row.replay(weigh_every_fact(checker, case))
+    except TooFewSamplesError:
+        return case, case
 
 
 def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]]) -> RiskModel:

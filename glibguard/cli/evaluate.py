@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from glibguard.evaluation.runs import Run
     from glibguard.evaluation.summary import Report
     from glibguard.grading.examples import Example
+    from glibguard.pipeline import Checker
 
 
 _UNLESS = ", except for a logged answer with a context."
@@ -84,7 +85,7 @@ def evaluate(
         if not questions and (chosen or run or options.model):
             raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
         checker = build_checker(**options.settings())
-        outages = _record(options, questions, paths, chosen, limit)
+        outages = _record(options, checker, questions, paths, chosen, limit)
         recorded = [_read(paths.get(source, source), limit) for source in sources]
         measure = partial(
             replay.evaluate,
@@ -111,6 +112,7 @@ def evaluate(
 
 def _record(
     options: GuardOptions,
+    checker: "Checker",
     questions: "Mapping[str, list[Example]]",
     paths: Mapping[str, Path],
     chosen: Mapping[str, Any],
@@ -122,11 +124,12 @@ def _record(
     from glibguard.evaluation.runs import record_run
 
     backend, settings = cache(options.backend), RecordingSettings(**chosen)
+    record = partial(record_run, settings=settings, checker=checker, limit=limit)
     outages: list[str] = []
     for source, examples in questions.items():
         typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
         with progress("Recording", len(examples)) as advance:
-            made = record_run(backend(), examples, paths[source], settings=settings, limit=limit, on_progress=advance)
+            made = record(backend(), examples, paths[source], on_progress=advance)
         outages += [str(record.error) for record in made.records if record.outage]
     return outages
 
@@ -181,10 +184,11 @@ def _unfinished(rows: int, cause: str) -> BackendError:
 def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
     from glibguard.turn_log import is_turn_log
 
-    examples = read_questions(source, limit, encoding)
+    examples, is_log = read_questions(source, limit, encoding), is_turn_log(Path(source))
     if any(example.labelled for example in examples):
-        return examples
-    if is_turn_log(Path(source)):
+        # Most of a server's turns have no label, and that is no failure.
+        return [example for example in examples if example.labelled or example.problem or not is_log]
+    if is_log:
         raise InputError(f"{source} has no rating of a reply that was served whole. Try again once it has some.")
     problem = next((f" {example.problem}" for example in examples if example.problem), "")
     raise InputError(f"{source} has no labels. Give gold `answers`, or a logged `answer` marked `correct`.{problem}")

@@ -22,8 +22,12 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
     """The first rows of a file or a named data set."""
     from glibguard.cli.display import printable
     from glibguard.evaluation.files import load_examples, read_examples
+    from glibguard.turn_log import is_turn_log
 
     examples = list(islice(load_examples(source, encoding=encoding), limit))
+    if is_turn_log(Path(source)):
+        typer.echo(printable(_about_ratings(source, examples)), err=True)
+        return examples
     if any(example.labelled for example in examples) or not Path(source).is_file():
         return examples
     golden = list(islice(read_examples(source, encoding=encoding, answer_is_gold=True), limit))
@@ -35,6 +39,21 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
         if logged.answer and gold.problem:
             raise InputError(f"Cannot use {source}. {gold.problem}")
     return examples
+
+
+def _about_ratings(source: str, turns: "list[Example]") -> str:
+    from glibguard.turn_log import read_ratings
+
+    ratings, labelled = read_ratings(Path(source)), [turn for turn in turns if turn.labelled]
+    note = f"{source} has {len(turns):,} turns, and ratings label {len(labelled):,} of them."
+    if unused := sum(turn.id in ratings and not (turn.labelled or turn.problem) for turn in turns):
+        note += (
+            f" The ratings of {unused:,} more say nothing about a draft, since those turns were withheld, trimmed, "
+            "not checked or answered by a fallback. To have withheld drafts rated, serve with --shadow."
+        )
+    if older := sum(turn.transcript is None for turn in labelled):
+        note += f" {older:,} were recorded without their energies, so their risks may differ from the server's."
+    return note
 
 
 def read_passages(paths: list[Path] | None, encoding: str | None) -> list[dict[str, str]] | None:

@@ -181,6 +181,10 @@ class ProgramRunner:
         return None
 
 
+class TooFewSamplesError(InputError):
+    """A replay wants more samples than were recorded."""
+
+
 def replay(program: Program[T], samples: Sequence[Generation]) -> T:
     """Run a program on recorded samples. These hold no polls or branches, so it is handed none."""
     try:
@@ -195,4 +199,4 @@ def replay(program: Program[T], samples: Sequence[Generation]) -> T:
     except StopIteration as stop:
         result: T = stop.value
         return result
-    raise InputError(f"The policy wants more than the {len(samples)} recorded samples. Lower max_samples.")
+    raise TooFewSamplesError(f"The policy wants more than the {len(samples)} recorded samples. Lower max_samples.")

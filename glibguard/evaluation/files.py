@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import chardet
 
@@ -15,6 +16,7 @@ from glibguard.evaluation.datasets import DATASETS, load_dataset
 from glibguard.evaluation.delimited import table_rows, text_rows
 from glibguard.evaluation.rows import FileRow, column_name, to_example
 from glibguard.grading.examples import Example
+from glibguard.transcript import Transcript
 from glibguard.turn_log import is_turn_log, read_turns
 
 Source = str | os.PathLike[str]
@@ -42,7 +44,7 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
     if is_turn_log(path):
         # Its answers are a model's, and never gold.
         for number, (line, turn) in enumerate(read_turns(path), 1):
-            yield to_example(FileRow(f"Line {line}", turn), number)
+            yield _recorded_turn(turn, line, number)
         if not number:
             raise InputError(f"{path} has no turns yet. Try again once the server has answered some.")
         return
@@ -55,6 +57,16 @@ def read_examples(path: Source, *, encoding: str | None = None, answer_is_gold: 
             yield to_example(row, number, answer_is_gold=answer_is_gold, folder=path.parent)
     if not number:
         raise InputError(f"{path} has no rows. Add at least one question.")
+
+
+def _recorded_turn(turn: dict[str, Any], line: int, number: int) -> Example:
+    example = to_example(FileRow(f"Line {line}", turn), number)
+    if example.problem or turn.get("transcript") is None:
+        return example
+    try:
+        return replace(example, transcript=Transcript.from_dict(turn["transcript"]))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return Example(example.id, "", problem=f"Line {line}: Its `transcript` is damaged. Delete that field.")
 
 
 @contextmanager

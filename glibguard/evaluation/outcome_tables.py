@@ -89,8 +89,7 @@ def _thresholds(thresholds: Sequence[Threshold], current: Mapping[str, float]) -
     marks = [[MARKS[name] for name, risk in current.items() if risk == row.risk] for row in thresholds]
     return Table(
         "Choosing a threshold",
-        "--abstain-above RISK withholds what is riskier, and --flag-above RISK only marks it. A reply with any claim "
-        "above the threshold counts as withheld here, though the guard may serve the rest of it.",
+        "Each row is a replay with that --abstain-above. A flagged or trimmed reply counts as served.",
         ("Withhold above", "Wrong among served", "Replies served", "Sound replies withheld"),
         [
             ["\n".join([f"{row.risk:.3g}", *names]), *map(_share, (row.error, row.coverage, row.loss))]
@@ -107,7 +106,8 @@ def _targets(thresholds: Sequence[Threshold]) -> Table:
         if not safe:
             return [f"{target:.0%}", "no threshold shows it", ""]
         best = max(safe, key=lambda one: one.coverage.count)
-        return [f"{target:.0%}", f"--abstain-above {best.risk:.3g}", _share(best.coverage)]
+        options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in best.settings.items())
+        return [f"{target:.0%}", options, _share(best.coverage)]
 
     return Table(
         "For a target",

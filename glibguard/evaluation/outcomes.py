@@ -1,17 +1,16 @@
 """What a policy did with sound and with wrong replies, and what other thresholds would do."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
 from glibguard.evaluation import metrics
 from glibguard.evaluation.metrics import Estimate, Flags, Share, Values
 from glibguard.evaluation.scoring import GUARD, LabelledClaim, Outcome, Question
+from glibguard.evaluation.thresholds import alternatives
+from glibguard.policy import GhostGuard
 from glibguard.verdict import Action
-
-TENTHS = np.arange(1, 11) / 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Detection:
 
 @dataclass(frozen=True)
 class Threshold:
-    """What happens if all with a risk above `risk` is withheld. The four plain numbers are turns in every 1,000."""
+    """A replay under the policy that withholds above `risk`. The four plain numbers are turns in every 1,000."""
 
     risk: float
     right_served: float
@@ -40,6 +39,8 @@ class Threshold:
     error: Share
     coverage: Share
     loss: Share
+    #: What to change in the guard's policy to get that one.
+    settings: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Outcomes:
     thresholds: Sequence[Threshold]
 
 
-def outcomes_of(questions: Sequence[Question], current: Iterable[float]) -> Outcomes:
-    """`current` holds the policy's own thresholds, which are tabled beside the tenths."""
+def outcomes_of(questions: Sequence[Question], policy: GhostGuard) -> Outcomes:
+    """The results of questions that were scored under `policy`."""
     groups = [question.group for question in questions]
     risks, wrong = np.array([q.scores[GUARD].value for q in questions]), np.array([q.wrong for q in questions])
     done, weights = np.array([question.outcome for question in questions]), metrics.resample(groups)
@@ -69,7 +70,7 @@ def outcomes_of(questions: Sequence[Question], current: Iterable[float]) -> Outc
         _claims([(question.group, claim) for question in questions for claim in question.claims]),
         shares(~wrong),
         shares(wrong),
-        [_threshold(edge, risks <= edge, wrong, weights) for edge in sorted(set(chain(TENTHS.tolist(), current)))],
+        [_threshold(risk, settings, questions, weights) for risk, settings in alternatives(policy).items()],
     )
 
 
@@ -93,12 +94,14 @@ def _detection(risks: Values, doubted: Flags, wrong: Flags, groups: Sequence[str
     )
 
 
-def _threshold(risk: float, served: Flags, wrong: Flags, weights: Values) -> Threshold:
+def _threshold(risk: float, settings: Mapping[str, float], questions: Sequence[Question], weights: Values) -> Threshold:
+    served, wrong = np.array([(q.replays[risk].served, q.replays[risk].wrong) for q in questions]).T
     a, b, c, d = (1000 * float(np.mean(side & label)) for side in (served, ~served) for label in (~wrong, wrong))
     return Threshold(
         risk,
         *(a, b, c, d),
         error=Share.among(wrong, served, weights),
         coverage=Share.among(served, np.ones_like(served), weights),
-        loss=Share.among(~served, ~wrong, weights),
+        loss=Share.among(~served, np.array([not q.wrong for q in questions]), weights),
+        settings=settings,
     )

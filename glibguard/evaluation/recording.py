@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
+from glibguard.calibration.branches import draw_branches
 from glibguard.calibration.fitting import Observation
 from glibguard.engine.backend import Backend
 from glibguard.engine.driver import Program, Task, draft_only, run_each
@@ -16,6 +17,8 @@ from glibguard.errors import GlibGuardError, InputError
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 from glibguard.messages import pictures_in, with_parts
+from glibguard.pipeline import Checker
+from glibguard.transcript import Draws, draws_from_dict, draws_to_dict
 
 SENTENCE_INSTRUCTION = "Answer in one short sentence."
 NO_ANSWER = "There is no answer to check. Fill in `answer`."
@@ -72,17 +75,20 @@ class Record:
     error: str | None = None
     #: Whether the error was the model's or its server's and not the row's, so that another try may succeed.
     outage: bool = False
+    #: The samples that go on from each fact of the draft.
+    branches: Draws = field(default_factory=dict)
 
     def observation(self, settings: RecordingSettings) -> Observation | GlibGuardError:
         """What a calibration can be fitted on."""
         if self.draft is None:
             return InputError(self.error)
-        return Observation.graded(self.example, settings.request(self.example), self.draft, self.samples)
+        return Observation.graded(self.example, settings.request(self.example), self.draft, self.samples, self.branches)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: one line of a run file."""
+        fields = vars(self) | {"branches": draws_to_dict(self.branches)}
         return {
-            **{name: value for name, value in vars(self).items() if name != "outage" or value},
+            **{name: value for name, value in fields.items() if name not in ("outage", "branches") or value},
             "example": self.example.to_dict(),
             "draft": None if self.draft is None else self.draft.to_dict(),
             "samples": [sample.to_dict() for sample in self.samples],
@@ -95,6 +101,7 @@ class Record:
             "example": Example.from_dict(data["example"]),
             "draft": None if data["draft"] is None else Generation.from_dict(data["draft"]),
             "samples": tuple(map(Generation.from_dict, data["samples"])),
+            "branches": draws_from_dict(data.get("branches", {})),
         }
         return cls(**{**data, **parsed})
 
@@ -104,10 +111,25 @@ def is_outage(outcome: object) -> bool:
     return isinstance(outcome, GlibGuardError) and not isinstance(outcome, InputError)
 
 
-def record_batch(backend: Backend, examples: Sequence[Example], settings: RecordingSettings) -> list[Record]:
-    """One record per example, in order."""
+def record_batch(
+    backend: Backend, examples: Sequence[Example], settings: RecordingSettings, checker: Checker | None = None
+) -> list[Record]:
+    """One record per example, in order. `checker` finds the facts to draw branches at."""
+
+    def draw(example: Example, request: Request, draft: Generation) -> Program[Record]:
+        if not (count := settings.samples_for(example)):
+            return Record(example, draft)
+        samples = yield Wave(0, count, settings.max_new_tokens)
+        branches = (yield from draw_branches(checker, example, request, draft)) if checker else {}
+        return Record(example, draft, tuple(samples), branches=branches)
+
+    def start(example: Example) -> Task[Record]:
+        example.require_writer(backend.identity)
+        request = settings.request(example)
+        return Task(request, partial(draw, example, request))
+
     started = time.perf_counter()
-    outcomes = run_each(backend, examples, lambda e: Task(settings.request(e), partial(_draw, e, settings)))
+    outcomes = run_each(backend, examples, start)
     records = [
         outcome if isinstance(outcome, Record) else Record(example, error=str(outcome), outage=is_outage(outcome))
         for example, outcome in zip(examples, outcomes, strict=True)
@@ -116,12 +138,6 @@ def record_batch(backend: Backend, examples: Sequence[Example], settings: Record
     asked = {i: one for i, one in enumerate(records) if one.draft is not None and settings.p_true_for(one.example)}
     p_true = dict(zip(asked, _p_true(backend, list(asked.values())) if asked else (), strict=True))
     return [replace(record, seconds=seconds, p_true=p_true.get(i)) for i, record in enumerate(records)]
-
-
-def _draw(example: Example, settings: RecordingSettings, draft: Generation) -> Program[Record]:
-    count = settings.samples_for(example)
-    samples = (yield Wave(0, count, settings.max_new_tokens)) if count else ()
-    return Record(example, draft, tuple(samples))
 
 
 def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:

@@ -15,6 +15,7 @@ from glibguard.evaluation.recording import NO_ANSWER, Record, RecordingSettings,
 from glibguard.evaluation.setup import NO_GENERATOR
 from glibguard.generation import Generation
 from glibguard.grading.examples import Example
+from glibguard.pipeline import Checker
 
 FORMAT = "glibguard-run"
 SUFFIX = ".run.jsonl"
@@ -89,11 +90,13 @@ def record_run(
     path: Source,
     *,
     settings: RecordingSettings | None = None,
+    checker: Checker | None = None,
     limit: int | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> Run:
     """Record the examples that `path` does not hold yet, and try again those that failed.
 
+    With a `checker`, the samples that a live guard draws at a draft's facts are recorded too.
     `limit` takes only the first rows, of the examples and of the file. `on_progress` gets each count of rows done.
     """
     if limit is not None and limit < 1:
@@ -113,7 +116,7 @@ def record_run(
 
     def record(todo: Iterable[Example]) -> Iterator[journal.Entry]:
         for batch in batches(todo, backend.batch_size * backend.concurrency):
-            yield from (one.to_dict() for one in record_batch(backend, batch, settings))
+            yield from (one.to_dict() for one in record_batch(backend, batch, settings, checker))
             advance(len(batch))
 
     with journal.writing(Path(path), FORMAT, identity=_identity(backend, path), settings=asdict(settings)) as file:

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from glibguard.calibration.fitting import Observation
-from glibguard.engine.driver import batches
+from glibguard.engine.driver import TooFewSamplesError, batches
+from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.recording import Record
 from glibguard.evaluation.remembered import remembering
 from glibguard.evaluation.runs import Run
+from glibguard.evaluation.thresholds import alternatives, with_settings
 from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
@@ -69,6 +73,15 @@ class LabelledClaim:
 
 
 @dataclass(frozen=True)
+class Replayed:
+    """What a reply came to under another threshold."""
+
+    served: bool
+    #: Whether what was served is wrong, or else whether the withheld draft is.
+    wrong: bool
+
+
+@dataclass(frozen=True)
 class Question:
     """One scored question."""
 
@@ -81,6 +94,8 @@ class Question:
     scores: Mapping[str, Score]
     #: Empty unless the labels tell which claims are wrong.
     claims: Sequence[LabelledClaim]
+    #: By the risk above which the policy withholds.
+    replays: Mapping[float, Replayed] = field(repr=False)
     #: Whether the samples form one cluster. `None` with fewer than two.
     agree: bool | None = None
     #: The samples' mean energy (Eq. 5).
@@ -135,11 +150,17 @@ def score_run(
 
 def verify_run(run: Run, verifier: Verifier, on_progress: Callable[[int], None] | None = None) -> Scored:
     """Grade every logged answer, and score it by its evidence alone."""
+
+    def verdict_under(request: Request, policy: GhostGuard) -> Verdict:
+        changed = copy(verifier)
+        changed.checker = replace(verifier.checker, policy=policy)
+        return changed.check_request(request)
+
     results: list[Question | Failure] = []
     for record in run.records:
         try:
-            row = _graded(run, record)
-            results.append(_question(record, row, verifier.check_request(row.request)))
+            row, policy = _graded(run, record), verifier.checker.policy
+            results.append(_question(record, row, policy, partial(verdict_under, run.settings.request(record.example))))
         except GlibGuardError as error:
             results.append(Failure(record.example.id, str(error)))
         if on_progress:
@@ -156,9 +177,20 @@ def _graded(run: Run, record: Record) -> Observation:
     return row
 
 
-def _question(record: Record, row: Observation, verdict: Verdict) -> Question:
-    """A question with the guard's own score alone."""
-    example = record.example
+def _question(
+    record: Record, row: Observation, policy: GhostGuard, verdict_under: Callable[[GhostGuard], Verdict]
+) -> Question:
+    """A question with the guard's own score alone.
+
+    Each threshold gets a replay of its own, since it also changes what is sampled and what is trimmed.
+    """
+
+    def replayed(settings: Mapping[str, float]) -> Replayed:
+        other = verdict_under(with_settings(policy, settings))
+        served = other.action is not Action.ABSTAIN
+        return Replayed(served, row.spoils(other) if served else bool(row.wrong))
+
+    example, verdict = record.example, verdict_under(policy)
     placed = verdict.claims if example.wrong_spans or example.correct else ()
     return Question(
         example.id,
@@ -168,6 +200,7 @@ def _question(record: Record, row: Observation, verdict: Verdict) -> Question:
         outcome=Outcome.of(verdict),
         scores={GUARD: _risk(verdict)},
         claims=[LabelledClaim(c.start, c.end, c.risk, c.action, row.is_wrong_in(c.start, c.end)) for c in placed],
+        replays={risk: replayed(settings) for risk, settings in alternatives(policy).items()},
     )
 
 
@@ -212,11 +245,11 @@ class _Replay:
             row = _graded(self.run, record)
             draft, n = row.draft, len(record.samples)
             # The largest wave goes first, so that the judge gets all of a question's pairs in one batch.
-            exhaustive = [self._verdict(self.checker, record, GhostGuard.exhaustive(k)) for k in range(n, 0, -1)]
-            default, scores = self._guard_scores(self.checker, record, draft)
+            exhaustive = [_drawing(self.checker, row, k) for k in range(n, 0, -1)]
+            question = _question(record, row, self.checker.policy, partial(_verdict, self.checker, row))
+            scores = _guard_scores(self.checker, row)
             if self.other:
-                _, others = self._guard_scores(self.other, record, draft)
-                scores |= {f"{name}, other locator": score for name, score in others.items()}
+                scores |= {f"{name}, other locator": score for name, score in _guard_scores(self.other, row).items()}
         except GlibGuardError as error:
             return Failure(record.example.id, str(error))
 
@@ -228,30 +261,13 @@ class _Replay:
         energies = _energies(record.samples)
         grid = product(S_MAX_SWEEP, TEMPERATURE_SWEEP) if energies else ()
         return replace(
-            _question(record, row, default),
+            question,
             agree=len(set(clusters[:n])) == 1 if n > 1 else None,
             energy=float(np.mean(energies)) if energies else None,
             scores=scores,
             by_samples=by_samples,
             sweep={point: baselines.glib_entropy(clusters[:n], energies, self.tau or 0, *point) for point in grid},
         )
-
-    def _verdict(self, checker: Checker, record: Record, policy: GhostGuard) -> Verdict:
-        assert record.draft is not None
-        checker = replace(checker, policy=replace(policy, check_every_turn=True))
-        return checker.replay(self.run.settings.request(record.example), record.draft, record.samples)
-
-    def _guard_scores(self, checker: Checker, record: Record, draft: Generation) -> tuple[Verdict, dict[str, Score]]:
-        """The verdict under the checker's own policy, and the scores that depend on its locator."""
-        policy, n = checker.policy, len(record.samples)
-        within = replace(policy, min_samples=min(policy.min_samples, n), max_samples=min(policy.max_samples, n))
-        verdict = self._verdict(checker, record, within)
-        scores = {GUARD: _risk(verdict)}
-        if draft.trace.logprob is not None:
-            scores[SINGLE_PASS] = _risk(self._verdict(checker, record, GhostGuard(max_samples=0)))
-        answer = min(verdict.spans, key=lambda span: span.aside, default=None)
-        span = draft.trace.covering(answer.start, answer.end) if answer and draft.trace.tokens else slice(None)
-        return verdict, scores | {f"{name}, span": Score(v) for name, v in baselines.pooled_energies(draft.trace, span)}
 
     def _sampling_baselines(
         self, record: Record, draft: Generation, clusters: Sequence[int]
@@ -277,9 +293,38 @@ class _Replay:
                 yield "KLE", baselines.kernel_entropy(relations[:k, :k])
 
 
+def _verdict(checker: Checker, row: Observation, policy: GhostGuard) -> Verdict:
+    """The verdict under a policy. One that wants more samples than the row has makes do with those."""
+
+    def under(policy: GhostGuard) -> Verdict:
+        return row.replay(replace(checker, policy=policy).check(row.request, row.draft))
+
+    try:
+        return under(policy)
+    except TooFewSamplesError:
+        most = len(row.samples)
+        return under(replace(policy, min_samples=min(policy.min_samples, most), max_samples=most))
+
+
+def _drawing(checker: Checker, row: Observation, samples: int) -> Verdict:
+    """The verdict after exactly this many samples."""
+    return _verdict(checker, row, GhostGuard.exhaustive(samples, check_every_turn=checker.policy.check_every_turn))
+
+
+def _guard_scores(checker: Checker, row: Observation) -> dict[str, Score]:
+    """The scores that depend on the checker's locator."""
+    verdict, trace = _verdict(checker, row, checker.policy), row.draft.trace
+    scores = {GUARD: _risk(verdict)}
+    if trace.logprob is not None:
+        scores[SINGLE_PASS] = _risk(_drawing(checker, row, 0))
+    answer = min(verdict.spans, key=lambda span: span.aside, default=None)
+    span = trace.covering(answer.start, answer.end) if answer and trace.tokens else slice(None)
+    return scores | {f"{name}, span": Score(value) for name, value in baselines.pooled_energies(trace, span)}
+
+
 def _risk(verdict: Verdict) -> Score:
-    assert verdict.risk is not None, "Every turn is checked, so every turn has a risk."
-    return Score(verdict.risk, verdict.usage.samples)
+    """A reply with nothing to check is served at any threshold, as one with no risk is."""
+    return Score(verdict.risk or 0.0, verdict.usage.samples)
 
 
 def _single_pass_baselines(record: Record, draft: Generation) -> Iterator[tuple[str, float]]:

@@ -1,6 +1,5 @@
 """From scored questions to the figures of a report."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,10 +9,11 @@ import numpy as np
 
 from glibguard.evaluation import metrics
 from glibguard.evaluation.metrics import Estimate, Flags, Values
-from glibguard.evaluation.outcomes import TENTHS, Outcomes, Threshold, outcomes_of
+from glibguard.evaluation.outcomes import Outcomes, Threshold, outcomes_of
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.scoring import DISCRETE, GUARD, GUARDS, WEIGHTED, Failure, Question, Scored
-from glibguard.policy import GhostGuard, PaperPolicy
+from glibguard.evaluation.thresholds import TENTHS, current_risks
+from glibguard.policy import GhostGuard
 
 REFERENCE = "semantic entropy, better of the two"
 
@@ -129,8 +129,8 @@ def summarise(runs: Sequence[Scored], policy: GhostGuard, setup: Mapping[str, st
     sets = [scored.questions for scored in runs]
     resampled = [_Resampled.of(questions, seed) for seed, questions in enumerate(sets)]
     agreeing = [_Resampled.of([q for q in questions if q.agree], seed) for seed, questions in enumerate(sets)]
-    current, pooled = _current(policy), [question for questions in sets for question in questions]
-    outcomes = [outcomes_of(questions, current.values()) for questions in sets]
+    current, pooled = current_risks(policy), [question for questions in sets for question in questions]
+    outcomes = [outcomes_of(questions, policy) for questions in sets]
     return Report(
         setup,
         policy,
@@ -140,14 +140,8 @@ def summarise(runs: Sequence[Scored], policy: GhostGuard, setup: Mapping[str, st
         mean=_compare(resampled),
         mean_agreeing=_compare(agreeing),
         pooled_calibration=_calibrations(pooled),
-        pooled_outcomes=outcomes[0] if len(sets) == 1 else outcomes_of(pooled, current.values()),
+        pooled_outcomes=outcomes[0] if len(sets) == 1 else outcomes_of(pooled, policy),
     )
-
-
-def _current(policy: GhostGuard) -> dict[str, float]:
-    given = {name: value for name in ("flag_above", "abstain_above") if (value := getattr(policy, name)) is not None}
-    in_nats = isinstance(policy, PaperPolicy)
-    return {name: -math.expm1(-value) if in_nats else float(value) for name, value in given.items()}
 
 
 def labels(questions: Sequence[Question]) -> Flags:

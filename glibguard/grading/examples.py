@@ -8,11 +8,13 @@ from typing import Any, Self
 
 from glibguard.engine.request import Request
 from glibguard.errors import InputError
+from glibguard.generation import Generation
 from glibguard.messages import Message, as_history, in_parts
 from glibguard.pictures import Picture
+from glibguard.transcript import Transcript
 
 #: Fields that the first run files lack. They are left out when unset, so that those files' digests still match.
-_OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages", "pictures")
+_OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages", "pictures", "transcript")
 _MESSAGES = ("history", "tool_messages")
 
 
@@ -43,6 +45,8 @@ class Example:
     tool_messages: tuple[Message, ...] | None = None
     #: The question's pictures, each with the character of the question that it stands before.
     pictures: tuple[tuple[int, Picture], ...] | None = None
+    #: How `answer` was written, if it is a server's recorded turn.
+    transcript: Transcript | None = None
 
     def __post_init__(self) -> None:
         if self.passage_ids is not None and len(self.passage_ids) != len(self.context or ()):
@@ -87,6 +91,18 @@ class Example:
         request = Request.build(self.messages(instruction), **{**options, **own})
         return replace(request, answer=self.answer)
 
+    def require_writer(self, identity: Mapping[str, str]) -> None:
+        """Refuse to take a recorded turn's energies for another model's."""
+        if self.transcript and (model := self.transcript.model) != identity["model"]:
+            raise InputError(f"The turn was written by {model}, not {identity['model']}. Pass --model {model}.")
+
+    def as_written(self, request: Request, draft: Generation) -> tuple[Request, Generation]:
+        """The request and the draft to judge. A recorded turn has its own, with the energies that its server saw."""
+        if self.transcript is None:
+            return request, draft
+        decoding = replace(request.decoding, **self.transcript.options)
+        return replace(request, answer=None, decoding=decoding), self.transcript.draft
+
     @property
     def digest(self) -> str:
         """Identifies the row's content, wherever in a file it stands."""
@@ -98,6 +114,7 @@ class Example:
         fields: dict[str, Any] = vars(self) | ({"wrong_spans": None} if self.answer is None else {})
         fields |= {name: tuple(map(in_parts, fields[name])) for name in _MESSAGES if fields[name]}
         fields["pictures"] = [(at, picture.sha256) for at, picture in self.pictures] if self.pictures else None
+        fields["transcript"] = self.transcript and self.transcript.to_dict()
         return {name: value for name, value in fields.items() if value is not None or name not in _OPTIONAL}
 
     @classmethod
@@ -109,6 +126,8 @@ class Example:
                 fields[name] = as_history(fields[name])
         if fields.get("pictures"):
             fields["pictures"] = tuple((at, Picture(digest)) for at, digest in fields["pictures"])
+        if fields.get("transcript"):
+            fields["transcript"] = Transcript.from_dict(fields["transcript"])
         return cls(**fields)
 
 

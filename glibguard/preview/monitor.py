@@ -60,7 +60,7 @@ class DraftMonitor:
     def _start_over(self) -> None:
         self.wanted: Sampling | None = None
         self._outcome: Verdict | GlibGuardError | None = None
-        self._memo = SampleMemo()
+        self.memo = SampleMemo()
         self._tokens: list[Generation] = []
         self._length = self._due = self._previewed = 0
         self._watching = True
@@ -82,7 +82,7 @@ class DraftMonitor:
         self._sentence_ended |= bool(_SENTENCE_END.search(token.text))
         if self._sentence_ended and self._length >= self._due and self.wanted is None and LETTER.search(token.text):
             self._due = round(self._length * _GROWTH)
-            self._program = self._memo.run(self._preview())
+            self._program = self.memo.run(self._preview())
             self._advance(partial(next, self._program))
 
     def give(self, drawn: Sequence[Generation]) -> None:
@@ -95,7 +95,7 @@ class DraftMonitor:
         if self._outcome is not None:
             usage = replace(self._outcome.usage, prompt_tokens=draft.prompt_tokens, draft_tokens=draft.token_count)
             return replace(self._outcome, draft=draft.text, trace=draft.trace, usage=usage)
-        return (yield from self._memo.run(self._checker.check(self._request, draft, self._needed())))
+        return (yield from self.memo.run(self._checker.check(self._request, draft, self._needed())))
 
     def _preview(self) -> Program[Preview]:
         tokens = self._tokens

@@ -15,13 +15,14 @@ from glibguard.evaluation.runs import read_run
 
 EVAL = "eval q.csv --samples 0 --no-p-true --max-samples 0"
 CHECK = "check q.csv --out out.jsonl --max-samples 0"
+REPLY = "The mill is on the river that runs through the middle of Łódź."
 
 
 class Flaky(ScriptedBackend):
     """Raises `fault` for any batch that holds one of the questions in `down`."""
 
     def __init__(self):
-        super().__init__(written("Łódź."), ["Łódź."])
+        super().__init__(written(REPLY), [REPLY])
         self.batch_size, self.down, self.fault, self.asked = 1, set(), ConnectionError("refused"), []
 
     def open(self, requests):
@@ -37,7 +38,7 @@ def backend(tmp_path, monkeypatch):
     flaky = Flaky()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(GuardOptions, "backend", lambda _: flaky)
-    rows = "".join(f"Where is mill {n}?,Łódź.,{n % 2}\n" for n in range(5))
+    rows = "".join(f"Where is mill {n}?,{REPLY},{n % 2}\n" for n in range(5))
     Path("q.csv").write_text(f"question,answer,correct\n{rows}", encoding="utf-8")
     return flaky
 
