@@ -17,6 +17,7 @@ from glibguard.text.pastes import Parts
 from glibguard.text.rag import split_message, system_passage
 
 _EARLIER_CHARACTERS = 300
+_OLDER_QUESTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ class Turn:
     #: The last question that had a reply, and that reply.
     last_question: str = ""
     last_reply: str = ""
+    #: The user's latest questions before that one, in order.
+    older_questions: tuple[str, ...] = ()
     #: As triage found it. It is `ASK` until then.
     intent: Intent = Intent.ASK
     #: The model sees a picture, from this turn or an earlier one, so a claim may rest on that and not the passages.
@@ -223,9 +226,13 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     last = last_asked(messages)
     message, parts = messages[last]["content"], _user_parts(messages)
     given = as_passages(context)
-    # Beside the caller's passages, unmarked text is the user's own account, and so part of the question.
-    own_account = given is not None and parts[last].unmarked
-    asked = {index: part.question for index, part in parts.items()} | ({last: message.strip()} if own_account else {})
+    found = dict(_found(messages, parts))
+    unmarked = {index for index, part in parts.items() if part.unmarked}
+    asked = {index: part.question for index, part in parts.items()}
+    if given is not None or found.keys() - unmarked:
+        # Among real passages, unmarked text would support claims as they do. It stays part of its question.
+        asked |= {index: messages[index]["content"].strip() for index in unmarked}
+        found = {index: passage for index, passage in found.items() if index not in unmarked}
     replies = [index for index in range(last) if messages[index]["role"] == "assistant"]
     replied = max(replies, default=-1)
     answered = max((index for index in asked if index < replied), default=-1)
@@ -242,6 +249,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         message=message,
         last_question=questions(before, answered),
         last_reply=messages[replied]["content"] if replies else "",
+        older_questions=tuple(text for index, text in asked.items() if index <= before)[-_OLDER_QUESTIONS:],
         sees_picture=bool(pictures_in(messages)),
         brings_picture=bool(pictures_in(messages[replied + 1 :])),
         instructions="\n\n".join(message["content"] for message in messages if message["role"] == "system"),
@@ -249,7 +257,6 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     if given is not None:
         return turn.with_passages(given)
 
-    found = dict(_found(messages, parts))
     filled = {index: passage for index, passage in found.items() if passage.text.strip()}
     start = min(index for index in asked if index > replied)
     own = {index for index in found if index >= start or messages[index]["role"] == "system"}
@@ -263,7 +270,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         turn.with_passages(numbered),
         instructions=reduce(lambda rest, text: rest.replace(text, ""), in_system, turn.instructions).strip(),
         inherited=bool(filled) and own.isdisjoint(filled),
-        unmarked=bool(filled) and all(index in parts and parts[index].unmarked for index in filled),
+        unmarked=bool(filled) and filled.keys() <= unmarked,
     )
 
 
