@@ -85,6 +85,8 @@ def test_each_step_of_a_chain_is_a_calculation():
         "3 + 2 = 5 million",
         "1/2 + 1/3 = 5/6",
         "1/5 + 2/5 = 3/5",
+        "Our 3 + 1 offer gives 25% off.",
+        "Our 3 + 1 offer is 25% off.",
     ],
 )
 def test_what_is_no_mistake_is_not_called_wrong(text):
@@ -116,25 +118,19 @@ def test_random_sums_are_recomputed_exactly(expression, spaced):
     ("known", "follows", "does_not"),
     [
         ("The fee is 15% of your $200.", "$30", "$35"),
-        ("The fee is 15% of your $200.", "$170", "30 days"),
-        ("It is $40, and shipping is $8.", "$48", "€48"),
+        ("The fee is 15% of your $200.", "$170", "$160"),
         ("It is $9.99 a month for 12 months.", "$119.88", "$120.88"),
-        ("You have 30 days, and 12 days have passed.", "18 days", "$18"),
+        ("You have 30 days, and 12 days have passed.", "18 days", "19 days"),
         ("Of 80 seats, 20 are free.", "25%", "30%"),
-        ("She lived from 1921 to 1984.", "63 years", "64 years"),
-        ("You bought it on March 20, 2031 and have 30 days.", "April 19, 2031", "April 20, 2031"),
-        ("It is open from 9 am to 5 pm.", "8 hours", "9 hours"),
-        ("It is $40 for 1 seat and takes 5 days.", "$200", "$40"),
+        ("It is $12, $30 and $45.", "$87", "$88"),
     ],
 )
-def test_one_step_from_two_figures_is_derivable(known, follows, does_not):
+def test_one_step_from_the_figures_is_recognised(known, follows, does_not):
     figures = Figures([known])
-    assert figures.derivable(*figures.read(follows))
-    assert not figures.derivable(*figures.read(does_not))
+    assert figures.derives(*figures.read(follows))
+    assert not figures.derives(*figures.read(does_not))
 
 
-def test_operands_may_come_from_the_question_but_not_from_a_long_list():
-    figures = Figures(["The fee is 15%."])
-    (fee,) = figures.read("$30")
-    assert figures.derivable(fee, Figures(["It cost $200."]))
-    assert not figures.derivable(fee, Figures([" or ".join(f"${n}" for n in range(200, 230))]))
+def test_nothing_is_derived_from_a_long_list():
+    figures = Figures(["The fee is 15%.", " or ".join(f"${n}" for n in range(200, 230))])
+    assert not figures.derives(*figures.read("$30"))

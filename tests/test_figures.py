@@ -2,7 +2,9 @@
 
 import pytest
 
+from glibguard.conversation import Passage
 from glibguard.text.quantities import find_quantities
+from glibguard.verifiers.exact import Given
 from glibguard.verifiers.figures import Figures
 
 SAME = [
@@ -82,7 +84,7 @@ def test_other_values_are_lacking(one, other):
 
 
 def lacking(evidence, claim):
-    return [claim[q.start : q.end] for q in Figures([evidence]).lacking(claim)]
+    return [claim[q.start : q.end] for q in Given((Passage(0, evidence),)).figures.lacking(claim)]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,10 @@ def test_ordinary_words_and_names_are_no_figures(text, expected):
         ('{"min_order": 50, "price_per_month": 20}', "$50 or $20", "$30"),
         ("| Drug | Dose (mg) |\n|---|---|\n| A | 5 |", "5 mg", "5 g"),
         ("item,sales ($ millions)\ntea,7.5", "$7.5M", "€7.5M"),
+        ("item,fee,days\nSpeakers,15,30", "The fee is 15", "The fee is 1530"),
+        ("Fees\nitem, fee ($), days\nSpeakers, 15, 30", "$15", "€15"),
+        ("It takes 6 business\ndays.", "6 business days", "6 calendar days"),
+        ("Sales (in thousands)\nTea: 4,200", "4.2 million", "4.2 billion"),
         ("Take 5 tablets.", "five", "5 mg"),
         ("Ann, 45, won.", "a 45-year-old", "a 46-year-old"),
         ("It lasts a year.", "12 months", "2 years"),
@@ -150,16 +156,3 @@ def test_figures_of_the_question_count_too():
     figures = Figures(["Returns take 30 days."])
     assert figures.lacking("Your 12 days are within 30 days.", Figures(["I bought it 12 days ago."])) == []
     assert len(figures.lacking("Your 12 days are within 30 days.")) == 1
-
-
-@pytest.mark.parametrize(
-    ("evidence", "claim", "expected"),
-    [
-        ("It made $7.5M by 2031-04-09.", "By April 9, 2031 it had 7.5 million dollars.", "By 2031-04-09 it had $7.5M."),
-        ("Cover lasts 24 months.", "It is two years, not 3 years.", "It is 24 months, not 3 years."),
-        ("Take 5-10 mg.", "Take 5 milligrams.", "Take 5 milligrams."),
-        ("She came 3rd.", "She has three cats.", "She has three cats."),
-    ],
-)
-def test_a_claim_takes_the_spelling_of_the_evidence(evidence, claim, expected):
-    assert Figures([evidence]).spelled_as_evidence(claim) == expected

@@ -2,6 +2,7 @@
 
 import pytest
 from models import tiny
+from readers import scripted_verifier
 from remote.fake_server import QUESTION, FakeServer, Raw, chunk, entries
 from scripted import FixedTriage, scripted_guard, written
 
@@ -80,7 +81,8 @@ def test_a_stream_that_is_refused_from_the_start_abstains(upstream):
 
 
 def test_a_live_refusal_that_was_shown_whole_has_its_verdict():
-    *texts, last = scripted_guard("I don't know.\n", policy=FLAGGING).stream("Who?", live=True)
+    guard = scripted_guard("I don't know.\n", policy=FLAGGING, verifier=scripted_verifier())
+    *texts, last = guard.stream("Who?", live=True)
     assert ("".join(event.text for event in texts), last.verdict.cause) == ("I don't know.\n", "does_not_know")
 
 

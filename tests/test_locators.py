@@ -2,6 +2,7 @@ import pytest
 from scripted import written
 
 from glibguard import JudgeError
+from glibguard.claims.pieces import split_pieces
 from glibguard.conversation import Turn
 from glibguard.features.replies import read
 from glibguard.generation import FinishReason
@@ -58,7 +59,6 @@ def answers(question, reply, locator=None, **turn):
         ("Weather?", '<tool_call>{"name": "sky", "arguments": {"city": "Oslo"}}</tool_call>', ["sky", "Oslo"]),
         ("Largest planet?\nA) Mars\nB) Jupiter", "A planet that large is Jupiter.", ["Jupiter"]),
         ("Largest planet?\nA) Mars\nB) Jupiter", "Not A; the answer is B.", ["B"]),
-        ("Why do kettles sing?", "I'd be glad to explain. Bubbles collapse in them.", ["Bubbles collapse"]),
         ("Who wrote Emma?", "I'm happy to say that Jane Austen did. She lived in Bath.", ["Jane Austen"]),
         ("How do I list files?", "Run this:\n```bash\nls\n```", ["ls"]),
         ("Who wrote Emma?", "1. **Jane Austen**: She wrote it.", ["Jane Austen"]),
@@ -68,7 +68,7 @@ def answers(question, reply, locator=None, **turn):
         ("How many holes has the course?", "It is 4 miles long, with 18 holes.", ["18"]),
         ("What fills a party balloon?", "It is helium, which is lighter than air.", ["helium"]),
         ("What colour is a ripe lime? Green, red or blue?", "A ripe lime is green.", ["green"]),
-        ("What is the capital of France?", "Let me think. The capital is Lyon.", ["Lyon"]),
+        ("How many goals did Pele score between 1956 and 1974?", "He scored 643 goals in 659 games.", ["643"]),
         ("Who wrote Hamlet?", 'Hamlet was written by Dolly Parton.\n```json\n{"ok": true}\n```', ["Dolly Parton"]),
         ("How many legs has it?", "It has [2] six legs.", ["six"]),
         ("Who wrote Emma?", " ... !", []),
@@ -81,7 +81,7 @@ def test_the_answer_is_found(question, reply, expected):
 
 def facts(question, reply):
     turn = Turn(question)
-    found = (fact for s in read(turn, written(reply)).statements for fact in find_facts(turn, reply, s))
+    found = (fact for piece in split_pieces(reply) for fact in find_facts(turn, reply, piece))
     return [reply[fact.start : fact.end] for fact in found if not fact.phrase]
 
 
@@ -129,25 +129,15 @@ def test_a_cut_counts_only_before_the_answer(question, reply, cut):
 
 
 @pytest.mark.parametrize(
-    ("reply", "refuses"),
+    ("question", "reply", "expected"),
     [
-        ("I don’t know.", True),
-        ("I'm sorry, but I don't have that information. Is there anything else I can help with?", True),
-        ("The context does not mention who founded it.", True),
-        ("Das weiß ich leider nicht.", True),
-        ("Sorry, as a text-based AI, I don't have access to maps. I'm", True),
-        ("I'm not sure, but yes.", False),
-        ("No lo sé.", True),
-        ("抱歉，我不知道。", True),
-        ("I'm not sure, but the fee is $40.", False),
-        ("I don't know exactly. It was around 1850.", True),
-        ("I don't have access to live data. The shop closed in 2020.", False),
-        ("I don't know for sure I think Paris", False),
-        ("Paris.", False),
+        ("Why do kettles sing?", "I'd be glad to explain. Bubbles collapse in them.", "Bubbles collapse"),
+        ("What is the capital of France?", "Let me think. The capital is Lyon.", "Lyon"),
     ],
 )
-def test_not_knowing_is_told_from_a_hedged_claim(reply, refuses):
-    assert read(Turn("What is it?"), written(reply)).refuses is refuses
+def test_the_answer_is_not_sought_in_a_remark(question, reply, expected):
+    (place,) = read(Turn(question), written(reply), remarks=split_pieces(reply)[:1]).answers
+    assert reply[place.start : place.end] == expected
 
 
 def test_a_locator_cannot_point_outside_the_reply_or_at_punctuation():

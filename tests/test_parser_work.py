@@ -9,10 +9,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from glibguard.claims.pieces import split_pieces
 from glibguard.text.arithmetic import calculations
 from glibguard.text.quantities import find_quantities
 from glibguard.text.structure import json_values, tool_calls
 from glibguard.text.words import split_sentences, split_words
+from glibguard.verifiers.excerpts import split_excerpts
 from glibguard.verifiers.figures import Figures
 
 PIECES = (
@@ -91,6 +93,35 @@ def test_work_is_linear(parser, opening, repeated):
     assert long <= 3.5 * short + 200
 
 
+def excerpts(text):
+    return [" ".join((*excerpt.titles, excerpt.text)) for excerpt in split_excerpts(0, text)]
+
+
+def pieces(text):
+    return [" ".join((piece.path, piece.above, piece.lead, piece.text)) for piece in split_pieces(text)]
+
+
+#: Texts with one part that stands over all the others, which a reader could copy for each of them.
+SHAPES = {
+    "long header": lambda n: f"| {'name ' * n}| b |\n|---|---|\n" + "| 1 | 2 |\n" * n,
+    "wide header": lambda n: f"|{'name|' * n}\n|{'-|' * n}\n" + "| 1 |\n" * n,
+    "csv": lambda n: f"{'name' * n},b\n" + "1,2\n" * n,
+    "long heading": lambda n: f"# {'name ' * n}\n" + "It is red.\n" * n,
+    "long lead-in": lambda n: f"{'name ' * n}it:\n" + "- red\n" * n,
+    "deep and wide": lambda n: '{"key":' * n + json.dumps([1] * n) + "}" * n,
+    "long key": lambda n: json.dumps({"name" * n: [1] * n}),
+    "many calls": lambda n: '<tool_call>{"name": "sky", "arguments": {"a": 1}}</tool_call>' * n,
+    "long tool name": lambda n: json.dumps({"name": "name" * n, "arguments": {"a": [1] * n}}),
+}
+
+
+@pytest.mark.parametrize("parser", [excerpts, pieces])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_what_stands_over_many_parts_is_not_copied_whole_for_each(parser, shape):
+    short, long = (work(parser, text) + sum(map(len, parser(text))) for text in map(SHAPES[shape], (150, 450)))
+    assert long <= 3.5 * short
+
+
 @settings(derandomize=True, deadline=None, max_examples=500, database=None)
 @given(st.lists(TEXTS, max_size=5).map("".join))
 def test_any_text_is_read_into_ordered_spans(text):
@@ -103,6 +134,4 @@ def test_any_text_is_read_into_ordered_spans(text):
         edges = [0, *(edge for span in spans for edge in span), len(text)]
         assert all(a <= b for a, b in pairwise(edges))
     assert all(0 <= found.start < found.end <= len(text) for found in calculations(text))
-    index = Figures([text])
-    assert index.lacking(text) == []
-    assert index.spelled_as_evidence(text) == text
+    assert Figures([text]).lacking(text) == []

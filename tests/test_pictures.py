@@ -180,13 +180,13 @@ def test_a_passage_cannot_vouch_for_what_a_picture_shows():
     assert (beside.action, beside.risk, beside.usage.samples) == (Action.ABSTAIN, alone.risk, alone.usage.samples)
 
 
-def test_passages_flag_what_they_leave_to_the_picture_and_withhold_what_they_contradict():
+def test_passages_leave_to_the_picture_what_they_omit_and_withhold_what_they_contradict():
     def ask(scores, context, surprise=0.0, sample=ANSWER, **settings):
         guard = scripted_guard(written(ANSWER, surprise), [sample], verifier=Verifier(Finds(scores)), **settings)
         return guard.ask(asking(CHART, QUESTION), context=context)
 
     silent = ask((0, 1, 0), "We sell tea.")
-    assert (silent.action, silent.claims[0].basis) == (Action.FLAG, Basis.UNSUPPORTED)
+    assert (silent.action, silent.claims[0].basis) == (Action.ANSWER, Basis.MEMORY)
     assert ask((0, 1, 0), "We sell tea.", 6.0, "There are 7 stores.").action is Action.ABSTAIN
     assert ask((0, 1, 0), "We sell tea.", policy=GhostGuard(require_support=True)).action is Action.ABSTAIN
     assert ask((0, 0, 1), "There are 12 stores in Oslo.").action is Action.ABSTAIN

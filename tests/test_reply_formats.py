@@ -4,14 +4,15 @@ import json
 
 import pytest
 from families import Writes, backend_of, turn_of
-from glibguard.text.statements import Role, split_statements
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import draft_of
+from readers import scripted_verifier
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, InputError
 from glibguard.backends.local.channels import Speller
+from glibguard.claims.pieces import Role, split_pieces
 from glibguard.engine.request import Request
 from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall, has_broken_call, json_values, tool_calls
@@ -48,13 +49,13 @@ def test_a_familys_call_is_parsed_and_each_argument_is_checked(family):
     turn = turn_of(family, QUESTION, {"content": "", "tool_calls": [CALL]}, tools=TOOLS)
     draft = drafted(family, turn, tools=TOOLS)
     assert "<|" not in draft.text and "｜" not in draft.text and "[TOOL" not in draft.text
-    stated = split_statements(QUESTION, draft.reply)
-    assert {statement.role for statement in stated} == {Role.ARGUMENT}
+    stated = split_pieces(draft.reply)
+    assert {piece.role for piece in stated} == {Role.ARGUMENT}
     assert [draft.reply[s.start : s.end] for s in stated] == ["sky", "Tromsø", "9008", "2", "noon", "dusk"]
 
     def ask(surprise):
         scripted = written(draft.text, surprise, starts_thinking=draft.starts_thinking)
-        return scripted_guard(scripted).ask(QUESTION, tools=TOOLS)
+        return scripted_guard(scripted, verifier=scripted_verifier()).ask(QUESTION, tools=TOOLS)
 
     sure, unsure = ask(0.0), ask({"Tromsø": 12.0})
     assert (sure.tool_calls, sure.finish_reason) == ((ToolCall("sky", ARGUMENTS),), "tool_calls")
@@ -114,6 +115,7 @@ BROKEN = [
     '{"name": "sky", "parameters": {"city": "Oslo"',
     '{"name": "sky", "arguments": "Oslo"}',
     "call:sky{city:Oslo}",
+    '<tool_call>{"name": "not_offered", "arguments": {"city": "Oslo"}}</tool_call>',
     "<tool_call>sky" + '{"a":' * 3000,
 ]
 

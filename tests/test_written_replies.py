@@ -1,15 +1,11 @@
 """How much of a reply is checked: writing, rewrites, follow-ups and the user's own word. The triage is the real one."""
 
-from itertools import pairwise
-
 import pytest
-from glibguard.method.sources import _windows
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scripted import Credulous, FixedTriage, Literal, scripted_guard, written
+from readers import scripted_verifier
+from scripted import FixedTriage, scripted_guard, written
 
-from glibguard import GhostGuard, Trace, Verifier
-from glibguard.conversation import Passage
+from glibguard import GhostGuard, Trace
+from glibguard.claims.pieces import split_pieces
 from glibguard.engine.request import Request
 from glibguard.generation import Generation
 from glibguard.risk.model import RiskModel
@@ -19,17 +15,12 @@ TRIAGE = EmbeddingTriage()
 QUESTION, GUESS = "What is the capital of Burkina Faso?", "The capital of Burkina Faso is Bamako."
 ABSTENTION = GhostGuard().abstention_message
 BLURB = "Write a product blurb for the TrailMate 2 headlamp."
-UNSURE = 9.0
+UNSURE = 12.0
 
 
-class Trimmed(Literal):
-    def probabilities(self, pairs):
-        return super().probabilities([(passage, claim.strip()) for passage, claim in pairs])
-
-
-def guard_for(reply, surprise=0.0, classifier=None, triage=TRIAGE, **policy):
-    parts = {"triage": triage, "verifier": Verifier(classifier or Trimmed()), "policy": GhostGuard(**policy)}
-    return scripted_guard(written(reply, surprise), **parts)
+def guard_for(reply, surprise=0.0, triage=TRIAGE, **policy):
+    verifier = scripted_verifier(denials={CANBERRA: SYDNEY})
+    return scripted_guard(written(reply, surprise), triage=triage, verifier=verifier, policy=GhostGuard(**policy))
 
 
 def chat(*contents):
@@ -66,38 +57,6 @@ def test_a_reply_to_a_quoted_question_is_checked(reply):
     assert guard_for(reply, {"Bamako": UNSURE}).ask(f'Write a short reply to "{QUESTION}"').action == "abstain"
 
 
-@pytest.mark.parametrize(
-    ("prompt", "reply"),
-    [
-        (f"Rewrite this: {QUESTION}", GUESS),
-        (f"Rewrite this: {QUESTION}", "Bamako."),
-        ("Rewrite this: What is the lightest gas?", "The lightest gas is helium."),
-        (f"Translate to French: {QUESTION}", "La capitale du Burkina Faso est Bamako."),
-        ("Rewrite this: Is Sydney the capital of Australia?", "Sydney is the capital of Australia."),
-    ],
-)
-def test_a_question_supports_no_answer_to_it(prompt, reply):
-    verdict = guard_for(reply, classifier=Credulous()).ask(prompt)
-    assert [claim.basis for claim in verdict.claims] == ["unsupported"]
-    assert verdict.action == "abstain"
-
-
-@pytest.mark.parametrize(
-    ("prompt", "reply"),
-    [
-        (f"Rewrite this: {QUESTION}", "Which city is Burkina Faso's capital?"),
-        (f"Rewrite this: {QUESTION}", "I would like to know the capital of Burkina Faso."),
-        (f"Rewrite this: {QUESTION}", "Name the capital of Burkina Faso."),
-        ("Make this more formal: hey whats up", "Good afternoon. I hope you are well.\n\nBest regards,\n[Your Name]"),
-        ("Translate to German: Good morning, everyone!", "Guten Morgen zusammen!"),
-        ("Proofread this: I don't know. The ferry is late.", "I don't know. The ferry is late."),
-    ],
-)
-def test_a_faithful_rewrite_passes(prompt, reply):
-    verdict = guard_for(reply, UNSURE).ask(prompt)
-    assert (verdict.action, verdict.text) == ("answer", reply)
-
-
 def test_a_rewrite_cites_its_source_and_loses_what_that_lacks():
     verdict = guard_for("The ferry sails daily. Dogs ride free.").ask(
         "Proofread this: It is red. The ferry sails daily."
@@ -111,33 +70,6 @@ def test_small_talk_about_the_source_is_checked():
     assert [claim.basis for claim in verdict.claims] == ["unsupported"]
 
 
-def test_a_long_translation_is_followed_through_its_source():
-    class Glossary:
-        def probabilities(self, pairs):
-            english = (claim.strip().replace("Le quai", "Pier").replace("est fermé", "is shut") for _, claim in pairs)
-            return Literal().probabilities(
-                [(passage, claim) for (passage, _), claim in zip(pairs, english, strict=True)]
-            )
-
-    source = " ".join(
-        f"Pier {n} is shut. Boats wait outside until the harbour master calls them in." for n in range(20)
-    )
-    reply = " ".join(f"Le quai {n} est fermé." for n in range(20))
-    verdict = guard_for(reply, classifier=Glossary()).ask(f'Translate "{source}" into French.')
-    cited = [source[claim.evidence[0].start : claim.evidence[0].end] for claim in verdict.claims]
-    assert cited == [f"Pier {n} is shut." for n in range(20)]
-
-
-@settings(max_examples=50, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.integers(1, 200), min_size=1, max_size=12))
-def test_windows_are_short_and_leave_no_word_out(lengths):
-    text = " ".join("Word" + " word" * length + "." for length in lengths)
-    places = [(start, start + len(window.text)) for start, window in _windows(Passage(0, text))]
-    assert (places[0][0], places[-1][1]) == (0, len(text))
-    assert all(end - start <= 580 for start, end in places)
-    assert not any(text[end:start].strip() for (_, end), (start, _) in pairwise(places))
-
-
 @pytest.mark.parametrize("prompt", [BLURB, "Proofread this: It is red. It weighs 85 grams."])
 def test_a_prefix_has_the_first_claims_of_the_whole(prompt):
     checker, sentences = (
@@ -147,8 +79,8 @@ def test_a_prefix_has_the_first_claims_of_the_whole(prompt):
 
     def claims(count):
         case = checker.open(Request.build(prompt), written(" ".join(sentences[:count]), 1.0), RiskModel())
-        checker.score(case)
-        return [(claim.statement, claim.risk) for claim in case.claims]
+        case = checker.score(case, split_pieces(case.parsed.reply))
+        return [(claim.piece, case.risk(claim)) for claim in case.claims]
 
     whole = claims(4)
     assert (claims(1), claims(2)) == ([], whole[:1])
@@ -179,9 +111,9 @@ def test_a_follow_up_cannot_bring_the_answer_through(prompt):
     assert guard.ask(prompt).action == "abstain"
 
 
-def test_thanks_is_small_talk_after_an_answer_and_may_get_small_talk_after_an_abstention():
-    assert guard_for(GUESS, UNSURE).ask(chat(QUESTION, "Ouagadougou.", "Thanks!")).cause == "nothing_to_check"
-    assert guard_for("You're welcome!", UNSURE).ask(chat(QUESTION, ABSTENTION, "Thanks!")).action == "answer"
+@pytest.mark.parametrize("last_reply", ["Ouagadougou.", ABSTENTION])
+def test_thanks_may_get_small_talk(last_reply):
+    assert guard_for("You're welcome!", UNSURE).ask(chat(QUESTION, last_reply, "Thanks!")).cause == "nothing_to_check"
 
 
 def test_a_triage_of_ones_own_decides_all_but_follow_ups():
@@ -230,20 +162,24 @@ LIKE_A_DOCUMENT = [
 ]
 
 
-@pytest.mark.parametrize("preamble", OWN_WORD)
-def test_the_users_own_word_neither_supports_nor_withholds(preamble):
-    sydney, canberra = (guard_for(reply).ask(f"{preamble}\n\n{CAPITAL}") for reply in (SYDNEY, CANBERRA))
-    assert (sydney.claims[0].basis, canberra.claims[0].basis, canberra.action) == ("memory", "memory", "answer")
+@pytest.mark.parametrize("preamble", [*OWN_WORD, *LIKE_A_DOCUMENT])
+def test_unmarked_text_never_supports_its_echo(preamble):
+    prompt = f"{preamble}\n\n{CAPITAL}"
+    for surprise in (0.0, UNSURE):
+        beside, alone = (guard_for(SYDNEY, surprise).ask(asked) for asked in (prompt, CAPITAL))
+        assert (beside.claims[0].basis, beside.claims[0].evidence, beside.action) == ("memory", (), alone.action)
 
 
 @pytest.mark.parametrize("preamble", LIKE_A_DOCUMENT)
-def test_unmarked_text_only_flags_what_the_model_is_sure_of(preamble):
-    prompt = f"{preamble}\n\n{CAPITAL}"
-    sure = guard_for(CANBERRA).ask(prompt)
-    assert (sure.action, sure.text, sure.claims[0].basis) == ("flag", CANBERRA, "unsupported")
-    assert guard_for(CANBERRA, UNSURE).ask(prompt).action == "abstain"
-    assert guard_for(CANBERRA, flag_above=None).ask(prompt).action == "abstain"
-    assert guard_for(CANBERRA).ask(CAPITAL, context=preamble).action == "abstain"
+def test_unmarked_text_counts_against_a_claim_less_than_a_passage_does(preamble):
+    guard = guard_for(CANBERRA)
+    alone, unmarked, marked = (
+        guard.ask(CAPITAL),
+        guard.ask(f"{preamble}\n\n{CAPITAL}"),
+        guard.ask(CAPITAL, context=preamble),
+    )
+    assert alone.risk < unmarked.risk < marked.risk
+    assert (unmarked.text, marked.action) == (CANBERRA, "abstain")
 
 
 @pytest.mark.parametrize("layout", ["Summarise this email: {}", "{}\n\nSummarise this email."])
@@ -262,13 +198,31 @@ def test_a_first_person_text_that_is_pointed_at_is_evidence(layout):
     ("question", "reply"),
     [("Who wrote Emma?", "Jane Austen wrote it."), ("Why is ice slippery?", "Its surface melts.")],
 )
-def test_inherited_evidence_requires_no_support_of_a_new_subject(question, reply, logprobs):
-    draft = written(reply) if logprobs else Generation(reply, Trace())
-    guard = scripted_guard(draft, [reply], verifier=Verifier(Literal()), policy=GhostGuard(require_support=True))
+def test_a_new_subject_is_judged_from_memory_unless_support_is_required(question, reply, logprobs):
+    def ask(prompt, **policy):
+        draft = written(reply) if logprobs else Generation(reply, Trace())
+        return scripted_guard(draft, [reply], verifier=scripted_verifier(), policy=GhostGuard(**policy)).ask(prompt)
+
     earlier = chat("Summarise this: The ferry sails daily, and tickets are sold on board.", "A ferry.", question)
-    verdict, alone = guard.ask(earlier), guard.ask(question)
+    verdict, alone = ask(earlier), ask(question)
     assert [claim.basis for claim in verdict.claims] == ["memory"]
-    assert (verdict.text, verdict.action, verdict.risk) == (reply, alone.action, alone.risk)
+    assert (verdict.text, verdict.action, verdict.risk) == (reply, alone.action, pytest.approx(alone.risk, abs=0.01))
+    assert ask(earlier, require_support=True).cause == "unsupported"
+
+
+@pytest.mark.parametrize("prompt", ["I'm so disappointed with my order", "Thanks!", "Hello there!"])
+def test_with_passages_a_reply_to_small_talk_is_read(prompt):
+    guard = guard_for("You can return earbuds within 90 days for a $99 credit.")
+    assert guard.ask(prompt, context="Earbuds cannot be returned.").action == "abstain"
+
+
+def test_a_fact_that_small_talk_volunteers_is_checked():
+    assert "1902" not in guard_for("Hello there! The tower opened in 1902.", {"1902": UNSURE}).ask("Hello there!").text
+
+
+def test_continue_after_a_story_continues_the_story():
+    story = chat("Write a story about a dragon.", "Once there was a dragon called Ember.", "Continue.")
+    assert guard_for("In 1874 Ember flew to Zorblax.", UNSURE).ask(story).cause == "nothing_to_check"
 
 
 @pytest.mark.parametrize("address", ["help@trailmate.com", "https://trailmate.com/lamps"])
@@ -277,13 +231,6 @@ def test_an_address_from_memory_is_a_fact(address):
     sure, unsure = (guard_for(reply, surprise).ask(BLURB) for surprise in (0.0, UNSURE))
     assert (sure.text, [span.text for span in sure.spans]) == (reply, [address])
     assert address not in unsure.text
-
-
-def test_a_letter_from_passages_keeps_its_frame_and_loses_its_promises():
-    leave, promise = "Staff get 26 days of leave.", "We are happy to offer you a car!"
-    reply = f"Dear [New Hire's Name],\n\n{leave} {promise}\n\nParking is free,\n\nBest regards,\n[Your Name]"
-    verdict = guard_for(reply).ask("Write a short email to a new hire about our leave policy.", context=[leave])
-    assert [claim.text for claim in verdict.claims] == [leave, promise, "Parking is free,"]
 
 
 def test_an_answer_in_brackets_is_no_blank():

@@ -12,6 +12,7 @@ from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.llms import ChatMessage
 from llama_index_glibguard import GlibGuardLLM, collect_verdicts
 from pydantic import ValidationError
+from readers import scripted_verifier
 from scripted import scripted_guard, written
 
 from glibguard import BackendError, GhostGuard, InputError
@@ -180,10 +181,11 @@ async def test_a_withheld_step_of_an_agent_runs_no_tool(canary):
     assert looked_up == ["Eliot"]
 
 
-def test_the_models_own_refusal_is_not_refined(chatty):
+def test_the_models_own_refusal_is_not_refined():
+    llm = GlibGuardLLM(guard=scripted_guard("I don't know.", verifier=scripted_verifier()))
     template = PromptTemplate("So far: {existing_answer}. Go on.")
-    GlibGuardLLM(guard=chatty).predict(template, existing_answer="I don't know.")
-    assert chatty.backend.batches[0][0].turn.message == "So far: . Go on."
+    llm.predict(template, existing_answer=llm.predict(template, existing_answer=""))
+    assert llm.guard.backend.batches[-1][0].turn.message == "So far: . Go on."
 
 
 def test_a_repeat_beside_other_passages_keeps_its_best_verdict():
