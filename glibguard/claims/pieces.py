@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from glibguard.claims.citations import without_marks
 from glibguard.text.blocks import Block, Form, Place, plain, split_blocks
-from glibguard.text.literals import ValueSpan
+from glibguard.text.literals import MAX_KEY, ValueSpan
 from glibguard.text.structure import blanked, json_documents, json_values, outside_calls, tool_calls
 from glibguard.text.words import first_word, split_sentences
 
@@ -73,12 +73,13 @@ def split_pieces(reply: str) -> list[Piece]:
 def _of_values(reply: str) -> Iterator[Piece]:
     values = json_values(reply)
     names = [call.name for call in tool_calls(reply)] if values else []
-    called = [v.start for v in values if v.path.endswith("name") and reply[v.start : v.end] in names]
+    known = set(names)
+    called = [v.start for v in values if v.path.endswith("name") and reply[v.start : v.end] in known]
     for value in values:
         key, written = _key(value), reply[value.start : value.end]
         if names:
             place = max(0, bisect(called, value.start) - 1)
-            name = names[min(place, len(names) - 1)]
+            name = names[min(place, len(names) - 1)][:MAX_KEY]
             arguments = (
                 "" if called[place : place + 1] == [value.start] else json.dumps({key: written}, ensure_ascii=False)
             )
