@@ -14,7 +14,7 @@ from glibguard.errors import BackendError, failing
 from glibguard.features.answers import weigh_answers
 from glibguard.features.case import Case
 from glibguard.features.clustering import checked_support
-from glibguard.features.evidence import is_remark
+from glibguard.features.evidence import is_remark, read_prose
 from glibguard.features.facts import weigh_facts
 from glibguard.features.paper import algorithm_one
 from glibguard.features.replies import read
@@ -80,7 +80,8 @@ class Checker:
         grounded = turn.context is not None and self.policy.reads_evidence
         pieces = [replace(piece, start=piece.start + at, end=piece.end + at) for piece in pieces]
         with failing("verifier"):
-            found = (self.verifier.verify if grounded else self.verifier.sort)(case.request, pieces)
+            sort = partial(self.verifier.sort, case.request)
+            found = self.verifier.verify(case.request, pieces) if grounded else read_prose(sort, pieces)
         case = replace(case, pieces=dict(zip(pieces, found, strict=True)))
         remarks = [p for p, one in case.pieces.items() if not p.path and is_remark(case, p, one, grounded=grounded)]
         if 0 < len(remarks) < len(pieces):

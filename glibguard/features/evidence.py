@@ -1,5 +1,6 @@
 """What the verifier's reading of a piece means in its turn."""
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from glibguard.claims.pieces import Piece, Role
@@ -12,6 +13,14 @@ from glibguard.verifiers.verification import Verification
 
 #: A piece that seems to assert nothing is a claim all the same if the passages put its risk above this.
 _HARMLESS = 0.4
+
+
+def read_prose(
+    sort: Callable[[Sequence[Piece]], Sequence[Verification]], pieces: Sequence[Piece]
+) -> list[Verification]:
+    """What `sort` says of a reply from memory. A JSON value is always a claim, so no model need read it."""
+    found = iter(sort([piece for piece in pieces if not piece.path]))
+    return [Verification({}) if piece.path else next(found) for piece in pieces]
 
 
 def is_remark(case: Case, piece: Piece, found: Verification, *, grounded: bool) -> bool:
