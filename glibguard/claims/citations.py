@@ -9,6 +9,7 @@ from glibguard.conversation import Passage
 _NUMBERS = r"(?:[^\W\d]{1,12}[ :_#]{0,2})?\d{1,3}(?: ?[,;–-] ?\d{1,3}){0,9}"
 _MARK = re.compile(rf"(?<![a-z_]{{2}})\[\^?{_NUMBERS}\](?!\()|<sup>\[?{_NUMBERS}\]?</sup>|【\d[^】\n]{{0,40}}】")
 _NUMBER = re.compile(r"\d+")
+_BRACKETS = str.maketrans("[]", "  ")
 
 
 def without_marks(text: str) -> str:
@@ -26,8 +27,11 @@ class Numbering:
         self._places = {place + 1: place for place in range(len(passages))} | labelled
 
     def without_citations(self, text: str) -> str:
-        """The text with spaces in place of each mark that could cite a passage, wherever it stands."""
-        return _MARK.sub(lambda m: m[0] if None in self._cited(m[0]) else " " * len(m[0]), text)
+        """The text with spaces in place of each mark that could cite a passage, wherever it stands.
+
+        Any other mark is a figure, as in "within [90] days", and loses only its brackets.
+        """
+        return _MARK.sub(lambda m: m[0].translate(_BRACKETS) if None in self._cited(m[0]) else " " * len(m[0]), text)
 
     def _cited(self, mark: str) -> set[int | None]:
         # In 【4:0†report-2025】 only the first number is the passage's.
