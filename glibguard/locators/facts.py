@@ -4,12 +4,12 @@ import re
 
 from glibguard.claims.citations import without_marks
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Turn
+from glibguard.conversation import Intent, Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import find_candidates
 from glibguard.text.addresses import find_addresses
 from glibguard.text.questions import Wants, read_question
-from glibguard.text.words import reply_language, split_words
+from glibguard.text.words import content_keys, reply_language, split_words
 
 _SHORT_VALUE = 5
 # These are mostly pronouns and articles, and seldom counts.
@@ -34,10 +34,15 @@ def find_facts(turn: Turn, text: str, piece: Piece) -> list[Location]:
         return [Location(*place, place, phrase=True)]
     listed = piece.role in (Role.ITEM, Role.STEP)
     facts: list[Location] = []
-    for found in find_candidates(source, (0, len(source)), words, ask.given, ask) if words else ():
+    candidates = list(find_candidates(source, (0, len(source)), words, ask.given, ask)) if words else []
+    # Writing answers for no phrase, so a name must count where it is all that a sentence adds to the user's words.
+    restates = turn.intent is Intent.WRITE and len(content_keys(source, lang) & ask.given) > 1
+    added = (candidates[-1].start, candidates[-1].end) if candidates and restates else None
+    for found in candidates:
         # A lone capitalised word that opens a sentence is seldom a name, unless it is what a list was asked to give.
         opens = found.opens or (found.kind is Wants.NAME and _is_label(source, found.start, found.end, listed))
         unnamed = opens and (len(words) > 2 or source.startswith("**")) and not (listed and ask.examples)
+        unnamed &= (found.start, found.end) != added
         start, end = place[0] + found.start, place[0] + found.end
         # German gives every noun a capital.
         noun = lang == "de" and found.kind is Wants.NAME and text[start:end].isalpha() and len(words) > 2

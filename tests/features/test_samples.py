@@ -25,7 +25,7 @@ def test_with_no_log_probabilities_later_prose_is_read_against_whole_samples(que
     assert (confirmed.action, confirmed.cause, confirmed.usage.samples) == ("answer", "samples_agree", 3)
     assert denied.text == f"{OPENING} [withheld]"
     assert silent.text == silent.draft
-    assert confirmed.risk < silent.risk < denied.risk
+    assert confirmed.claims[-1].risk < silent.claims[-1].risk < denied.claims[-1].risk
 
 
 def director(surprise, branch=None, sample="", **policy):

@@ -185,9 +185,14 @@ def test_a_hedge_is_no_refusal(reply):
         ("Hello there!", "Hello! How can I help you today?"),
         ("Thanks, that's all.", "You're welcome! Have a nice day."),
         ("My dad died last week and I feel awful.", "I'm so sorry about your dad."),
+        ("Write a product blurb for the TrailMate 2 headlamp.", "Meet the TrailMate 2. Stay bright!"),
+        (
+            "Draft an email to my boss about Friday.",
+            "Subject: Request for Day Off\n\nDear Hiring Manager,\n\nMay I have it off?\n\nBest regards,\n[Your Name]",
+        ),
     ],
 )
-def test_small_talk_is_not_doubted_for_its_wording(prompt, reply):
+def test_small_talk_and_writing_are_not_doubted_for_their_wording(prompt, reply):
     verdict = scripted_guard(written(reply, 3.0), triage=TRIAGE).ask(prompt)
     assert (verdict.action, verdict.text) == ("answer", reply)
 
