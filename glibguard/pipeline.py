@@ -14,7 +14,7 @@ from glibguard.errors import BackendError, failing
 from glibguard.features.answers import weigh_answers
 from glibguard.features.case import Case
 from glibguard.features.clustering import checked_support
-from glibguard.features.evidence import is_remark
+from glibguard.features.evidence import is_remark, read_prose
 from glibguard.features.facts import weigh_facts
 from glibguard.features.paper import algorithm_one
 from glibguard.features.replies import read
@@ -81,7 +81,8 @@ class Checker:
         pieces = [replace(piece, start=piece.start + at, end=piece.end + at) for piece in pieces]
         with failing("verifier"):
             so_far = replace(case.request, answer=case.parsed.reply)
-            found = (self.verifier.verify if grounded else self.verifier.sort)(so_far, pieces)
+            sort = partial(self.verifier.sort, so_far)
+            found = self.verifier.verify(so_far, pieces) if grounded else read_prose(sort, pieces)
         case = replace(case, pieces=dict(zip(pieces, found, strict=True)))
         remarks = [p for p, one in case.pieces.items() if not p.path and is_remark(case, p, one, grounded=grounded)]
         if 0 < len(remarks) < len(pieces):
