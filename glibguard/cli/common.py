@@ -76,6 +76,7 @@ class GuardOptions:
     abstain_above: Annotated[str | None, _policy(text="Abstain above this risk, or 'none' to only flag.")] = None
     max_samples: Annotated[int | None, _policy(text="The most samples for a turn. 0 is the single-pass mode.")] = None
     abstention_message: Annotated[str | None, _policy(text="What to say in place of a withheld draft.")] = None
+    gap_mark: Annotated[str | None, _policy(text="What to put in place of a claim that is left out.")] = None
     check_every_turn: Annotated[bool, _policy("--check-every-turn", text="Check small talk and poems too.")] = False
     require_support: Annotated[bool, _policy("--require-support", text="Abstain on claims that the context lacks.")] = (
         False

@@ -25,19 +25,30 @@ def printable(text: str) -> str:
 def reply(verdict: Verdict) -> Text:
     """The text to show, with its gaps and doubtful claims marked, and under it the sentences that its claims cite."""
     shown, cited = Text(), dict[Evidence, int]()
+
+    def number(evidence: Evidence) -> str:
+        return str(cited.setdefault(evidence, len(cited) + 1))
+
     for segment in verdict.segments:
         claim = segment.claim
-        doubt = _DOUBTS.get(claim.basis, "doubtful") if claim and claim.action is not Action.ANSWER else None
-        shown.append(printable(segment.text), "reverse" if segment.withheld else "black on yellow" if doubt else "")
-        numbers = [str(cited.setdefault(evidence, len(cited) + 1)) for evidence in (claim.evidence if claim else ())]
+        doubt = claim and _DOUBTS.get(claim.basis, None if claim.action is Action.ANSWER else "doubtful")
+        shown.append(printable(segment.text), "dim italic" if segment.withheld else "black on yellow" if doubt else "")
+        sources = ", ".join(map(number, claim.evidence)) if claim else ""
+        if claim and claim.nearest:
+            sources = f"closest is {number(claim.nearest)}"
         # Words, since a pipe or a screen reader gets no colours.
-        if note := ": ".join(filter(None, (doubt, ", ".join(numbers)))):
+        if note := ": ".join(filter(None, (doubt, sources))):
             shown.append(f" ({note})", "dim")
-    for evidence, number in cited.items():
-        source = evidence.passage if isinstance(evidence.passage, str) else f"passage {evidence.passage}"
-        quoted = " ".join(f"{source}: {evidence.text}".split())
-        shown.append(f"\n  ({number}) {printable(quoted)}", "dim")
+    for evidence, label in cited.items():
+        shown.append(f"\n  ({label}) {_quoted(evidence)}", "dim")
+    if verdict.closest:
+        shown.append("\nThe closest passages:" + "".join(f"\n  {_quoted(each)}" for each in verdict.closest), "dim")
     return shown
+
+
+def _quoted(evidence: Evidence) -> str:
+    source = evidence.passage if isinstance(evidence.passage, str) else f"passage {evidence.passage}"
+    return printable(" ".join(f"{source}: {evidence.text}".split()))
 
 
 def summary(verdict: Verdict) -> Text:

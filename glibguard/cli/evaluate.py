@@ -1,7 +1,7 @@
 """`glibguard eval` and `glibguard check`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -12,10 +12,11 @@ import typer
 
 from glibguard.atomic import write_atomically
 from glibguard.cli.common import GuardOptions, with_guard_options
-from glibguard.cli.files import Encoding, read_questions, require_writable
+from glibguard.cli.files import ContextTokens, Encoding, read_documents, read_questions, require_writable
 from glibguard.errors import BackendError, InputError
 
 if TYPE_CHECKING:
+    from glibguard.engine.backend import Backend
     from glibguard.evaluation.runs import Run
     from glibguard.evaluation.summary import Report
     from glibguard.grading.examples import Example
@@ -43,6 +44,8 @@ def evaluate(
     baseline_nli: Annotated[str | None, typer.Option(help="The baselines' MNLI checkpoint. Default: --nli.")] = None,
     llm_locator: Annotated[str | None, typer.Option(help="Also score with this model as the locator.")] = None,
     encoding: Encoding = None,
+    documents: Annotated[list[Path] | None, _recording("Files or folders, for questions with no context.")] = None,
+    context_tokens: ContextTokens = None,
     run: Annotated[Path | None, _recording("The run file. Default: NAME.run.jsonl in this folder.")] = None,
     samples: Annotated[int | None, _recording(f"Samples for each question. Default: 10{_UNLESS}", min=0)] = None,
     max_new_tokens: Annotated[int | None, _recording("The longest draft or sample. Default: 48.", min=1)] = None,
@@ -57,6 +60,7 @@ def evaluate(
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
     from glibguard.cli.display import progress
     from glibguard.evaluation import page, replay, runs
+    from glibguard.evaluation.grounding import grounded
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
     from glibguard.parts import build_checker
@@ -74,6 +78,7 @@ def evaluate(
     outages: list[str] = []
     if verifier_only:
         unused = {"run": run, "kle": kle or None, "baseline_nli": baseline_nli, "llm_locator": llm_locator}
+        unused |= {"documents": documents}
         verifier = options.verifier_alone(**chosen, **unused)
         measure = partial(replay.evaluate_verifier, verifier=verifier)
         recorded = [
@@ -81,10 +86,13 @@ def evaluate(
             for source in sources
         ]
     else:
-        if not questions and (chosen or run or options.model):
+        if not questions and (chosen or run or options.model or documents):
             raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
         checker = build_checker(**options.settings())
-        outages = _record(options, questions, paths, chosen, limit)
+        backend = cache(options.backend)
+        if own := read_documents(documents, encoding):
+            questions = {name: grounded(rows, own, backend(), context_tokens) for name, rows in questions.items()}
+        outages = _record(backend, questions, paths, chosen, limit)
         recorded = [_read(paths.get(source, source), limit) for source in sources]
         measure = partial(
             replay.evaluate,
@@ -110,7 +118,7 @@ def evaluate(
 
 
 def _record(
-    options: GuardOptions,
+    backend: "Callable[[], Backend]",
     questions: "Mapping[str, list[Example]]",
     paths: Mapping[str, Path],
     chosen: Mapping[str, Any],
@@ -121,7 +129,7 @@ def _record(
     from glibguard.evaluation.recording import RecordingSettings
     from glibguard.evaluation.runs import record_run
 
-    backend, settings = cache(options.backend), RecordingSettings(**chosen)
+    settings = RecordingSettings(**chosen)
     outages: list[str] = []
     for source, examples in questions.items():
         typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)

@@ -1,21 +1,22 @@
 """The input and output files of commands."""
 
-import os
-from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from glibguard.conversation import as_passages
 from glibguard.errors import InputError
-from glibguard.messages import MAX_CHARACTERS
 
 if TYPE_CHECKING:
+    from glibguard.documents import Documents
     from glibguard.grading.examples import Example
 
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8, UTF-16 or cp1252.")]
+ContextTokens = Annotated[
+    int | None, typer.Option(help="The most tokens of documents for a question. Default: by the model's window.", min=1)
+]
 
 
 def read_questions(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
@@ -37,24 +38,17 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
     return examples
 
 
-def read_passages(paths: list[Path] | None, encoding: str | None) -> list[dict[str, str]] | None:
-    """Each file as a passage. Its id is its name, or its whole path where two files share a name."""
-    from glibguard.evaluation.files import open_text
-
+def read_documents(paths: Sequence[Path] | None, encoding: str | None) -> "Documents | None":
+    """The documents in these files and folders. What cannot be read is reported, and left out."""
     if not paths:
         return None
-    distinct, passages = list(dict.fromkeys(paths)), []
-    names = Counter(path.name for path in distinct)
-    for path in distinct:
-        if not os.path.exists(path):
-            raise InputError(f"--context takes a file, and there is none at {str(path)[:200]!r}. Save the text in one.")
-        with open_text(path, encoding) as file:
-            text = file.read(MAX_CHARACTERS + 2).removeprefix("\ufeff")
-        if not text.strip() or "\0" in text:
-            raise InputError(f"{path} holds no plain text. Give a text or Markdown file.")
-        passages.append({"id": path.name if names[path.name] == 1 else str(path), "text": text})
-    as_passages(passages)
-    return passages
+    from glibguard.cli.display import printable
+    from glibguard.documents import Documents
+
+    documents = Documents.read(*paths, encoding=encoding)
+    for problem in documents.problems:
+        typer.echo(printable(problem), err=True)
+    return documents
 
 
 def require_writable(outputs: list[Path], sources: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
-from glibguard.cli.files import require_writable
+from glibguard.cli.files import ContextTokens, Encoding, read_documents, require_writable
 from glibguard.server import ServerSettings, create_app, require_extra
 from glibguard.server.settings import KEY_VARIABLE
 
@@ -41,6 +41,11 @@ def serve(
     config: Annotated[
         Path | None, typer.Option(help=_CONFIG, envvar="GLIBGUARD_CONFIG", is_eager=True, callback=_take_settings)
     ] = None,
+    documents: Annotated[
+        list[Path] | None, typer.Option(help="A file or a folder to answer from. Repeat it for more.")
+    ] = None,
+    encoding: Encoding = None,
+    context_tokens: ContextTokens = None,
     host: Annotated[str, typer.Option(help=f"Any address but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     allow_no_key: Annotated[bool, typer.Option("--allow-no-key", help="Serve other machines with no key.")] = False,
@@ -51,6 +56,7 @@ def serve(
         int, _limit("A larger request, less pictures, gets a 413.")
     ] = ServerSettings.max_body_bytes,
     max_picture_bytes: Annotated[int, _limit("For all its pictures.")] = ServerSettings.max_picture_bytes,
+    max_document_bytes: Annotated[int, _limit("For a file that a visitor adds.")] = ServerSettings.max_document_bytes,
     max_tokens: Annotated[int, _limit("The most tokens in a reply, and in its reasoning.")] = ServerSettings.max_tokens,
     max_queue: Annotated[int, _limit("Requests waiting or running. One more gets a 429.")] = ServerSettings.max_queue,
     deadline: Annotated[float, _limit("Seconds for a whole request, before a 504.")] = ServerSettings.deadline,
@@ -69,6 +75,8 @@ def serve(
         allowed_hosts=allow_host or (),
         max_body_bytes=max_body_bytes,
         max_picture_bytes=max_picture_bytes,
+        max_document_bytes=max_document_bytes,
+        context_tokens=context_tokens,
         max_tokens=max_tokens,
         max_queue=max_queue,
         deadline=deadline,
@@ -84,4 +92,5 @@ def serve(
         if host and host != reserved.getsockname()[0] and ":" not in host:
             # Clients will use the name that it was bound by.
             settings = replace(settings, allowed_hosts=(*settings.allowed_hosts, host.encode("idna").decode()))
-        run(create_app(options.build(), **asdict(settings)), reserved, deadline=deadline)
+        own = read_documents(documents, encoding)
+        run(create_app(options.build(), documents=own, **asdict(settings)), reserved, deadline=deadline)

@@ -1,6 +1,7 @@
 """`glibguard ask` and `glibguard chat`."""
 
 import json
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from glibguard.cli.common import GuardOptions, with_guard_options
-from glibguard.cli.files import Encoding, read_passages
+from glibguard.cli.files import ContextTokens, Encoding, read_documents
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.messages import Message, as_messages
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
     from glibguard.guard import GuardedGenerator
 
-Files = Annotated[list[Path] | None, typer.Option(help="A text file to answer from, cited by its name. Repeatable.")]
+Files = Annotated[list[Path] | None, typer.Option(help="A document, or a folder of them, to answer from. Repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system prompt.")]
 Budget = Annotated[int | None, typer.Option(help="The most tokens in a reply. Default: 256.", min=1)]
 Effort = Annotated[str | None, typer.Option(help="How hard a reasoning model thinks, such as none, low or high.")]
@@ -32,6 +33,7 @@ class ReplyOptions:
     """What `ask` and `chat` answer from, and how they write."""
 
     context: Files = None
+    context_tokens: ContextTokens = None
     encoding: Encoding = None
     system: System = None
     max_new_tokens: Budget = None
@@ -45,11 +47,10 @@ class ReplyOptions:
         """The messages before the user's first."""
         return [{"role": "system", "content": self.system}] if self.system else []
 
-    def read(self) -> dict[str, Any]:
-        """The options of `GuardedGenerator.ask`, refused before the model loads if they are bad."""
+    def read(self) -> "Callable[[GuardedGenerator, Sequence[Message]], dict[str, Any]]":
+        """Gives the options of `GuardedGenerator.ask` for a conversation. Bad ones are refused before a model loads."""
         from glibguard.engine.request import Decoding
 
-        passages = read_passages(self.context, self.encoding)
         try:
             arguments = json.loads(self.chat_template_kwargs or "{}")
         except ValueError:
@@ -57,7 +58,12 @@ class ReplyOptions:
         names = ("max_new_tokens", "reasoning_effort", "max_reasoning_tokens", "seed")
         given = {name: getattr(self, name) for name in names} | {"chat_template_kwargs": arguments}
         Decoding.from_options(given)
-        return given | {"context": passages}
+        documents = read_documents(self.context, self.encoding)
+
+        def options(guard: "GuardedGenerator", messages: Sequence[Message]) -> dict[str, Any]:
+            return given | {"context": documents and documents.choose(messages, guard, max_tokens=self.context_tokens)}
+
+        return options
 
 
 @with_guard_options
@@ -80,7 +86,7 @@ def ask(
     messages = as_messages([*reply.opening, {"role": "user", "content": parts}])
     settings, guard = reply.read(), options.build()
     with Console(stderr=True).status("Answering"):
-        verdict = guard.ask(messages, choices=choice, whole_draft=reveal, **settings)
+        verdict = guard.ask(messages, choices=choice, whole_draft=reveal, **settings(guard, messages))
     if as_json:
         print(json.dumps(verdict.to_dict(reveal=reveal), allow_nan=False))
         return
@@ -110,7 +116,8 @@ def chat(options: GuardOptions, reply: ReplyOptions) -> None:
         elif said:
             asked = [*history, {"role": "user", "content": said}]
             try:
-                history = [*asked, {"role": "assistant", "content": _turn(guard, console, asked, **settings)}]
+                shown = _turn(guard, console, asked, **settings(guard, asked))
+                history = [*asked, {"role": "assistant", "content": shown}]
             except GlibGuardError as error:
                 console.print(f"Error: {printable(str(error))}", style="red", markup=False)
             except KeyboardInterrupt:

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-import chardet
-
+from glibguard.encoding import LARGEST_RECOGNISED, encoding_of
 from glibguard.errors import InputError
 from glibguard.evaluation.datasets import DATASETS, load_dataset
 from glibguard.evaluation.delimited import table_rows, text_rows
@@ -18,9 +17,6 @@ from glibguard.grading.examples import Example
 from glibguard.turn_log import is_turn_log, read_turns
 
 Source = str | os.PathLike[str]
-
-_CANDIDATES = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-_LARGEST_RECOGNISED = 20_000_000
 
 
 def load_examples(source: Source, *, encoding: str | None = None) -> Iterator[Example]:
@@ -79,20 +75,7 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
 
 def _encoding(path: Path) -> str:
     """Only the whole of a file shows its encoding, and a pipe or a large log cannot be read ahead."""
-    if not path.is_file() or path.stat().st_size > _LARGEST_RECOGNISED:
-        return "utf-8"
-    # chardet weighs only the start of what it is given, and a line of ASCII tells it nothing.
-    telling = b"\n".join(line for line in path.read_bytes().splitlines() if not line.isascii())
-    found = chardet.detect(telling, encoding_era=_CANDIDATES, max_bytes=_LARGEST_RECOGNISED)["encoding"] or "utf-8"
-    if found.lower().startswith("utf"):
-        return found
-    # Among code pages it can only guess, so its guess may confirm Excel's usual one and never replace it.
-    if telling.decode(found, "replace") != telling.decode("cp1252", "replace"):
-        raise InputError(
-            f"It is not UTF-8 or UTF-16, and looks more like {found} than cp1252. Save it as UTF-8 (in Excel, "
-            f"'CSV UTF-8'), or name its encoding, as in --encoding {found}."
-        )
-    return "cp1252"
+    return encoding_of(path.read_bytes()) if path.is_file() and path.stat().st_size <= LARGEST_RECOGNISED else "utf-8"
 
 
 def _json_rows(lines: Iterator[str]) -> Iterator[FileRow]:

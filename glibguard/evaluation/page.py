@@ -10,6 +10,7 @@ from glibguard.evaluation.outcome_tables import Table
 from glibguard.evaluation.summary import Report
 from glibguard.evaluation.tables import Section, sections, settings
 
+_COLUMNS_ON_A_PHONE = 3
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; margin: 2rem auto; max-width: 72rem;
        padding: 0 1rem; overflow-wrap: break-word }
@@ -38,6 +39,14 @@ img { width: 100% }
   th, td { padding: .25rem .3rem }
   small { white-space: normal }
   small > span:first-child:not(:only-child) { display: block; white-space: nowrap }
+  td { white-space: normal }
+  .scroll:has(.wide), .wide, .wide tbody { display: block; width: 100% }
+  .wide thead { display: none }
+  .wide tr { border-bottom: 1px solid #ddd; display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)) }
+  .wide tr > * { border: 0; text-align: left }
+  .wide th { font-weight: 600; grid-column: 1 / -1 }
+  .wide tr[aria-current] { background: #fbeaf2 }
+  .wide td::before { color: #555; content: attr(data-column); display: block; font-size: 12px; font-weight: 400 }
 }
 """
 
@@ -78,20 +87,23 @@ def _image(title: str, svg: bytes) -> str:
 
 def _table(table: Table, beside: str = "", heading: str = "h3") -> str:
     head = "".join(f'<th scope="col">{escape(name)}</th>' for name in table.headings)
-    body = "".join(_row(row, index in table.marked) for index, row in enumerate(table.rows))
+    body = "".join(_row(row, table.headings, index in table.marked) for index, row in enumerate(table.rows))
     title, content = escape(table.title), f"<p>{escape(table.note)}</p>"
     if body:
-        grid = f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+        # On a phone, each row of a wide table becomes a block, whose cells name their columns.
+        opening = '<table class="wide">' if len(table.headings) > _COLUMNS_ON_A_PHONE else "<table>"
+        grid = f'<div class="scroll">{opening}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
         content += f'<div class="beside">{grid}{beside}</div>' if beside else grid
     if table.detail:
         return f"<details><summary>{title}</summary>{content}</details>\n"
     return f"<{heading}>{title}</{heading}>{content}\n"
 
 
-def _row(cells: Sequence[str], marked: bool) -> str:
+def _row(cells: Sequence[str], headings: Sequence[str], marked: bool) -> str:
     name, *values = map(_cell, cells)
     opening = '<tr aria-current="true">' if marked else "<tr>"
-    return f'{opening}<th scope="row">{name}</th>{"".join(f"<td>{value}</td>" for value in values)}</tr>\n'
+    data = (f'<td data-column="{escape(column)}">{one}</td>' for column, one in zip(headings[1:], values, strict=True))
+    return f'{opening}<th scope="row">{name}</th>{"".join(data)}</tr>\n'
 
 
 def _cell(text: str) -> str:

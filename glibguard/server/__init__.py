@@ -10,6 +10,7 @@ from glibguard.server.settings import ServerSettings
 if TYPE_CHECKING:
     from fastapi import FastAPI, Request
 
+    from glibguard.documents import Documents
     from glibguard.guard import GuardedGenerator
 
 __all__ = ["ServerSettings", "create_app", "current_request", "require_extra"]
@@ -24,17 +25,25 @@ def require_extra() -> None:
         raise InputError("The server needs more packages. Install them: pip install 'glibguard[server]'")
 
 
-def create_app(guard: "GuardedGenerator", *, warm: bool = True, **settings: Any) -> "FastAPI":
+def create_app(
+    guard: "GuardedGenerator", *, documents: "Documents | None" = None, warm: bool = True, **settings: Any
+) -> "FastAPI":
     """An ASGI app that serves `guard`, with the fields of `ServerSettings` as its options.
 
+    A request that brings no passages is answered from `documents`.
     Unless `warm` is false, every model that the guard uses is first loaded and run once.
     """
     require_extra()
+    from glibguard.documents import Documents
     from glibguard.server.app import build, warm_up
 
     chosen = ServerSettings(**settings)
     if chosen.shadow and guard.fallback:
         raise InputError("Shadow mode serves every draft, so a fallback would get no turns. Leave one of them out.")
+    if not isinstance(documents, Documents | None):
+        raise InputError(f"documents cannot be a {type(documents).__name__}. Pass Documents.read('folder').")
     if warm:
         warm_up(guard)
-    return build(guard, chosen)
+        if documents:
+            documents.index.search("Who wrote Middlemarch?")
+    return build(guard, chosen, documents)

@@ -42,12 +42,12 @@ class Admission:
         elif not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), key.encode())):
             raise RefusalError(401, "invalid_api_key", "Send this server's API key as 'Authorization: Bearer KEY'.")
 
-    async def handle(self, route: str, handler: Handler, exchange: Exchange) -> None:
+    async def handle(self, route: str, handler: Handler, exchange: Exchange, limit: int | None = None) -> None:
         """See a request through to a reply or an error, and record it without its text."""
         started, status, verdict = time.perf_counter(), 200, None
         serving = current_request.set(exchange.request)
         try:
-            verdict = await self._admit(handler, exchange)
+            verdict = await self._admit(handler, exchange, limit or self._settings.max_body_bytes)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except Exception as error:
@@ -62,12 +62,12 @@ class Admission:
         outcome += " fell_back" if verdict and verdict.earlier else ""
         log.info("%s %d %.2fs%s turn=%s", route, status, seconds, outcome, exchange.turn_id)
 
-    async def _admit(self, handler: Handler, exchange: Exchange) -> Verdict | None:
+    async def _admit(self, handler: Handler, exchange: Exchange, limit: int) -> Verdict | None:
         await self.authorise(exchange.request)
         try:
             async with asyncio.timeout(self._settings.deadline):
                 # Read first, so that a slow upload takes no place in the queue.
-                body = await exchange.body(self._settings.max_body_bytes, self._settings.max_picture_bytes)
+                body = await exchange.body(limit, self._settings.max_picture_bytes)
                 with self._place():
                     return await exchange.while_connected(handler(body, exchange))
         except TimeoutError:
@@ -92,6 +92,8 @@ class Endpoint:
     route: str
     handler: Handler
     admission: Admission
+    #: The most bytes in a body, for a route that takes more than `max_body_bytes`.
+    limit: int | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.admission.handle(self.route, self.handler, Exchange(scope, receive, send))
+        await self.admission.handle(self.route, self.handler, Exchange(scope, receive, send), self.limit)

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from glibguard.claims.pieces import split_pieces
+from glibguard.documents import Documents
 from glibguard.engine.driver import Task, draft_only, run_each
 from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
@@ -21,6 +22,7 @@ from glibguard.server.admission import Admission, Endpoint
 from glibguard.server.apis.chat import Chat
 from glibguard.server.apis.completions import Completions
 from glibguard.server.apis.responses import Responses
+from glibguard.server.documents import DocumentRoutes
 from glibguard.server.feedback import Feedback
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
@@ -60,13 +62,15 @@ def warm_up(guard: GuardedGenerator) -> None:
         warm_up(guard.fallback)
 
 
-def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
-    """The app."""
+def build(guard: GuardedGenerator, settings: ServerSettings, own: Documents | None = None) -> FastAPI:
+    """The app. `own` are the operator's documents."""
     model, started, metrics = guard.backend.identity["model"], int(time.time()), Metrics()
     admission, feedback = Admission(settings, metrics), Feedback(settings, metrics)
-    handlers = Handlers(guard, model, settings, metrics, feedback)
+    documents = DocumentRoutes(guard, own, settings)
+    handlers = Handlers(guard, model, settings, metrics, feedback, documents)
     keyed = [Depends(admission.authorise)]
     card = {"id": model, "object": "model", "created": started, "owned_by": "glibguard"}
+    card["glibguard"] = documents.card | {"gap_mark": guard.policy.gap_mark}
     if guard.fallback:
         card["fallback"] = guard.fallback.backend.identity["model"]
 
@@ -82,6 +86,8 @@ def build(guard: GuardedGenerator, settings: ServerSettings) -> FastAPI:
         "/v1/completions": Endpoint("completions", partial(handlers.ask, Completions), admission),
         "/v1/responses": Endpoint("responses", partial(handlers.ask, Responses), admission),
         "/v1/check": Endpoint("check", handlers.check, admission),
+        "/v1/documents": Endpoint("documents", documents.read, admission, documents.file_limit),
+        "/v1/passages": Endpoint("passages", documents.passages, admission, documents.question_limit),
         "/v1/feedback": Endpoint("feedback", feedback.rate, admission),
     }.items():
         app.router.routes.append(Route(path, endpoint, methods=["POST"]))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fastapi.responses import JSONResponse
 
+from glibguard.errors import InputError
 from glibguard.server.bodies import Body
 from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
@@ -57,8 +58,12 @@ class Feedback:
 
     def close(self) -> None:
         """Close the log."""
-        if self._turns is not None:
-            self._turns.close()
+        try:
+            if self._turns is not None:
+                self._turns.close()
+        except InputError as error:
+            # On a full disk, the line that could not be written fails again here.
+            log.error("The last turns may not be recorded. %s", error)
 
     def _report(self, error: NotRecordedError) -> None:
         if str(error) not in self._reported:

@@ -12,6 +12,7 @@ from glibguard.guard import GuardedGenerator
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.check import CheckBody
 from glibguard.server.bodies import Body
+from glibguard.server.documents import DocumentRoutes
 from glibguard.server.exchange import Exchange
 from glibguard.server.feedback import Feedback
 from glibguard.server.metrics import Metrics
@@ -29,11 +30,13 @@ class Handlers:
     settings: ServerSettings
     metrics: Metrics
     feedback: Feedback
+    documents: DocumentRoutes
 
     async def ask(self, kind: type[Api], raw: bytes, exchange: Exchange) -> Verdict:
         """A guarded reply, in one of OpenAI's APIs."""
         api = kind(raw, self.model, exchange.turn_id)
         body, options = api.body, api.body.options(self.settings.max_tokens)
+        await self.documents.ground(body.prompt, options)
         options |= {"whole_draft": self.settings.shadow or self.settings.reveal, "turn_id": exchange.turn_id}
         _label(exchange, body)
         # Text is held while it may turn out to be a call or a refusal.
@@ -61,6 +64,7 @@ class Handlers:
         body = CheckBody.parse(raw)
         _label(exchange, body)
         options = body.options(self.settings.max_tokens)
+        await self.documents.ground(body.prompt, options)
         verdict = await self.guard.acheck(body.prompt, body.answer, turn_id=exchange.turn_id, **options)
         field = shown(verdict, self.settings)
         exchange.headers |= headers_for(field)

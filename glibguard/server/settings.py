@@ -26,6 +26,10 @@ class ServerSettings:
     max_body_bytes: int = 2**20
     #: For all the pictures of a request, as files.
     max_picture_bytes: int = 2**23
+    #: For a file that a visitor adds. Unpacked, it may be five times this.
+    max_document_bytes: int = 20_000_000
+    #: The most tokens of documents for one question. `None` goes by the model's window.
+    context_tokens: int | None = None
     #: The longest draft, whatever a client asks for.
     max_tokens: int = 1024
     #: Requests that are waiting or running.
@@ -46,7 +50,8 @@ class ServerSettings:
     max_record_bytes: int = 2**28
 
     def __post_init__(self) -> None:
-        for name in ("max_body_bytes", "max_tokens", "max_queue", "max_record_bytes"):
+        optional = () if self.context_tokens is None else ("context_tokens",)
+        for name in ("max_body_bytes", "max_document_bytes", "max_tokens", "max_queue", "max_record_bytes", *optional):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
         if not isinstance(self.max_picture_bytes, int) or self.max_picture_bytes < 0:

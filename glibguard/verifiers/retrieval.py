@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ _TOPIC_WEIGHT = 0.5
 _NEIGHBOUR = 0.2
 #: After this many excerpts have not fitted, what would still fit is only short, and no longer relevant.
 _MOST_SKIPPED = 3
+_QUERIES_KEPT = 256
 
 
 def terms(text: str) -> frozenset[str]:
@@ -57,6 +59,8 @@ class Index:
         self.size = sum(len(excerpt.text) + 1 for excerpt in self.excerpts)
         self._embed = embed
         self._vectors: dict[str, NDArray[np.float32]] = {}
+        # A server's index outlives any number of questions, so only the latest are kept.
+        self._query = lru_cache(_QUERIES_KEPT)(lambda text: embed([text])[0])
         self._texts = [" ".join((*excerpt.titles[-2:], excerpt.text)) for excerpt in self.excerpts]
         self._terms = [terms(text) for text in self._texts]
         holding = defaultdict(list)
@@ -86,7 +90,7 @@ class Index:
         vectors = self._embedded([self._texts[number] for number in numbers])
         scores = by_words[numbers]
         for query, weight in queries:
-            scores += weight * vectors @ self._embedded([query])[0]
+            scores += weight * vectors @ (self._vectors[query] if query in self._vectors else self._query(query))
         return {numbers[n]: float(scores[n]) for n in np.argsort(-scores, kind="stable")[:most]}
 
     def premise(self, text: str, topic: str, budget: int, among: Collection[int] = ()) -> Premise:

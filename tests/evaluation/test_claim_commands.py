@@ -103,10 +103,9 @@ def test_files_of_one_name_are_cited_by_their_paths(shell):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("ask Who? --context absent.md", "--context takes a file"),
-        (f"ask Who? --context {'x' * 5000}", "--context takes a file"),
-        ("chat --context docs", "Cannot read docs"),
-        ("chat --context empty.md", "no plain text"),
+        ("ask Who? --context absent.md", "no file or folder"),
+        (f"ask Who? --context {'x' * 5000}", "no file or folder"),
+        ("chat --context empty.md", "empty.md. It has no text"),
         ("check log.jsonl --out out.jsonl --verifier-only --model x", "Leave out --model"),
         ("eval log.jsonl --verifier-only --samples 2", "Leave out --samples"),
         ("eval log.jsonl --verifier-only", "needs an answer and evidence"),

@@ -53,19 +53,17 @@ def test_every_plot_of_the_risk_marks_the_threshold_and_the_settings_are_words(h
     pictures = [b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', html)]
     assert ["withholds now: 0.6" in picture for picture in pictures] == [True] * 12
     assert "GhostGuard(" not in html
-    assert "abstain above</th><td>0.6</td><td>--abstain-above</td>" in html
+    assert re.search("abstain above</th><td[^>]*>0.6</td><td[^>]*>--abstain-above</td>", html)
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="There is no chromium on PATH.")
-def test_on_a_phone_each_threshold_stays_beside_its_error(html):
+def test_on_a_phone_no_table_is_cut_off(html):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0)
         page = browser.new_page(viewport={"width": 320, "height": 640})
         page.set_content(html)
         assert page.evaluate("document.documentElement.scrollWidth") == 320
-        row = page.locator("tr[aria-current]", has_text="withholds now").first
-        error = row.locator("td").first.bounding_box()
-        assert error["x"] + error["width"] <= 320
-        before = row.locator("th").bounding_box()["x"]
-        row.evaluate("row => row.closest('.scroll').scrollLeft = 1000")
-        assert row.locator("th").bounding_box()["x"] == pytest.approx(before, abs=1)
+        page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+        hidden = page.locator(".scroll").evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")
+        assert len(hidden) > 3
+        assert set(hidden) == {0}

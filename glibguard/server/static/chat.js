@@ -1,15 +1,16 @@
 // The page's controls, and the life of a turn.
 
-import { complete, modelCard } from "./api.js";
-import { fail, finish, messages, save, session } from "./conversation.js";
-import { drawDocuments, setUpDocuments } from "./documents.js";
+import { choosePassages, complete, modelCard } from "./api.js";
+import { fail, finish, interrupt, messages, RELOADED, remove, save, session, undo } from "./conversation.js";
+import { drawDocuments, isReading, passages, setUpDocuments } from "./documents.js";
 import { byId, element, follower } from "./dom.js";
 import { drawReply } from "./reply.js";
 
 const follow = follower(byId("scroller"));
-const replies = new WeakMap();
+let replies = new WeakMap();
 const offers = { retry, resume: () => ask("Continue.") };
 let running = null;
+let leaving = false;
 
 function draw(turn) {
   if (!replies.has(turn)) {
@@ -19,14 +20,30 @@ function draw(turn) {
   drawReply(replies.get(turn), turn, turn === session.turns.at(-1) ? offers : null);
 }
 
+function drawTurns() {
+  replies = new WeakMap();
+  byId("turns").replaceChildren();
+  follow(() => session.turns.forEach(draw), { jump: true });
+}
+
 function changed() {
   const unsaved = "The browser cannot store this conversation, so a reload will lose it.";
   byId("unsaved").textContent = save() ? "" : unsaved;
   byId("send").textContent = running ? "Stop" : "Send";
-  follow(drawDocuments);
+  // A question would be answered without the file that is still being read.
+  byId("send").disabled = !running && isReading();
+  follow(() => {
+    byId("removed").hidden = !session.removed;
+    byId("removed-label").textContent = session.removed?.label ?? "";
+    byId("has-documents").hidden = !session.server.has_documents;
+    byId("no-documents").hidden = session.server.has_documents;
+    drawDocuments();
+  });
 }
 
 function ask(question) {
+  session.removed = null;
+  byId("unreadable").replaceChildren();
   session.turns.push({ question });
   write(session.turns.at(-1));
 }
@@ -38,22 +55,24 @@ function retry() {
 async function write(turn) {
   const { signal } = (running = new AbortController());
   const redraw = () => session.turns.includes(turn) && follow(() => draw(turn));
-  Object.assign(turn, { state: "writing", text: "", problem: null });
+  Object.assign(turn, { state: "writing", text: "", earlier: turn.text, problem: null });
   // The turn before loses its Retry or Continue.
   follow(() => session.turns.slice(-2).forEach(draw), { jump: true });
   changed();
   byId("message").focus();
   try {
-    const request = { messages: messages(), documents: session.documents, key: session.key, signal };
-    const ending = await complete(request, (text) => {
-      turn.text += text;
+    const request = { messages: messages(), key: session.key, signal };
+    const hasDocuments = session.documents.length || session.server.has_documents;
+    const chosen = hasDocuments ? await choosePassages({ ...request, documents: passages() }) : undefined;
+    const ending = await complete({ ...request, context: chosen?.passages }, (text) => {
+      Object.assign(turn, { text: turn.text + text, earlier: "" });
       redraw();
     });
-    finish(turn, ending);
+    finish(turn, ending, chosen);
   } catch (error) {
-    if (signal.aborted) turn.state = "stopped";
+    if (signal.aborted) interrupt(turn, "stopped");
+    else if (leaving) interrupt(turn, "failed", RELOADED);
     else fail(turn, error);
-    if (error.status === 401) askForKey();
   }
   running = null;
   redraw();
@@ -62,7 +81,7 @@ async function write(turn) {
 
 function send() {
   const question = byId("message").value.trim();
-  if (running || !question) return;
+  if (running || isReading() || !question) return;
   byId("message").value = "";
   ask(question);
 }
@@ -76,15 +95,14 @@ function askForKey() {
 
 async function connect() {
   try {
-    const { id, fallback } = await modelCard(session.key);
+    const { id, fallback, glibguard } = await modelCard(session.key);
     byId("model").textContent = fallback ? `${id}, then ${fallback}` : id;
-    session.hasFallback = Boolean(fallback);
+    Object.assign(session, { hasFallback: Boolean(fallback), server: glibguard });
     byId("unlock").hidden = true;
     byId("key").value = "";
     byId("message").focus();
   } catch (error) {
-    if (error.status === 401) askForKey();
-    else byId(byId("unlock").hidden ? "model" : "wrong-key").textContent = error.message;
+    if (error.status !== 401) byId(byId("unlock").hidden ? "model" : "wrong-key").textContent = error.message;
   }
   changed();
 }
@@ -99,8 +117,15 @@ byId("message").onkeydown = (event) => {
 
 byId("new").onclick = () => {
   running?.abort();
-  Object.assign(session, { turns: [], documents: [] });
-  byId("turns").replaceChildren();
+  if (session.turns.length || session.documents.length) remove("The chat was cleared.", session);
+  drawTurns();
+  byId("message").focus();
+  changed();
+};
+
+byId("undo").onclick = () => {
+  undo();
+  drawTurns();
   byId("message").focus();
   changed();
 };
@@ -110,6 +135,16 @@ byId("unlock").onsubmit = (event) => {
   session.key = byId("key").value.trim();
   connect();
 };
+
+addEventListener("locked", askForKey);
+
+// A browser ends a page's requests as it leaves, which looks like a lost connection. It may yet stay, as for a download.
+addEventListener("beforeunload", () => {
+  leaving = true;
+  setTimeout(() => (leaving = false), 5000);
+});
+addEventListener("pagehide", () => (leaving = true));
+addEventListener("pageshow", () => (leaving = false));
 
 addEventListener("keydown", ({ key, isComposing }) => {
   if (key === "Escape" && !isComposing && !byId("editor").open) running?.abort();
@@ -122,6 +157,6 @@ addEventListener("click", (event) => event.detail > 1 && event.stopPropagation()
 document.addEventListener("visibilitychange", save);
 
 setUpDocuments(changed);
-follow(() => session.turns.forEach(draw));
-follow(drawDocuments);
+drawTurns();
+changed();
 connect();

@@ -2,22 +2,24 @@
 //
 // A turn has its `question`, the `text` that was served, and a `state`: "writing", "done", "stopped", "failed" or
 // "refused". One that is done has an `outcome`, and one that failed or was refused has a `problem`. One that
-// the visitor has rated has a `rating`.
+// the visitor has rated has a `rating`. One that is being tried again keeps its `earlier` text until it has some new.
+//
+// A document has an `id`, and either the `text` that was pasted or the `passages` of a file.
+// `removed` holds the turns and documents that Undo brings back, until the next message is sent.
 
 const STORE = `glibguard:${location.pathname}`;
-const GAP = "[withheld]";
+export const DEFAULT_GAP = "[withheld]";
+export const RELOADED = "The page was reloaded before the reply was complete.";
 // Many chat templates insist that the roles take turns.
 const NO_REPLY = "[no reply]";
 
-export const session = { turns: [], documents: [], key: "", ...stored() };
+export const session = { turns: [], documents: [], removed: null, key: "", server: {}, ...stored() };
 
 function stored() {
   try {
     const found = JSON.parse(sessionStorage.getItem(STORE));
     const last = found?.turns.at(-1);
-    if (last?.state === "writing") {
-      Object.assign(last, { state: "failed", problem: "The page was reloaded before the reply was complete." });
-    }
+    if (last?.state === "writing") interrupt(last, "failed", RELOADED);
     return found;
   } catch {
     return null;
@@ -28,8 +30,7 @@ function stored() {
 export function save() {
   try {
     sessionStorage.removeItem(STORE);
-    const turns = session.turns.map(({ verdict, ...turn }) => turn);
-    sessionStorage.setItem(STORE, JSON.stringify({ ...session, turns }));
+    sessionStorage.setItem(STORE, JSON.stringify(session, (name, value) => (name === "verdict" ? undefined : value)));
     return true;
   } catch {
     return false;
@@ -46,21 +47,43 @@ export function messages() {
     ]);
 }
 
-export function finish(turn, { verdict, finish }) {
-  const { action, cause, reason, risk, shadow } = verdict;
+// `chosen` is absent if there are no documents.
+export function finish(turn, { verdict, finish }, chosen) {
+  const { action, cause, reason, risk, shadow, closest } = verdict;
   const text = shadow ? verdict.draft : verdict.text;
   const revealed = verdict.draft !== undefined && verdict.draft !== text;
   const places = revealed ? { claims: servedClaims(verdict), spans: [] } : placesIn(text, verdict);
-  const outcome = { action, cause, reason, risk, shadow, cut: finish === "length", ...places };
+  const outcome = { action, cause, reason, risk, shadow, closest, cut: finish === "length", ...places };
+  if (chosen) outcome.read = { whole: chosen.whole, count: chosen.passages.length };
   if (session.hasFallback || verdict.fell_back) outcome.model = verdict.model;
   if (verdict.recorded) outcome.turnId = verdict.turn_id;
-  Object.assign(turn, { state: "done", text, outcome, verdict });
+  Object.assign(turn, { state: "done", text, earlier: "", outcome, verdict });
 }
 
 export function fail(turn, { message, code, status }) {
   // The server has taken back the text that it streamed.
   if (code === "stream_interrupted") turn.text = "";
-  Object.assign(turn, { state: [400, 413].includes(status) ? "refused" : "failed", problem: message });
+  interrupt(turn, [400, 413].includes(status) ? "refused" : "failed", message);
+}
+
+export function interrupt(turn, state, problem = null) {
+  Object.assign(turn, { state, problem, text: turn.text || (turn.earlier ?? ""), earlier: "" });
+}
+
+export function remove(label, { turns = [], documents = [] }) {
+  const before = session.removed ?? { turns: [], documents: [] };
+  session.removed = { label, turns: [...before.turns, ...turns], documents: [...before.documents, ...documents] };
+  session.turns = session.turns.filter((turn) => !turns.includes(turn));
+  session.documents = session.documents.filter((kept) => !documents.includes(kept));
+}
+
+export function undo() {
+  const { turns, documents } = session.removed;
+  session.turns.unshift(...turns);
+  // One that has been added again under its name takes its place.
+  const all = [...documents, ...session.documents];
+  session.documents = [...new Map(all.map((kept) => [kept.id, kept])).values()];
+  session.removed = null;
 }
 
 // The claims and the doubtful spans. The server's offsets count code points, and JavaScript's count UTF-16 units.
@@ -83,6 +106,7 @@ function servedClaims({ action, text, claims }) {
       return start < 0 ? [] : { ...claim, start, end: (end = start + claim.text.length) };
     });
   };
-  const gaps = Array(text.split(GAP).length - 1).fill({ text: GAP, action: "abstain", basis: null, evidence: [] });
+  const mark = session.server.gap_mark ?? DEFAULT_GAP;
+  const gaps = Array(text.split(mark).length - 1).fill({ text: mark, action: "abstain", basis: null, evidence: [] });
   return action === "abstain" ? [] : [...find(claims.filter((claim) => claim.action !== "abstain")), ...find(gaps)];
 }

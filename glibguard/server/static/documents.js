@@ -1,47 +1,70 @@
-// The texts that the visitor pastes or attaches. Each is sent with every question, as `{id, text}`.
+// The texts that the visitor pastes, and the files that they pick or drop. The server reads a file, and keeps nothing.
 
-import { session } from "./conversation.js";
+import { readFile } from "./api.js";
+import { remove, save, session } from "./conversation.js";
 import { button, byId, element } from "./dom.js";
 
-const MAX_BYTES = 2_000_000;
-
+// The names of the files that the server is reading.
+const reading = new Set();
 let editing = null;
 let onChange;
 
 export function setUpDocuments(changed) {
   onChange = changed;
   byId("add").onclick = () => edit(null);
-  byId("cancel").onclick = () => byId("editor").close();
+  byId("close").onclick = () => byId("editor").close();
   byId("attach").onclick = () => byId("files").click();
-  byId("files").onchange = async ({ target }) => {
-    await attach([...target.files]);
+  byId("files").onchange = ({ target }) => {
+    attach([...target.files]);
     target.value = "";
   };
+  // Text that is not yet saved is there again when the dialog is next opened.
+  byId("document").oninput = ({ target }) => {
+    if (target !== byId("files")) (editing ?? session).unsaved = { id: byId("name").value, text: byId("text").value };
+  };
+  byId("editor").onclose = save;
   byId("document").onsubmit = (event) => {
     event.preventDefault();
-    if (!byId("text").value.trim()) return complain("Paste some text, or attach a file.");
-    keep(byId("name").value.trim() || "Pasted text", byId("text").value, editing);
-    close();
+    saveText();
   };
+  addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener("drop", (event) => {
+    if (!event.dataTransfer.files.length) return;
+    event.preventDefault();
+    attach([...event.dataTransfer.files]);
+  });
+}
+
+// All of the visitor's documents, as the server takes them.
+export function passages(documents = session.documents) {
+  return documents.flatMap(({ id, text, passages }) => passages ?? { id, text });
+}
+
+export function isReading() {
+  return reading.size > 0;
 }
 
 export function drawDocuments() {
   const chips = session.documents.map((kept) => {
-    const remove = button("×", () => {
-      session.documents = session.documents.filter((other) => other !== kept);
+    const cross = button("×", () => {
+      remove(`${kept.id} was removed.`, { documents: [kept] });
       onChange();
     });
-    remove.ariaLabel = `Remove ${kept.id}`;
-    return element("li", "", button(kept.id, () => edit(kept)), remove);
+    cross.ariaLabel = `Remove ${kept.id}`;
+    return element("li", "", button(kept.id, () => edit(kept)), cross);
   });
-  byId("documents").replaceChildren(...chips);
+  byId("documents").replaceChildren(...chips, ...[...reading].map((name) => element("li", "busy", `Reading ${name}…`)));
 }
 
+// A file's text is shown as it was read, and cannot be changed.
 function edit(kept) {
   editing = kept;
-  byId("name").value = kept?.id ?? "";
-  byId("text").value = kept?.text ?? "";
-  complain("");
+  const isFile = Boolean(kept?.passages);
+  const shown = (kept ?? session).unsaved ?? kept;
+  byId("name").value = shown?.id ?? "";
+  byId("text").value = isFile ? kept.passages.map(({ text }) => text).join("\n\n") : (shown?.text ?? "");
+  byId("name").readOnly = byId("text").readOnly = byId("save").hidden = isFile;
+  byId("unusable").textContent = "";
   byId("editor").showModal();
 }
 
@@ -50,42 +73,62 @@ function close() {
   byId("message").focus();
 }
 
-function complain(message) {
-  byId("unreadable").textContent = message;
-}
-
-// A source is cited by its name, so no two may share one.
-function keep(name, text, replaced = null) {
-  const taken = new Set(session.documents.filter((other) => other !== replaced).map(({ id }) => id));
-  let id = name;
-  for (let number = 2; taken.has(id); number++) id = `${name} ${number}`;
-  if (replaced) Object.assign(replaced, { id, text });
-  else session.documents.push({ id, text });
+function saveText() {
+  if (editing?.passages) return close();
+  const pasted = { id: unused(byId("name").value.trim() || "Pasted text", editing), text: byId("text").value };
+  const problem = pasted.text.trim() ? excess(pasted, editing) : "Paste some text, or choose a file.";
+  byId("unusable").textContent = problem;
+  if (problem) return;
+  delete (editing ?? session).unsaved;
+  if (editing) Object.assign(editing, pasted);
+  else session.documents.push(pasted);
+  close();
   onChange();
 }
 
-async function attach(files) {
-  const problems = [];
-  for (const file of files) {
-    try {
-      keep(file.name, await textOf(file));
-    } catch (error) {
-      problems.push(`${file.name} ${error.message}`);
-    }
-  }
-  complain(problems.join(" "));
-  // Text that was pasted and not yet saved keeps the dialog open.
-  if (!problems.length && byId("text").value === (editing?.text ?? "")) close();
+// A source is cited by its name, so no two may share one. The ending stays last, since it says what kind a file is.
+function unused(name, replaced = null) {
+  const others = session.documents.filter((other) => other !== replaced);
+  const taken = new Set([...others.map(({ id }) => id), ...reading]);
+  let id = name;
+  for (let number = 2; taken.has(id); number++) id = name.replace(/(\.\w+)?$/, ` ${number}$1`);
+  return id;
 }
 
-async function textOf(file) {
-  if (file.size > MAX_BYTES) throw new Error(`is over ${MAX_BYTES / 1e6} MB. Paste the part that matters.`);
-  const text = await file
-    .arrayBuffer()
-    .then((bytes) => new TextDecoder("utf-8", { fatal: true }).decode(bytes))
-    .catch(() => {
-      throw new Error("is not plain text in UTF-8. Open it, and paste its text here.");
-    });
-  if (!text.trim()) throw new Error("is empty.");
-  return text;
+// Why the documents would be too long with this one, if they would.
+function excess(added, replaced = null) {
+  const all = passages([...session.documents.filter((other) => other !== replaced), added]);
+  const most = session.server.max_document_characters ?? Infinity;
+  if (all.reduce((sum, { text }) => sum + text.length, 0) <= most) return "";
+  return `With ${added.id}, the documents would be over ${most.toLocaleString("en")} characters. Remove one first.`;
+}
+
+async function attach(files) {
+  close();
+  byId("unreadable").replaceChildren();
+  const named = files.map((file) => {
+    const id = unused(file.name);
+    reading.add(id);
+    return [file, id];
+  });
+  onChange();
+  for (const [file, id] of named) {
+    const problems = await add(file, id).catch(({ message }) => [
+      message.includes(id) ? message : `${id} was not added. ${message}`,
+    ]);
+    byId("unreadable").append(...problems.map((problem) => element("p", "", problem)));
+    reading.delete(id);
+    onChange();
+  }
+}
+
+// Returns what went wrong, if anything.
+async function add(file, id) {
+  const most = session.server.max_document_bytes ?? Infinity;
+  if (file.size > most) return [`Cannot read ${id}. It is over the limit of ${most.toLocaleString("en")} bytes. Split it.`];
+  const { passages, problems } = await readFile(file, id, session.key);
+  const problem = excess({ id, passages });
+  if (problem) return [problem];
+  session.documents.push({ id, passages });
+  return problems;
 }

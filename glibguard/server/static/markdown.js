@@ -2,9 +2,15 @@
 
 import { element } from "./dom.js";
 
-// A reference's definition would vanish from the page, and joined text could not be found in the source.
-const parser = markdownit({ html: false }).disable(["reference", "text_join"]);
+// These rules would drop characters: a reference's definition, a backslash, an entity's name, a row of "=" under a line,
+// and a line's indentation. Text that `text_join` has joined could not be found in the source.
+const parser = markdownit({ html: false }).disable(["reference", "escape", "entity", "lheading", "newline", "text_join"]);
 parser.validateLink = (url) => ["http:", "https:", "mailto:"].some((scheme) => url.toLowerCase().startsWith(scheme));
+
+// What may stand just outside a mark of emphasis. Chinese, Japanese and Korean have no space there.
+const CJK = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\p{sc=Hangul}\\u3000-\\u303f\\u30fc\\uff00-\\uffef";
+const BEFORE = new RegExp(`(^|[\\s\\p{Ps}\\p{Pi}"'„—–:¿¡${CJK}])$`, "u");
+const AFTER = new RegExp(`^($|[^\\p{L}\\p{N}]|[${CJK}])`, "u");
 
 export class Markdown {
   root = element("div", "text");
@@ -19,7 +25,18 @@ export class Markdown {
   constructor(source) {
     this.#source = source;
     this.#lines = [0, ...Array.from(source.matchAll(/\r\n?|\n/g), (found) => found.index + found[0].length)];
-    for (const token of parser.parse(source, {})) this.#add(token);
+    const tokens = parser.parse(source, {});
+    for (let i = 0; i < tokens.length; i++) {
+      const { level, map } = tokens[i];
+      let last = i;
+      if (level === 0 && tokens[i].nesting > 0) while (tokens[++last].level > 0);
+      if (level > 0 || !map) continue;
+      const [block, start, end] = [tokens.slice(i, last + 1), this.#lines[map[0]], this.#lines[map[1]] ?? source.length];
+      const written = source.slice(start, end);
+      if (wouldChange(block, written)) this.#verbatim(written, start, end);
+      else for (const token of block) this.#add(token);
+      i = last;
+    }
   }
 
   // Puts the text from `start` to `end` of the source in copies of `wrapper`, and returns the copies.
@@ -34,6 +51,11 @@ export class Markdown {
     });
   }
 
+  #verbatim(written, start, end) {
+    [this.#at, this.#limit] = [start, end];
+    this.root.append(element("pre", "", element("code", "", ...this.#texts(written.trimEnd()))));
+  }
+
   #add(token) {
     const { type, content, markup } = token;
     if (token.map) {
@@ -46,19 +68,23 @@ export class Markdown {
     const parent = this.#open.at(-1);
     if (token.nesting > 0) this.#open.push(parent.appendChild(opened(token)));
     else if (token.nesting < 0) this.#open.pop();
-    else if (type === "inline") token.children.forEach((child) => this.#add(child));
-    else if (type === "softbreak" || type === "hardbreak" || type === "hr") parent.append(element(token.tag));
+    else if (type === "inline") withPlainMarks(token.children).forEach((child) => this.#add(child));
+    else if (type === "hr") parent.append(element(token.tag));
     else if (type === "image") parent.append(link(token.attrGet("src"), "Image: ", this.#text(content)));
     else if (type === "code_inline") parent.append(element("code", "", this.#text(content)));
     else if (type === "fence" || type === "code_block") {
-      const lines = content.trimEnd().split("\n");
-      parent.append(element("pre", "", element("code", "", ...lines.flatMap((line) => [this.#text(line), "\n"]))));
-    } else parent.append(this.#text(content, type === "text_special" ? markup : content));
+      parent.append(element("pre", "", element("code", "", ...this.#texts(content.trimEnd()), "\n")));
+    } else parent.append(...this.#texts(content));
   }
 
-  #text(content, written = content) {
+  // Line by line, since the marks of a list or a quotation stand between the lines in the source.
+  #texts(content) {
+    return content.split(/\r\n?|\n/).flatMap((line, number) => [...(number ? ["\n"] : []), this.#text(line)]);
+  }
+
+  #text(content) {
     const node = new Text(content);
-    if (content) this.#runs.push({ node, start: this.#seek(written) });
+    if (content) this.#runs.push({ node, start: this.#seek(content) });
     return node;
   }
 
@@ -71,6 +97,35 @@ export class Markdown {
   }
 }
 
+// Whether a block must be shown as it was written: it is code with no fence, or formatting would drop some of it.
+function wouldChange(block, written) {
+  const [{ type, info }] = block;
+  if (type === "code_block") return true;
+  if (type === "fence") return /\s/.test(info.trim());
+  if (type === "heading_open") return /^[ \t]/.test(written);
+  if (type === "paragraph_open") return /^( {2}|\t)/m.test(written) && !block[1].children.some(isFormatted);
+  // A row loses the cells that it has more of than the header.
+  const letters = (text) => text.replace(/[^\p{L}\p{N}]/gu, "");
+  return type === "table_open" && letters(block.map(({ content }) => content).join("")) !== letters(written);
+}
+
+const isFormatted = ({ type, markup }) => type === "code_inline" || type === "link_open" || markup === "**";
+
+// The tokens with the marks in "2*3*4" and "__init__" as text. Only asterisks around whole words are emphasis.
+function withPlainMarks(tokens) {
+  const kept = tokens.filter(({ type, content }) => type !== "text" || content);
+  const beside = (i) => (kept[i]?.type === "text" ? kept[i].content : "");
+  const open = [];
+  kept.forEach(({ tag, nesting, markup }, i) => {
+    if (tag !== "em" && tag !== "strong") return;
+    if (nesting > 0) return open.push(i);
+    const first = open.pop();
+    if (markup[0] === "*" && BEFORE.test(beside(first - 1).slice(-2)) && AFTER.test(beside(i + 1))) return;
+    kept[first] = kept[i] = { type: "text", content: markup, nesting: 0 };
+  });
+  return kept;
+}
+
 function split(run, at) {
   const offset = at - run.start;
   return offset > 0 && offset < run.node.length ? [run, { node: run.node.splitText(offset), start: at }] : [run];
@@ -80,6 +135,9 @@ function opened(token) {
   if (token.tag === "a") return link(token.attrGet("href"));
   const made = Object.assign(element(token.tag), token.level === 0 && token.block ? { dir: "auto" } : {});
   if (token.tag === "ol") made.start = token.attrGet("start") ?? 1;
+  // A list keeps the numbers that it was written with, and a plus sign may be a sign.
+  if (token.tag === "li" && token.info) made.value = token.info;
+  if (token.tag === "li" && token.markup === "+") made.style.listStyleType = '"+ "';
   // The parser's only style is a column's alignment.
   if (token.attrGet("style")) made.style.cssText = token.attrGet("style");
   return made;

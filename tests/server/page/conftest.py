@@ -81,6 +81,15 @@ class Chat:
         expect(reply).to_have_attribute("aria-busy", "false")
         return reply
 
+    def attach(self, files):
+        """Choose files by name and content, and wait until the server has read them."""
+        self.button("Add a document").click()
+        with self.page.expect_file_chooser() as choosing:
+            self.button("Choose files…").click()
+        choosing.value.set_files([{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
+        expect(self.page.locator("dialog")).to_be_hidden()
+        expect(self.page.locator(".busy")).to_have_count(0)
+
     def paste(self, name, text):
         self.button("Add a document").click()
         self.page.get_by_label("Name").fill(name)

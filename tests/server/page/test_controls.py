@@ -70,7 +70,7 @@ def test_a_stopped_or_reloaded_reply_keeps_its_text_and_its_place(visit):
     chat.button("Retry").click()
     expect(reply).to_have_text("Once upon a time…Writing…")
     chat.page.reload()
-    expect(reply).to_contain_text("Once upon a time…Interrupted")
+    expect(reply).to_contain_text("Once upon a time…InterruptedThe page was reloaded")
     chat.page.get_by_label("Message").clear()
     chat.say("Another story")
     assert chat.model.heard == ["A story", "Once upon a time…", "Another story"]
@@ -82,6 +82,8 @@ def test_when_the_server_dies_the_text_stays_and_retry_works(visit, relay):
     expect(reply).to_have_text("Once upon a time…Writing…")
     relay.dead = True
     expect(reply).to_contain_text("Once upon a time…InterruptedThe connection to the server was lost")
+    chat.button("Retry").click()
+    expect(reply).to_contain_text("Once upon a time…InterruptedThe server cannot be reached.")
     expect(chat.say("Another story")).to_contain_text("The server cannot be reached.")
     relay.dead = False
     chat.button("Retry").click()

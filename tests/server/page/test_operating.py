@@ -16,7 +16,9 @@ def test_a_claim_shows_while_the_rest_is_being_written(visit):
     expect(reply.locator(".badge")).to_have_text("Writing…")
     chat.model.go_on.release()
     expect(reply).to_have_attribute("aria-busy", "false")
-    expect(reply.locator(".claim, .gap")).to_have_text([SOUND, "[withheld]", ALSO])
+    expect(reply.locator(".claim, .gap")).to_have_text(
+        [SOUND, "Something that could not be confirmed was left out here.", ALSO]
+    )
     assert CANARY not in chat.page.content()
     expect(reply.locator(".thumbs, .model")).to_have_count(0)
 
@@ -38,4 +40,10 @@ def test_a_visitor_sees_who_answered_and_rates_the_reply(visit, tmp_path):
     first.get_by_role("button", name="👍 Right").click()
     expect(first.get_by_role("alert")).to_contain_text("Your rating was not saved.")
     expect(first.get_by_role("button", pressed=True)).to_have_text("👎 Wrong")
+    chat.page.unroute("**/v1/feedback")
+    # As a server does that has been restarted with a key.
+    chat.page.route("**/v1/feedback", lambda route: route.fulfill(status=401))
+    first.get_by_role("button", name="👍 Right").click()
+    expect(first.get_by_role("alert")).to_contain_text("Enter it below.")
+    expect(chat.page.get_by_label("API key")).to_be_focused()
     assert [example.correct for example in read_examples(record)] == [False, None]

@@ -7,6 +7,7 @@ from scripted import written
 from glibguard import GhostGuard
 from glibguard.generation import FinishReason
 
+LEFT_OUT = "Something that could not be confirmed was left out here."
 ASKED = "Tell me about the ferry."
 FERRY = "The ferry 🚢 sails daily. It carries bicycles."
 TRIMMED = "The ferry 🚢 sails **daily**. Captain Zorblax commands it.\n\n- Tickets are sold on board."
@@ -16,28 +17,16 @@ WIDE = GhostGuard.exhaustive(4, flag_above=0.2, abstain_above=0.75)
 on_a_phone = pytest.mark.parametrize("size", ["phone"], indirect=True)
 
 
-def attach(chat, **files):
-    chat.button("Add a document").click()
-    with chat.page.expect_file_chooser() as choosing:
-        chat.button("Attach…").click()
-    choosing.value.set_files([{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()])
-
-
 def test_claims_cite_the_documents_and_a_gap_shows_even_after_a_reload(visit):
     chat = visit({ASKED: TRIMMED, "Does it carry bicycles?": "It carries bicycles."})
     chat.paste("ferry.md", FERRY)
-    attach(chat, tickets=b"Tickets are sold on board.", scan=b"%PDF\xff\xfe", blank=b" ")
-    expect(chat.page.locator("#unreadable")).to_have_text(
-        "scan is not plain text in UTF-8. Open it, and paste its text here. blank is empty."
-    )
-    chat.page.keyboard.press("Escape")
-    chat.page.get_by_label("Message").focus()
+    chat.attach({"tickets": b"Tickets are sold on board."})
     reply = chat.say(ASKED)
     chat.page.reload()
 
-    expect(reply.locator(".text")).to_have_text("The ferry 🚢 sails daily.[1] [withheld]Tickets are sold on board.[2]")
+    expect(reply.locator(".text")).to_have_text(f"The ferry 🚢 sails daily.[1] {LEFT_OUT}Tickets are sold on board.[2]")
     expect(reply.locator("strong .claim")).to_have_text("daily")
-    expect(reply.locator(".gap")).to_have_text("[withheld]")
+    expect(reply.locator(".gap")).to_have_text(LEFT_OUT)
     expect(reply.locator(".sources li")).to_have_text(
         ["ferry.md: The ferry 🚢 sails daily.", "tickets: Tickets are sold on board."]
     )
@@ -56,9 +45,9 @@ def test_a_revealed_draft_is_shown_apart_and_is_neither_stored_nor_sent_back(vis
     chat.paste("", f"{FERRY} Tickets are sold on board.")
     reply = chat.say(ASKED)
     expect(reply.locator("> .text")).to_have_text(
-        "The ferry 🚢 sails daily.[1] [withheld]Tickets are sold on board.[2]"
+        f"The ferry 🚢 sails daily.[1] {LEFT_OUT}Tickets are sold on board.[2]"
     )
-    expect(reply.locator(".gap")).to_have_text("[withheld]")
+    expect(reply.locator(".gap")).to_have_text(LEFT_OUT)
     expect(reply.locator("details mark.abstain")).to_have_text("Captain Zorblax commands it.")
     expect(chat.say("Who commands it?").locator("> .text")).to_have_text(GhostGuard().abstention_message)
     chat.say(ASKED)
@@ -110,9 +99,13 @@ def test_marks_land_on_their_claims_through_any_markup_in_shadow_mode(visit):
     expect(reply.locator(".badge")).to_contain_text("Would")
     expect(reply.locator(".claim.answer")).to_have_text("The ferry 🚢 sails daily.")
     marked = "".join(reply.locator("mark").all_text_contents())
-    assert marked == "It sank & burned.Selma410It has2 * decks.1 ferry sails weekly."
+    assert marked == "It sank &amp; burned.Selma410It has2 \\* decks.1 ferry sails weekly."
     expect(reply.locator(".sources li")).to_contain_text(
-        ["ferry.md: The ferry", "Not found in the documents.", "Contradicted by ferry.md: The ferry 🚢 sails daily."]
+        [
+            "ferry.md: The ferry",
+            "Not confirmed. The closest is ferry.md: ",
+            "Contradicted by ferry.md: The ferry 🚢 sails daily.",
+        ]
     )
 
 
@@ -139,6 +132,46 @@ def test_markdown_is_rendered_and_stays_inert(visit):
         ["Image: cat", "https://example.org/cat.png", "noreferrer"],
     ]
     assert (chat.page.locator("img, body script").count(), chat.page.title()) == (0, "glibguard")
+
+
+@on_a_phone
+def test_rendering_changes_no_character(visit):
+    as_written = [
+        "2*3*4 = 24, 2**3 + 4**2 = 24 and (a+b)*c*(d).",
+        r"Call __init__ or _private_ in C:\Users\*.txt with \d+\.\d &amp; \*no\* more.",
+        "def f(*args):\n    if args:\n\treturn 2*x*y",
+        "    return 0",
+        "Total\n=====",
+        "| a |\n|---|\n| one | two |",
+    ]
+    chat = visit({"A story": "\n\n".join([*as_written, "7. ***Both*** and 很**重要**的\n9. (*nine*)"])})
+    text = chat.say("A story").locator(".text")
+    assert text.locator("> *").all_inner_texts()[:-1] == as_written
+    expect(text.locator("strong, em")).to_have_text(["Both", "Both", "重要", "nine"])
+    assert text.locator("li").evaluate_all("items => items.map(item => item.value)") == [7, 9]
+
+
+@on_a_phone
+def test_the_label_says_supported_only_of_a_reply_whose_every_claim_is(visit):
+    drafts = {ASKED: "The ferry 🚢 sails daily. It carries horses.", "Who commands it?": "Captain Zorblax does."}
+    chat = visit(drafts, policy=GhostGuard(flag_above=1.0, abstain_above=None))
+    chat.paste("ferry.md", FERRY)
+    partly, unsupported = map(chat.say, drafts)
+    expect(partly.locator(".badge")).to_have_text("Partly supported")
+    expect(partly.locator(".reason")).to_have_text("Found in the documents: 1 of 2 claims.")
+    expect(partly.locator("mark")).to_have_text("It carries horses.")
+    expect(partly.locator(".sources li").last).to_have_text(
+        "Not confirmed. The closest is ferry.md: It carries bicycles."
+    )
+    expect(unsupported.locator(".badge")).to_have_text("Not supported")
+
+
+@on_a_phone
+@pytest.mark.parametrize("reveal", [False, True])
+def test_an_operators_own_mark_for_a_gap_is_shown(visit, reveal):
+    chat = visit({ASKED: TRIMMED}, policy=GhostGuard(gap_mark="(Hier fehlt etwas.)"), reveal=reveal)
+    chat.paste("ferry.md", f"{FERRY} Tickets are sold on board.")
+    expect(chat.say(ASKED).locator(".gap")).to_have_text("(Hier fehlt etwas.)")
 
 
 def test_a_cut_reply_says_so_and_can_be_continued(visit):

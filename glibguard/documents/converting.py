@@ -1,0 +1,115 @@
+"""PDF, Word, Excel, HTML and CSV as Markdown. This is the only file that knows xberg, which does the parsing."""
+
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from glibguard.errors import InputError
+
+if TYPE_CHECKING:
+    import xberg
+
+_SECONDS, _MOST_PAGES, _BYTES_A_CELL = 300, 20_000, 20
+# Office keeps a file with a password in its old container format, which starts with these bytes.
+_OLD_CONTAINER = b"\xd0\xcf\x11\xe0"
+_LOCKED = "It is locked with a password. Open it, and save a copy without one."
+_DAMAGED = "It is damaged, or is not the kind of file that its name says. Open it, and save it again."
+# What xberg writes that a reader of the document does not see: Word's comments, and the paths of pictures.
+_UNSEEN = re.compile(r"\[cmt:\d+\]|^\[\^cmt\d+\]:.*(?:\n+ {4}.*)*|!\[[^\]\n]{0,500}\]\([^)\n]{0,500}\)", re.MULTILINE)
+# Citations quote the text, so it should not keep Markdown's backslashes.
+_ESCAPED = re.compile(r"\\([\\<>!.\[\]()*_&])|(?<=.)\\(#)")
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A file's text."""
+
+    text: str = ""
+    #: For a PDF, in place of `text`.
+    pages: tuple[str, ...] = ()
+    #: The numbers of the pages that are only a picture.
+    scanned: tuple[int, ...] = ()
+
+
+def can_convert() -> bool:
+    """Whether the `documents` extra is installed."""
+    return find_spec("xberg") is not None
+
+
+def convert(data: bytes, suffix: str, max_unpacked: int) -> Converted:
+    """Convert a file of the kind that `suffix` names. HTML and CSV must be UTF-8."""
+    if not can_convert():
+        raise InputError(f"Reading {suffix} files needs another package: pip install 'glibguard[documents]'")
+    if suffix in (".docx", ".xlsx", ".xlsm") and data.startswith(_OLD_CONTAINER):
+        raise InputError(_LOCKED)
+    # xberg reads what it can of half a download, and does not say that the rest is missing.
+    if suffix == ".pdf" and b"%%EOF" not in data.rstrip(b"\0")[-4096:]:
+        raise InputError(_DAMAGED)
+    document = _extract(data, suffix, max_unpacked)
+    pages = document.pages or []
+    if suffix == ".pdf":
+        about = document.metadata.format and document.metadata.format.pdf
+        pictures = set((about and about.scanned_pages) or ())
+        scanned = tuple(page.page_number for page in pages if page.page_number in pictures and page.is_blank)
+        return Converted(pages=tuple(_tidied(page.content) for page in pages), scanned=scanned)
+    if sheets := [page for page in pages if page.sheet_name]:
+        shown = (sheet for sheet in sheets if f"## {sheet.sheet_name} (hidden)" not in document.content)
+        return Converted("\n\n".join(f"# {s.sheet_name}\n\n{_tidied(s.content)}" for s in shown if not s.is_blank))
+    return Converted(document.content if suffix in (".html", ".htm") else _tidied(document.content))
+
+
+def _tidied(markdown: str) -> str:
+    return _ESCAPED.sub(lambda found: found[1] or found[2], _UNSEEN.sub("", markdown))
+
+
+def _extract(data: bytes, suffix: str, max_unpacked: int) -> "xberg.ExtractedDocument":
+    import xberg
+
+    # Nothing is written to a cache, no OCR model is downloaded, and no file inside this one is opened.
+    config = xberg.ExtractionConfig(
+        use_cache=False,
+        disable_ocr=True,
+        max_archive_depth=0,
+        mime_detection_policy="trust_extension",
+        output_format="markdown",
+        escape_markdown=False,
+        enable_quality_processing=False,
+        extraction_timeout_secs=_SECONDS,
+        pages=xberg.PageConfig(extract_pages=True),
+        html_options=xberg.ConversionOptions(
+            extract_metadata=False,
+            skip_images=True,
+            strip_tags=["a"],
+            # Some sites wrap the whole page in a form.
+            preprocessing=xberg.PreprocessingOptions(remove_forms=False),
+        ),
+        security_limits=xberg.SecurityLimits(
+            max_archive_size=max_unpacked,
+            max_content_size=max_unpacked,
+            # The size is the limit. A sheet of repeated values packs very well, and is harmless.
+            max_compression_ratio=10_000,
+            max_table_cells=max(1, max_unpacked // _BYTES_A_CELL),
+            max_pages=_MOST_PAGES,
+        ),
+    )
+    given = xberg.ExtractInput(kind="bytes", bytes=data, filename=f"document{suffix}")
+    try:
+        # xberg is async, and this thread may have an event loop running already, as a notebook's has.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, xberg.extract(given, config)).result().results[0]
+    except (RuntimeError, ValueError, OSError, IndexError, xberg.XbergError) as error:
+        raise InputError(_cause(str(error).lower(), max_unpacked)) from None
+
+
+def _cause(message: str, max_unpacked: int) -> str:
+    """xberg raises one type for most faults, so only its message tells them apart."""
+    if "password" in message or "encrypted" in message:
+        return _LOCKED
+    if "security" in message or "too large" in message or "too many" in message:
+        return f"Unpacked, it is over the limit of {max_unpacked:,} bytes or {_MOST_PAGES:,} pages. Split it."
+    if "timed out" in message:
+        return f"It took more than {_SECONDS} s to read. Split it."
+    return _DAMAGED
