@@ -17,7 +17,8 @@ SIZES = {
     "laptop": {"viewport": {"width": 1280, "height": 720}},
     "phone": {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True},
 }
-expect.set_options(timeout=20_000)
+# The first reply waits for the verifier's models to load.
+expect.set_options(timeout=60_000)
 
 
 class Model(ScriptedBackend):

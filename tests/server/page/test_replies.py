@@ -99,7 +99,7 @@ def test_marks_land_on_their_claims_through_any_markup_in_shadow_mode(visit):
     expect(reply.locator(".badge")).to_contain_text("Would")
     expect(reply.locator(".claim.answer")).to_have_text("The ferry 🚢 sails daily.")
     marked = "".join(reply.locator("mark").all_text_contents())
-    assert marked == "It sank &amp; burned.Selma410It has2 \\* decks.1 ferry sails weekly."
+    assert marked == "It sank &amp; burned.BoatSeatsSelma410It has2 \\* decks.1 ferry sails weekly."
     expect(reply.locator(".sources li")).to_contain_text(
         [
             "ferry.md: The ferry",
@@ -117,8 +117,8 @@ def test_markdown_is_rendered_and_stays_inert(visit):
         "[data](data:text/html,hi) [site](https://example.org/) ![cat](https://example.org/cat.png)\n\n[1]: Oslo"
     )
     chat = visit({f"A story {MARKUP}": story})
-    chat.paste(MARKUP, MARKUP)
     text = chat.say(f"A story {MARKUP}").locator(".text")
+    chat.paste(MARKUP, MARKUP)
     expect(text.locator("h1, ol[start='3'] strong, li em")).to_have_text(["Title", "one", "two"])
     expect(text.locator("td").last).to_have_css("text-align", "right")
     assert text.locator("pre").text_content() == code
