@@ -17,7 +17,8 @@ SIZES = {
     "laptop": {"viewport": {"width": 1280, "height": 720}},
     "phone": {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True},
 }
-expect.set_options(timeout=20_000)
+# The first reply waits for the verifier's models to load.
+expect.set_options(timeout=60_000)
 
 
 class Model(ScriptedBackend):
@@ -80,6 +81,15 @@ class Chat:
         reply = self.start(text)
         expect(reply).to_have_attribute("aria-busy", "false")
         return reply
+
+    def attach(self, files):
+        """Choose files by name and content, and wait until the server has read them."""
+        self.button("Add a document").click()
+        with self.page.expect_file_chooser() as choosing:
+            self.button("Choose files…").click()
+        choosing.value.set_files([{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
+        expect(self.page.locator("dialog")).to_be_hidden()
+        expect(self.page.locator(".busy")).to_have_count(0)
 
     def paste(self, name, text):
         self.button("Add a document").click()
