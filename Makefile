@@ -22,10 +22,11 @@ OLDEST := .venv-oldest
 OLDEST_TRANSFORMERS := 5.17.0
 # The newer hub client registers a pytest plugin that the older one lacks.
 ON_OLDEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python
-OLDEST_TESTS := processor recorder decoding joining polls_and_branches generate loading reading_prompts
+OLDEST_TESTS := $(patsubst %,tests/backends/local/test_%.py,processor generate_call decoding joining branches loading prefill)
+OLDEST_TESTS += tests/runtime/test_generate.py
 test-oldest: $(VENV)/.dev $(OLDEST)/.$(OLDEST_TRANSFORMERS)
 	$(ON_OLDEST) -c 'import transformers as t; assert t.__version__ == "$(OLDEST_TRANSFORMERS)", t.__version__'
-	$(ON_OLDEST) -m pytest $(OLDEST_TESTS:%=tests/test_%.py)
+	$(ON_OLDEST) -m pytest $(OLDEST_TESTS)
 
 $(OLDEST)/.$(OLDEST_TRANSFORMERS): | $(VENV)/.dev
 	rm -rf $(OLDEST)
@@ -41,7 +42,7 @@ test-servers: $(VENV)/.dev
 
 # Skips where there is no CUDA device. GLIBGUARD_TEST_DEVICE names another, such as mps.
 test-gpu: $(VENV)/.dev
-	$(BIN)/python -m pytest tests/test_gpu.py --capture=no -rs
+	$(BIN)/python -m pytest tests/backends/local/test_gpu.py --capture=no -rs
 
 # The verifier's prompt needs a larger window than the other tests allow.
 test-verifier: $(VENV)/.dev

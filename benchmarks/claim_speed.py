@@ -14,11 +14,11 @@ import numpy as np
 from timing import compare, forget, timed
 
 from glibguard import GuardedGenerator, TextEvent, Verifier
-from glibguard.engine.driver import Task, draft_only, run
-from glibguard.engine.request import Request
+from glibguard.backends.driver import Task, draft_only, run
 from glibguard.evaluation.files import load_examples
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.models.onednn import inference_view
+from glibguard.turn.request import Request
 
 TOKENS = 200
 

@@ -20,8 +20,8 @@ import psutil
 from fpdf import FPDF
 
 from glibguard import GuardedGenerator
-from glibguard.conversation import Passage
 from glibguard.documents import Documents
+from glibguard.turn.conversation import Passage
 
 MANUAL = "\n".join(page.read_text() for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")))
 QUESTIONS, LINES, WIDTH = 20, 33, 90

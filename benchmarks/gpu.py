@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from glibguard import EnergyLogitsProcessor
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import SampleRequest
 
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
 TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 8}
@@ -32,9 +32,9 @@ def measure(backend, prompt_tokens, tokens, rounds):
         return processor.traces(sequences) if record else sequences.tolist()
 
     def ten_samples(_):
-        wave = Wave(0, 10, tokens)
+        wave = SampleRequest(0, 10, tokens)
         waves = iter([wave, None])
-        backend.open([replace(request, foresee=lambda _: wave)]).run(lambda *_: next(waves))
+        backend.open([replace(request, prefetch=lambda _: wave)]).run(lambda *_: next(waves))
 
     # On CUDA, transformers compiles the model when it is given a static cache.
     for cache in ("dynamic", "static"):

@@ -19,7 +19,7 @@ from glibguard.calibration import fitting
 from glibguard.evaluation import entailment, metrics
 from glibguard.evaluation.runs import read_run
 from glibguard.judges import AnswerJudge
-from glibguard.parts import build_checker, default_nli
+from glibguard.runtime.defaults import build_checker, default_nli
 
 FOLD = 200
 

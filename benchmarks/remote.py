@@ -26,16 +26,16 @@ from scipy.stats import binomtest
 from timing import forget
 
 from glibguard import GhostGuard, GuardedGenerator
+from glibguard.backends.driver import Task, run_each
 from glibguard.backends.remote import RemoteBackend
 from glibguard.calibration.fitting import Observation, calibrate
-from glibguard.engine.driver import Task, run_each
-from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
-from glibguard.generation import Generation
 from glibguard.judges import LexicalJudge
-from glibguard.parts import build_checker
+from glibguard.runtime.defaults import build_checker
 from glibguard.text.words import split_sentences
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS, PASSAGE_CHARACTERS, NEW_TOKENS = 100, 160, 20

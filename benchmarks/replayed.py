@@ -11,7 +11,7 @@ from long_answers import ranking
 
 from glibguard import GhostGuard
 from glibguard.evaluation.runs import read_run
-from glibguard.parts import build_checker
+from glibguard.runtime.defaults import build_checker
 
 
 def main(path):

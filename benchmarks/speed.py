@@ -35,9 +35,9 @@ from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.models.onednn import inference_view
-from glibguard.parts import default_nli
 from glibguard.risk.model import RiskModel, Signals
 from glibguard.risk.posterior import posterior_of
+from glibguard.runtime.defaults import default_nli
 from glibguard.server import create_app
 from glibguard.verdict import Cluster
 
@@ -230,8 +230,8 @@ class Bench:
 
         methods = {
             "ask": self.ask_with(self.guard),
-            "no early samples": without("glibguard.runner.early_wave", lambda *_: None),
-            "no guessing": without("glibguard.backends.local.guesses.Guesser.ahead", lambda *_: iter(())),
+            "no early samples": without("glibguard.runtime.runner.early_wave", lambda *_: None),
+            "no guessing": without("glibguard.backends.local.prompt_lookup.Guesser.ahead", lambda *_: iter(())),
         }
         compare("Without each shortcut", methods, self.questions[:n], base=["ask"])
 

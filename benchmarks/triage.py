@@ -22,12 +22,12 @@ import numpy as np
 from scipy import optimize, sparse, special, stats
 
 from glibguard import GuardedGenerator
-from glibguard.conversation import Intent, Turn, read_turn
-from glibguard.messages import as_messages
 from glibguard.triage import EmbeddingTriage
 from glibguard.triage.features import BUCKETS, Encoder, ngrams
 from glibguard.triage.roles import WEIGHTS, Head, Role
 from glibguard.triage.sentences import clauses
+from glibguard.turn.conversation import Intent, Turn, read_turn
+from glibguard.turn.messages import as_messages
 
 EXAMPLES = WEIGHTS.with_name("examples")
 PROMPTS = Path(__file__).with_name("triage_prompts")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from glibguard.backends.local.processor import EnergyLogitsProcessor
-    from glibguard.engine.streaming import TextEvent, VerdictEvent
     from glibguard.errors import (
         BackendError,
         CalibrationError,
@@ -18,7 +17,8 @@ if TYPE_CHECKING:
     from glibguard.guard import GuardedGenerator
     from glibguard.policy import GhostGuard
     from glibguard.risk.calibration import Calibration
-    from glibguard.trace import Trace
+    from glibguard.runtime.streaming import TextEvent, VerdictEvent
+    from glibguard.turn.trace import Trace
     from glibguard.verdict import Action, Basis, Cause, Claim, Evidence, Span, Verdict
     from glibguard.verifier import Verifier
 
@@ -52,7 +52,7 @@ _MODULES = (
     "errors",
     "verdict",
     "policy",
-    "engine.streaming",
+    "runtime.streaming",
     "risk.calibration",
     "verifier",
     "guard",

@@ -5,22 +5,22 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Itera
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
-from glibguard.conversation import Context, row_contexts
-from glibguard.delivery import Delivery, as_rows
-from glibguard.engine.backend import Backend
-from glibguard.engine.batcher import Batcher
-from glibguard.engine.request import Request
-from glibguard.engine.streaming import Event
+from glibguard.backends.base import Backend
 from glibguard.errors import InputError
 from glibguard.judges import Judge
 from glibguard.locators import Locator
-from glibguard.messages import Prompt
 from glibguard.models.loading import DEFAULT_MODEL
-from glibguard.parts import build_checker, server_verifier
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import Calibration
-from glibguard.runner import FallbackOn, Outcome, Runner
+from glibguard.runtime.batcher import Batcher
+from glibguard.runtime.defaults import build_checker, server_verifier
+from glibguard.runtime.delivery import Delivery, as_rows
+from glibguard.runtime.runner import FallbackOn, Outcome, Runner
+from glibguard.runtime.streaming import Event
 from glibguard.triage import Triage
+from glibguard.turn.conversation import Context, row_contexts
+from glibguard.turn.messages import Prompt
+from glibguard.turn.request import Request
 from glibguard.verdict import Verdict
 from glibguard.verifier import Verifier
 
@@ -188,13 +188,13 @@ class GuardedGenerator:
         With `return_dict_in_generate=True` the output also has `verdicts`. `context`, `choices` and `seed` are ours.
         The output is this model's tokens, so no row goes to the fallback.
         """
-        from glibguard.backends.local.wrapping import guarded_generate
+        from glibguard.runtime.generate import guarded_generate
 
         return guarded_generate(self.backend, self._runner, self._delivery.deliver, args, kwargs)
 
     def pipeline(self, **options: Any) -> Any:
         """A transformers text-generation pipeline that writes through `generate`. `options` are the pipeline's."""
-        from glibguard.backends.local.pipeline import guarded_pipeline
+        from glibguard.runtime.transformers_pipeline import guarded_pipeline
 
         return guarded_pipeline(self.backend, self.generate, options)
 

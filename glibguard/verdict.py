@@ -7,13 +7,13 @@ from enum import StrEnum
 from hashlib import sha256
 from html import escape
 from typing import Any
-from uuid import uuid4
 
-from glibguard.conversation import Asked
-from glibguard.generation import FinishReason
 from glibguard.text.structure import ToolCall
-from glibguard.trace import Trace
-from glibguard.transcript import Transcript
+from glibguard.turn.conversation import Asked
+from glibguard.turn.generation import FinishReason
+from glibguard.turn.request import new_turn_id
+from glibguard.turn.trace import Trace
+from glibguard.turn.transcript import Transcript
 
 #: By default, stands in `Verdict.text` for each stretch that was trimmed.
 GAP = "[withheld]"
@@ -189,11 +189,6 @@ class Usage:
 
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(*map(operator.sub, astuple(self), astuple(other)))
-
-
-def new_turn_id() -> str:
-    """An id that cannot be guessed, so that only who was served a turn can rate it."""
-    return uuid4().hex
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from glibguard.conversation import Context, Turn
-from glibguard.engine.request import Request
 from glibguard.errors import InputError
-from glibguard.generation import Generation
 from glibguard.judges.lexical import LexicalJudge
 from glibguard.locators.heuristic import HeuristicLocator
-from glibguard.messages import Prompt
 from glibguard.models.classifier import PairClassifier
 from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import NO_MODEL, Calibration
+from glibguard.turn.conversation import Context, Turn
+from glibguard.turn.generation import Generation
+from glibguard.turn.messages import Prompt
+from glibguard.turn.request import Request
 from glibguard.verdict import Verdict
 from glibguard.verifiers.checking import EvidenceCheck
 from glibguard.verifiers.local import Classifier, ClassifierReader, LocalReader

@@ -133,7 +133,7 @@ run_against() {
         start "$kind" "${launch[@]}"
     fi
 
-    [ $# -gt 0 ] || set -- "$PYTHON" -m pytest "tests/remote/$tests.py"
+    [ $# -gt 0 ] || set -- "$PYTHON" -m pytest "tests/backends/remote/$tests.py"
     GLIBGUARD_TEST_SERVER=$url/v1 GLIBGUARD_TEST_SERVER_KIND=$kind GLIBGUARD_TEST_SERVER_TWIN=$twin \
         GLIBGUARD_TEST_SERVER_PIDS=${servers[*]} "$@"
     stop

@@ -9,7 +9,7 @@ from readers import scripted_verifier
 from scripted import scripted_guard, written
 
 from glibguard import GhostGuard, Trace
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
 
 ASKED = "Tell me about the ferry."
 SOUND = ["The ferry sails daily.", "It carries bicycles.", "Tickets are sold on board.", "Its master is Ada Lind."]

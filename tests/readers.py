@@ -1,4 +1,4 @@
-"""A verifier whose judgement a test can foresee, for the tests of what the pipeline does with a judgement."""
+"""A verifier whose judgement a test can prefetch, for the tests of what the pipeline does with a judgement."""
 
 from dataclasses import dataclass, field, replace
 

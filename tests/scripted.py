@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from glibguard import GuardedGenerator, Trace
-from glibguard.engine.sampling import Poll, Wave
-from glibguard.generation import FinishReason, Generation
 from glibguard.judges import LexicalJudge
-from glibguard.trace import COLUMNS
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.sampling import Poll, SampleRequest
+from glibguard.turn.trace import COLUMNS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -72,7 +72,7 @@ class _Session:
 
     def _answer(self, i, sampling):
         backend, request = self.backend, self.requests[i]
-        if isinstance(sampling, Wave):
+        if isinstance(sampling, SampleRequest):
             backend.waves.append(sampling)
             return [self._sample(i, sampling, n) for n in range(sampling.start, sampling.start + sampling.count)]
         backend.asked.append(sampling)
@@ -80,7 +80,7 @@ class _Session:
             chances = [backend.polls(request, question) for question in sampling.questions if backend.polls]
             return [written("Yes", -np.log(max(chance, 1e-300))) for chance in chances]
         return [
-            _drawn(backend.branches(request, fork, n), Wave(n, 1, fork.max_new_tokens, fork.enough))
+            _drawn(backend.branches(request, fork, n), SampleRequest(n, 1, fork.max_new_tokens, fork.enough))
             for fork in (sampling.forks if backend.branches else ())
             for n in range(fork.start, fork.start + fork.count)
         ]

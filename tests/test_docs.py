@@ -21,16 +21,16 @@ from string import Template
 
 import pytest
 import typer
+from backends.remote.fake_server import FakeServer
 from markdown_it import MarkdownIt
-from remote.fake_server import FakeServer
 from scripted import SMOL
 from vision_models import SMOL_VLM, tiny_vision
 
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.cli import app
-from glibguard.engine.request import Decoding
 from glibguard.evaluation import recording
 from glibguard.server import listening
+from glibguard.turn.request import Decoding
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,8 +11,8 @@ from readers import scripted_verifier
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import BackendError, GhostGuard, InputError, JudgeError, Trace
-from glibguard.generation import FinishReason, Generation
 from glibguard.risk.posterior import dirichlet_entropy
+from glibguard.turn.generation import FinishReason, Generation
 
 QUESTION = "Who wrote Emma?"
 RIGHT, OTHER = "Jane Austen wrote it.", "Anne Radcliffe wrote it."

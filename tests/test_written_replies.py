@@ -6,10 +6,10 @@ from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, Trace
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.request import Request
-from glibguard.generation import Generation
 from glibguard.risk.model import RiskModel
 from glibguard.triage import EmbeddingTriage
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 TRIAGE = EmbeddingTriage()
 QUESTION, GUESS = "What is the capital of Burkina Faso?", "The capital of Burkina Faso is Bamako."

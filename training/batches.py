@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from glibguard.claims.pieces import Piece, split_pieces
-from glibguard.conversation import Turn
 from glibguard.text.blocks import plain
+from glibguard.turn.conversation import Turn
 from glibguard.verifiers.pairs import Pairs
 from glibguard.verifiers.retrieval import Index
 from training.labelled import Reply, Span

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from glibguard.conversation import Passage, Turn, read_turn
+from glibguard.turn.conversation import Passage, Turn, read_turn
 
 EXAMPLES = Path(__file__).with_name("examples")
 #: Written sets whose `place` is below this are never trained on. The risk is fitted on them.

@@ -14,18 +14,18 @@ from functools import partial
 from pathlib import Path
 
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.driver import replay
-from glibguard.engine.request import Request
 from glibguard.evaluation import baselines, entailment
-from glibguard.evaluation.remembered import remembering
+from glibguard.evaluation.memoized import remembering
 from glibguard.evaluation.runs import read_run
 from glibguard.features.answers import weigh_answers
-from glibguard.features.case import Case
+from glibguard.features.state import CheckState
 from glibguard.features.whole_samples import read_against_samples
-from glibguard.generation import Generation
-from glibguard.parts import build_checker, default_nli
 from glibguard.policy import GhostGuard
 from glibguard.risk.model import RiskModel
+from glibguard.runtime.defaults import build_checker, default_nli
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import replay
 from training.batches import is_wrong
 from training.labelled import EXAMPLES, HELD_OUT, Reply, place, read_rows, read_written
 
@@ -35,42 +35,46 @@ _RAGTRUTH = (0.6, 0.68)
 _SAMPLES_READ, _DRAFTS_READ = 2, 70
 
 
-def _cases(path: Path, checker, limit: int | None = None) -> Iterator[tuple[dict, Case, tuple[Generation, ...]]]:
+def _cases(path: Path, checker, limit: int | None = None) -> Iterator[tuple[dict, CheckState, tuple[Generation, ...]]]:
     """Each graded draft that has an answer: the start of its row, its case, and its samples."""
     run = read_run(path)
     for record in run.records[:limit]:
         row = record.observation(run.settings)
-        case = checker.open(row.request, row.draft, RiskModel())
-        if case.parsed.answers and (case := checker.score(case, split_pieces(case.parsed.reply))).answers:
-            yield {"source": run.identity["model"], "id": record.example.id, "wrong": row.wrong}, case, row.samples
+        state = checker.open(row.request, row.draft, RiskModel())
+        if state.parsed.answers and (state := checker.score(state, split_pieces(state.parsed.reply))).answers:
+            yield {"source": run.identity["model"], "id": record.example.id, "wrong": row.wrong}, state, row.samples
 
 
 def answers(path: Path) -> Iterator[dict]:
     """The signals of each draft's answer after 0, 2 and 4 samples, and every pooling of its energies."""
     with entailment.stored_beside(path, default_nli()) as stored:
         checker = remembering(build_checker(policy=GhostGuard(check_every_turn=True)), stored)
-        for row, case, samples in _cases(path, checker):
-            span, trace = case.answers[0], case.draft.trace
-            after = [replay(weigh_answers(case, GhostGuard.exhaustive(n)), samples).answers[0] for n in (2, 4)]
+        for row, state, samples in _cases(path, checker):
+            span, trace = state.answers[0], state.draft.trace
+            after = [replay(weigh_answers(state, GhostGuard.exhaustive(n)), samples).answers[0] for n in (2, 4)]
             yield row | {
                 "signals": asdict(span.signals),
                 "samples": [[one.drawn, one.posterior.answer_mass, one.posterior.clusters[0].count] for one in after],
-                "energies": dict(baselines.pooled_energies(trace, trace.covering(span.location.start, span.location.end))),
+                "energies": dict(
+                    baselines.pooled_energies(trace, trace.covering(span.location.start, span.location.end))
+                ),
                 "levels": dict(baselines.pooled_energies(trace, slice(None))),
             }
 
 
 def samples(path: Path) -> Iterator[dict]:
     checker = build_checker(policy=GhostGuard(check_every_turn=True))
-    for row, case, drawn in _cases(path, checker, _DRAFTS_READ):
-        compare = partial(checker.verifier.compare, case.request)
-        signals = replay(read_against_samples(case, case.answers[:1], _SAMPLES_READ, compare), drawn).answers[0].signals
+    for row, state, drawn in _cases(path, checker, _DRAFTS_READ):
+        compare = partial(checker.verifier.compare, state.request)
+        signals = (
+            replay(read_against_samples(state, state.answers[:1], _SAMPLES_READ, compare), drawn).answers[0].signals
+        )
         yield row | {"signals": asdict(signals)}
 
 
 def grounded(path: Path) -> Iterator[dict]:
-    for row, case, _ in _cases(path, build_checker(policy=GhostGuard(check_every_turn=True))):
-        yield row | {"terms": case.terms(next(claim for claim in case.claims if claim.answers))}
+    for row, state, _ in _cases(path, build_checker(policy=GhostGuard(check_every_turn=True))):
+        yield row | {"terms": state.terms(next(claim for claim in state.claims if claim.answers))}
 
 
 def evidence(data: Path) -> Iterator[dict]:
@@ -89,7 +93,9 @@ def evidence(data: Path) -> Iterator[dict]:
                 source = "languages" if path.name.startswith("languages") else "written"
                 yield from rows(source, sound)
                 # One fault a reply keeps the table quick to rebuild. The rarer kinds go first.
-                for reply in sorted(faulty, key=lambda r: (r.kind not in ("citation", "quotation", "code"), place(r.text)))[:1]:
+                for reply in sorted(
+                    faulty, key=lambda r: (r.kind not in ("citation", "quotation", "code"), place(r.text))
+                )[:1]:
                     yield from rows(source, reply, only_wrong=True)
     for reply in read_rows(data / "ragtruth.jsonl"):
         if _RAGTRUTH[0] <= place(reply.source) < _RAGTRUTH[1]:

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from glibguard.engine.backend import Backend
-from glibguard.engine.driver import Task, draft_only, run_each
-from glibguard.engine.request import Request
+from glibguard.backends.base import Backend
+from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.errors import GlibGuardError, JudgeError
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 
 class InstructModel:

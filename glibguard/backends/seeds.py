@@ -6,8 +6,8 @@ import secrets
 from threading import Event
 from weakref import WeakKeyDictionary
 
-from glibguard.engine.request import Request
-from glibguard.messages import pictures_in
+from glibguard.turn.messages import pictures_in
+from glibguard.turn.request import Request
 
 # Keyed by a request's `cancelled` event, which is its own and is shared by its copies.
 _drawn: WeakKeyDictionary[Event, int] = WeakKeyDictionary()

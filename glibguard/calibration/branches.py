@@ -4,23 +4,22 @@ from dataclasses import replace
 from functools import partial
 
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.driver import Program
-from glibguard.engine.memo import SampleMemo
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches
-from glibguard.features.case import Case
 from glibguard.features.facts import weigh_facts
-from glibguard.generation import Generation
+from glibguard.features.state import CheckState
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
 from glibguard.risk.model import RiskModel
-from glibguard.transcript import Draws
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sample_memo import SampleMemo
+from glibguard.turn.sampling import Branches, Program
+from glibguard.turn.transcript import Draws
 
 
-def weigh_every_fact(checker: Checker, case: Case) -> Program[Case]:
+def weigh_every_fact(checker: Checker, state: CheckState) -> Program[CheckState]:
     """Sample each fact as the live guard does when it is in doubt."""
     doubting = replace(checker.policy, sample_above=0.0, flag_above=None, abstain_above=1.0)
-    return weigh_facts(case, doubting, partial(checker.verifier.compare, case.request))
+    return weigh_facts(state, doubting, partial(checker.verifier.compare, state.request))
 
 
 def draw_branches(checker: Checker, example: Example, request: Request, draft: Generation) -> Program[Draws]:
@@ -30,8 +29,8 @@ def draw_branches(checker: Checker, example: Example, request: Request, draft: G
     same_tokens = list(filter(None, written[1].trace.tokens)) == list(filter(None, draft.trace.tokens))
     usable = same_tokens and draft.trace.logprob is not None and request.turn.may_rest_on_memory
     if usable and checker.policy.branch and not checker.policy.compares_whole_replies:
-        case = checker.open(*written, RiskModel())
-        case = checker.score(case, split_pieces(case.parsed.reply)) if case.parsed.answers else case
-        if isinstance(wanted := next(weigh_every_fact(checker, case), None), Branches):
+        state = checker.open(*written, RiskModel())
+        state = checker.score(state, split_pieces(state.parsed.reply)) if state.parsed.answers else state
+        if isinstance(wanted := next(weigh_every_fact(checker, state), None), Branches):
             yield from memo.draw(wanted)
     return memo.draws

@@ -14,27 +14,27 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
+from glibguard.backends.base import Backend
+from glibguard.backends.driver import Task, batches, run_each
 from glibguard.calibration.branches import draw_branches, weigh_every_fact
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.backend import Backend
-from glibguard.engine.driver import Program, Task, TooFewSamplesError, batches, replay, run_each
-from glibguard.engine.memo import SampleMemo
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.features.answers import sampled_answers, weigh_answers
-from glibguard.features.case import Case, mean_energy
-from glibguard.generation import Generation
+from glibguard.features.state import CheckState, mean_energy
 from glibguard.grading.examples import Example, as_spans
 from glibguard.grading.grader import Grader
-from glibguard.messages import Prompt, as_messages, as_texts, pictures_in
 from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import Calibration, Promise, fit_tau
 from glibguard.risk.guarantee import CONFIDENCE, choose_threshold
 from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, Terms, is_bias
 from glibguard.text.words import split_words
-from glibguard.transcript import Draws
+from glibguard.turn.generation import Generation
+from glibguard.turn.messages import Prompt, as_messages, as_texts, pictures_in
+from glibguard.turn.request import Request
+from glibguard.turn.sample_memo import SampleMemo
+from glibguard.turn.sampling import Program, SampleRequest, TooFewSamplesError, replay
+from glibguard.turn.transcript import Draws
 from glibguard.verdict import Action, Verdict
 
 T = TypeVar("T")
@@ -131,7 +131,7 @@ def gather(
     def draw(example: Example, request: Request, draft: Generation) -> Program[Observation]:
         # Whole samples, as in a recorded run: a replay ends each where the live guard would have.
         wanted = request.turn.may_rest_on_memory or checker.policy.min_samples or not checker.policy.reads_evidence
-        samples = (yield Wave(0, count, request.decoding.max_new_tokens)) if count and wanted else ()
+        samples = (yield SampleRequest(0, count, request.decoding.max_new_tokens)) if count and wanted else ()
         fits_facts = samples and example.labelled and labels >= FEWEST_LABELS and max_error is None
         branches = (yield from draw_branches(checker, example, request, draft)) if fits_facts else {}
         return Observation.graded(example, request, draft, samples, branches)
@@ -315,28 +315,28 @@ def _ties(row: Observation) -> list[object]:
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 
-def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int) -> Case | None:
-    """The case as the live guard has it after this many samples, or `None` if the draft has no claims."""
+def _examined(checker: Checker, model: RiskModel, row: Observation, samples: int) -> CheckState | None:
+    """The state as the live guard has it after this many samples, or `None` if the draft has no claims."""
     checker = replace(checker, policy=GhostGuard.exhaustive(samples, check_every_turn=checker.policy.check_every_turn))
-    case = checker.open(row.request, row.draft, model)
-    if not case.parsed.answers:
+    state = checker.open(row.request, row.draft, model)
+    if not state.parsed.answers:
         return None
-    case = replay(weigh_answers(checker.score(case, split_pieces(case.parsed.reply)), checker.policy), row.samples)
-    return case if case.claims else None
+    state = replay(weigh_answers(checker.score(state, split_pieces(state.parsed.reply)), checker.policy), row.samples)
+    return state if state.claims else None
 
 
 def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:
     """tau, and the median and spread of the signals that have no fixed scale. One with no spread is left out."""
     model, scales = RiskModel(WEIGHTS), {}
-    cases = [(row, case) for row in rows if (case := _examined(checker, model, row, 0))]
-    if not cases:
+    states = [(row, state) for row in rows if (state := _examined(checker, model, row, 0))]
+    if not states:
         raise CalibrationError("The model gave no answer to any question. Check it, or raise max_new_tokens.")
-    deciding = [max(case.answers or case.spans, key=case.span_risk).signals for _, case in cases]
+    deciding = [max(state.answers or state.spans, key=state.span_risk).signals for _, state in states]
     for name in SCALED:
         values = [value for signals in deciding if (value := getattr(signals, name)) is not None]
         if values and (spread := float(np.std(values))) > 1e-6:
             scales[name] = (float(np.median(values)), spread)
-    energies = [energy for row, _ in cases if (energy := mean_energy(row.samples)) is not None]
+    energies = [energy for row, _ in states if (energy := mean_energy(row.samples)) is not None]
     return replace(model, tau=fit_tau(energies) if energies else model.tau, scales=scales)
 
 
@@ -346,24 +346,29 @@ def labelled_terms(checker: Checker, model: RiskModel, row: Observation) -> list
     An answer from memory is taken with no samples, with a first wave and with all of its samples. Other facts are
     taken without their samples and with them.
     """
-    if (case := _examined(checker, model, row, 0)) is None:
+    if (state := _examined(checker, model, row, 0)) is None:
         return []
     if row.wrong_spans is not None and (row.wrong_spans or not row.wrong):
-        both = _before_and_after_facts(checker, case, row)
+        both = _before_and_after_facts(checker, state, row)
         return [(s.terms(c), row.is_wrong_in(c.piece.start, c.piece.end), 0.5) for s in both for c in s.claims]
-    if not case.answers or not all(claim.from_memory for claim in case.claims):
-        both = _before_and_after_facts(checker, case, row)
+    if not state.answers or not all(claim.from_memory for claim in state.claims):
+        both = _before_and_after_facts(checker, state, row)
         return [(s.terms(max(s.claims, key=s.risk)), bool(row.wrong), 0.5) for s in both]
-    most = len(row.samples) if sampled_answers(case, _SINGLE_PASS) else 0
-    cases = [case, *(_examined(checker, model, row, count) for count in sorted({min(_SINGLE_WAVE, most), most} - {0}))]
-    return [(model.terms(max(c.answers, key=c.span_risk).signals), bool(row.wrong), 1 / len(cases)) for c in cases if c]
+    most = len(row.samples) if sampled_answers(state, _SINGLE_PASS) else 0
+    states = [
+        state,
+        *(_examined(checker, model, row, count) for count in sorted({min(_SINGLE_WAVE, most), most} - {0})),
+    ]
+    return [
+        (model.terms(max(c.answers, key=c.span_risk).signals), bool(row.wrong), 1 / len(states)) for c in states if c
+    ]
 
 
-def _before_and_after_facts(checker: Checker, case: Case, row: Observation) -> tuple[Case, Case]:
+def _before_and_after_facts(checker: Checker, state: CheckState, row: Observation) -> tuple[CheckState, CheckState]:
     try:
-        return case, row.replay(weigh_every_fact(checker, case))
+        return state, row.replay(weigh_every_fact(checker, state))
     except TooFewSamplesError:
-        return case, case
+        return state, state
 
 
 def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]]) -> RiskModel:

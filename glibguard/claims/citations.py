@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from glibguard.conversation import Passage
+from glibguard.turn.conversation import Passage
 
 # Up to 3 digits, perhaps several, perhaps after one word: [2], [^2], [1, 3], [doc 2], <sup>2</sup>, 【2†source】.
 _NUMBERS = r"(?:[^\W\d]{1,12}[ :_#]{0,2})?\d{1,3}(?: ?[,;–-] ?\d{1,3}){0,9}"

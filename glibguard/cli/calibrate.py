@@ -35,7 +35,7 @@ def calibrate(
     from glibguard.cli.display import progress
     from glibguard.evaluation.runs import is_run, read_run
     from glibguard.guard import GuardedGenerator
-    from glibguard.parts import build_checker
+    from glibguard.runtime.defaults import build_checker
 
     options.require_one_model("calibrate")
     require_writable([out], [source])

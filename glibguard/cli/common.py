@@ -16,8 +16,8 @@ from glibguard.errors import InputError
 from glibguard.models.loading import DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from glibguard.backends.base import Backend
     from glibguard.backends.remote import RemoteBackend
-    from glibguard.engine.backend import Backend
     from glibguard.guard import GuardedGenerator
     from glibguard.verifier import Verifier
 
@@ -105,9 +105,9 @@ class GuardOptions:
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
         from glibguard.judges import AnswerJudge, NLIJudge
-        from glibguard.parts import default_nli, server_verifier
         from glibguard.policy import GhostGuard
         from glibguard.risk.calibration import Calibration
+        from glibguard.runtime.defaults import default_nli, server_verifier
         from glibguard.verifier import policy_for
 
         calibration = None if self.calibration is None else Calibration.load(self.calibration)

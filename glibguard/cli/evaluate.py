@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from glibguard.atomic import write_atomically
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents, read_questions, require_writable
 from glibguard.errors import BackendError, InputError
+from glibguard.storage.atomic import write_atomically
 
 if TYPE_CHECKING:
-    from glibguard.engine.backend import Backend
+    from glibguard.backends.base import Backend
     from glibguard.evaluation.runs import Run
     from glibguard.evaluation.summary import Report
     from glibguard.grading.examples import Example
@@ -64,7 +64,7 @@ def evaluate(
     from glibguard.evaluation.grounding import grounded
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
-    from glibguard.parts import build_checker
+    from glibguard.runtime.defaults import build_checker
 
     options.require_one_model("eval")
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
@@ -189,7 +189,7 @@ def _unfinished(rows: int, cause: str) -> BackendError:
 
 
 def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
-    from glibguard.turn_log import is_turn_log
+    from glibguard.storage.turn_log import is_turn_log
 
     examples, is_log = read_questions(source, limit, encoding), is_turn_log(Path(source))
     if any(example.labelled for example in examples):

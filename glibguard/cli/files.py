@@ -23,7 +23,7 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
     """The first rows of a file or a named data set."""
     from glibguard.cli.display import printable
     from glibguard.evaluation.files import load_examples, read_examples
-    from glibguard.turn_log import is_turn_log
+    from glibguard.storage.turn_log import is_turn_log
 
     examples = list(islice(load_examples(source, encoding=encoding), limit))
     if is_turn_log(Path(source)):
@@ -43,7 +43,7 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
 
 
 def _about_ratings(source: str, turns: "list[Example]") -> str:
-    from glibguard.turn_log import read_ratings
+    from glibguard.storage.turn_log import read_ratings
 
     ratings, labelled = read_ratings(Path(source)), [turn for turn in turns if turn.labelled]
     note = f"{source} has {len(turns):,} turns, and ratings label {len(labelled):,} of them."

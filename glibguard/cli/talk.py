@@ -12,7 +12,7 @@ import typer
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.messages import Message, as_messages
+from glibguard.turn.messages import Message, as_messages
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -49,7 +49,7 @@ class ReplyOptions:
 
     def read(self) -> "Callable[[GuardedGenerator, Sequence[Message]], dict[str, Any]]":
         """Gives the options of `GuardedGenerator.ask` for a conversation. Bad ones are refused before a model loads."""
-        from glibguard.engine.request import Decoding
+        from glibguard.turn.request import Decoding
 
         try:
             arguments = json.loads(self.chat_template_kwargs or "{}")
@@ -131,7 +131,7 @@ def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message]
     from rich.text import Text
 
     from glibguard.cli import display
-    from glibguard.engine.streaming import TextEvent
+    from glibguard.runtime.streaming import TextEvent
 
     text = ""
     events = guard.stream(messages, live=guard.streams_live, **options)

@@ -1,13 +1,13 @@
-"""From a decided case to its verdict."""
+"""From a decided state to its verdict."""
 
 from glibguard.decision.actions import Decision, basis_of
 from glibguard.decision.trimming import trimmed, whole
 from glibguard.errors import failing
-from glibguard.features.case import Case, ScoredClaim, ScoredSpan
 from glibguard.features.logits import pooled
-from glibguard.generation import FinishReason
+from glibguard.features.state import CheckState, ScoredClaim, ScoredSpan
 from glibguard.policy import GhostGuard
 from glibguard.text.structure import tool_calls
+from glibguard.turn.generation import FinishReason
 from glibguard.verdict import Action, Basis, Calibrated, Cause, Claim, Segment, Span, Usage, Verdict
 from glibguard.verifiers.checking import EvidenceCheck
 
@@ -19,16 +19,16 @@ _REASONS = {
 
 
 def verdict_of(
-    case: Case, policy: GhostGuard, calibrated: Calibrated, decision: Decision, verifier: EvidenceCheck
+    state: CheckState, policy: GhostGuard, calibrated: Calibrated, decision: Decision, verifier: EvidenceCheck
 ) -> Verdict:
     """The verdict. A reply that gives no answer at all has a risk of 1."""
-    draft, turn, withheld = case.draft, case.request.turn, decision.action is Action.ABSTAIN
-    claims = claims_of(case, policy, decision)
-    segments = segments_of(case, policy, decision, claims)
-    tools = case.request.decoding.tools
-    calls = tool_calls(case.parsed.reply, tools) if (tools or "<tool_call>" in draft.text) and not withheld else ()
-    spans = [_span(case, claim, span, policy) for claim in case.claims for span in claim.spans]
-    was_read = bool(case.pieces) and turn.context is not None and policy.reads_evidence
+    draft, turn, withheld = state.draft, state.request.turn, decision.action is Action.ABSTAIN
+    claims = claims_of(state, policy, decision)
+    segments = segments_of(state, policy, decision, claims)
+    tools = state.request.decoding.tools
+    calls = tool_calls(state.parsed.reply, tools) if (tools or "<tool_call>" in draft.text) and not withheld else ()
+    spans = [_span(state, claim, span, policy) for claim in state.claims for span in claim.spans]
+    was_read = bool(state.pieces) and turn.context is not None and policy.reads_evidence
     with failing("verifier"):
         closest = verifier.closest(turn) if withheld and was_read and not turn.unmarked else ()
     return Verdict(
@@ -45,37 +45,39 @@ def verdict_of(
         tool_calls=calls,
         calibrated=calibrated,
         usage=Usage(
-            samples=max([len(case.samples), *(span.drawn for span in case.spans)]),
+            samples=max([len(state.samples), *(span.drawn for span in state.spans)]),
             prompt_tokens=draft.prompt_tokens,
             draft_tokens=draft.token_count,
-            sample_tokens=sum(sample.token_count for sample in (*case.samples, *case.branches)),
-            judge_calls=len(case.support),
+            sample_tokens=sum(sample.token_count for sample in (*state.samples, *state.branches)),
+            judge_calls=len(state.support),
         ),
-        verifier=verifier.reader_for(case.request).name if was_read else None,
+        verifier=verifier.reader_for(state.request).name if was_read else None,
         closest=closest,
     )
 
 
-def claims_of(case: Case, policy: GhostGuard, decision: Decision) -> tuple[Claim, ...]:
+def claims_of(state: CheckState, policy: GhostGuard, decision: Decision) -> tuple[Claim, ...]:
     """The claims as a verdict holds them."""
     return tuple(
-        _claim(case, claim, action, policy) for claim, action in zip(case.claims, decision.actions, strict=True)
+        _claim(state, claim, action, policy) for claim, action in zip(state.claims, decision.actions, strict=True)
     )
 
 
-def segments_of(case: Case, policy: GhostGuard, decision: Decision, claims: tuple[Claim, ...]) -> tuple[Segment, ...]:
+def segments_of(
+    state: CheckState, policy: GhostGuard, decision: Decision, claims: tuple[Claim, ...]
+) -> tuple[Segment, ...]:
     """What is served. A refusal that asserts nothing false is served in the model's own words."""
     if decision.action is Action.ABSTAIN:
         own_words = decision.cause is Cause.DOES_NOT_KNOW
-        return (Segment(case.parsed.reply.strip() if own_words else policy.abstention_message),)
+        return (Segment(state.parsed.reply.strip() if own_words else policy.abstention_message),)
     if decision.cause is Cause.TRIMMED:
-        return trimmed(case, claims, decision, policy.gap_mark)
-    return whole(case.draft.text, claims)
+        return trimmed(state, claims, decision, policy.gap_mark)
+    return whole(state.draft.text, claims)
 
 
-def _claim(case: Case, claim: ScoredClaim, action: Action, policy: GhostGuard) -> Claim:
+def _claim(state: CheckState, claim: ScoredClaim, action: Action, policy: GhostGuard) -> Claim:
     start, end, found = claim.piece.start, claim.piece.end, claim.verification
-    risk, basis, evidence = case.risk(claim), basis_of(case, claim, action), found.evidence if found else ()
+    risk, basis, evidence = state.risk(claim), basis_of(state, claim, action), found.evidence if found else ()
     if action is Action.ANSWER:
         reason = ""
     elif claim.miscalculated:
@@ -85,7 +87,7 @@ def _claim(case: Case, claim: ScoredClaim, action: Action, policy: GhostGuard) -
     else:
         reason = (found and found.reason) or _REASONS[basis]
     return Claim(
-        case.draft.text[start:end],
+        state.draft.text[start:end],
         start,
         end,
         risk,
@@ -97,12 +99,12 @@ def _claim(case: Case, claim: ScoredClaim, action: Action, policy: GhostGuard) -
     )
 
 
-def _span(case: Case, claim: ScoredClaim, span: ScoredSpan, policy: GhostGuard) -> Span:
-    place, trace = span.location, case.draft.trace
+def _span(state: CheckState, claim: ScoredClaim, span: ScoredSpan, policy: GhostGuard) -> Span:
+    place, trace = span.location, state.draft.trace
     tokens = trace.covering(place.start, place.end)
-    risk = case.span_risk(case.source(span)) if claim.verification is None else case.risk(claim)
+    risk = state.span_risk(state.source(span)) if claim.verification is None else state.risk(claim)
     return Span(
-        text=case.text_of(span),
+        text=state.text_of(span),
         start=place.start,
         end=place.end,
         spilled=pooled(trace.spilled, tokens, "mean"),
@@ -111,5 +113,5 @@ def _span(case: Case, claim: ScoredClaim, span: ScoredSpan, policy: GhostGuard) 
         posterior=span.posterior,
         aside=not span.answers,
         doubtful=policy.action_at(risk) is not Action.ANSWER,
-        support=None if claim.verification is None else 1 - case.evidence_risk(claim),
+        support=None if claim.verification is None else 1 - state.evidence_risk(claim),
     )

@@ -9,13 +9,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Self
 
-from glibguard.conversation import Intent, Passage, Turn, read_turn
 from glibguard.documents.reading import read_paths
 from glibguard.documents.room import Room
 from glibguard.errors import InputError, failing
 from glibguard.guard import GuardedGenerator
-from glibguard.messages import Prompt, as_messages
 from glibguard.text.blocks import plain
+from glibguard.turn.conversation import Intent, Passage, Turn, read_turn
+from glibguard.turn.messages import Prompt, as_messages
 from glibguard.verifiers.excerpts import Excerpt
 from glibguard.verifiers.local import checkpoint_for, index_of
 from glibguard.verifiers.retrieval import Index

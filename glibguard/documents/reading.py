@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from glibguard.conversation import Passage
 from glibguard.documents.converting import Converted, can_convert, convert
 from glibguard.documents.markdown import sections, without_comments
-from glibguard.encoding import encoding_of
 from glibguard.errors import InputError
+from glibguard.storage.encoding import encoding_of
+from glibguard.turn.conversation import Passage
 
 MAX_BYTES = 200_000_000
 #: A Word or Excel file is an archive, which may unpack to this many times the limit on a file's size.

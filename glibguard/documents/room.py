@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from glibguard.guard import GuardedGenerator
-from glibguard.messages import Message
+from glibguard.turn.messages import Message
 
 #: The most tokens of documents that go whole by default. A longer prompt is slow, whatever the window.
 _WHOLE = 8000

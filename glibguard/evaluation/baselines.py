@@ -20,7 +20,7 @@ from glibguard.risk.posterior import (
     ghost_prior,
     semantic_entropy,
 )
-from glibguard.trace import POOLINGS, Trace
+from glibguard.turn.trace import POOLINGS, Trace
 
 #: Each energy's column in a trace, and the sign that makes higher riskier.
 ENERGIES = {

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 
 from glibguard.errors import InputError
-from glibguard.messages import as_texts
+from glibguard.turn.messages import as_texts
 
 _LIST = re.compile(r"""\s*+\[\s*+(?:[\]"'{]|array\(|[\[(]\s*+-?\d|[-\d.,\s]++\]\s*+$)""")
 _TOKEN = re.compile(

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from glibguard.errors import InputError
 from glibguard.evaluation.rows import COLUMNS, FileRow, column_name
-from glibguard.messages import MAX_CHARACTERS
+from glibguard.turn.messages import MAX_CHARACTERS
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 50

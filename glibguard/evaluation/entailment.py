@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from glibguard import journal
-from glibguard.engine.driver import batches
+from glibguard.backends.driver import batches
 from glibguard.errors import InputError
 from glibguard.judges import NLIJudge, Pair, entailment
+from glibguard.storage import journal
 
 Classify = Callable[[Sequence[Pair]], NDArray[np.float32]]
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from glibguard.encoding import LARGEST_RECOGNISED, encoding_of
 from glibguard.errors import InputError
 from glibguard.evaluation.datasets import DATASETS, load_dataset
 from glibguard.evaluation.delimited import table_rows, text_rows
 from glibguard.evaluation.rows import FileRow, column_name, to_example
 from glibguard.grading.examples import Example
-from glibguard.transcript import Transcript
-from glibguard.turn_log import is_turn_log, read_turns
+from glibguard.storage.encoding import LARGEST_RECOGNISED, encoding_of
+from glibguard.storage.turn_log import is_turn_log, read_turns
+from glibguard.turn.transcript import Transcript
 
 Source = str | os.PathLike[str]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from glibguard.backends.base import Backend
 from glibguard.documents import Documents
-from glibguard.engine.backend import Backend
 from glibguard.errors import InputError
 from glibguard.grading.examples import Example
 from glibguard.guard import GuardedGenerator

@@ -11,14 +11,14 @@ from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from glibguard import journal
-from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.recording import NO_ANSWER, is_outage
 from glibguard.evaluation.setup import NO_GENERATOR, describe
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
+from glibguard.storage import journal
+from glibguard.turn.request import Request
 from glibguard.verdict import Verdict
 from glibguard.verifier import Verifier
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
+from glibguard.backends.base import Backend
+from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.calibration.branches import draw_branches
 from glibguard.calibration.fitting import Observation
-from glibguard.engine.backend import Backend
-from glibguard.engine.driver import Program, Task, draft_only, run_each
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.generation import Generation
 from glibguard.grading.examples import Example
-from glibguard.messages import pictures_in, with_parts
 from glibguard.pipeline import Checker
-from glibguard.transcript import Draws, draws_from_dict, draws_to_dict
+from glibguard.turn.generation import Generation
+from glibguard.turn.messages import pictures_in, with_parts
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Program, SampleRequest
+from glibguard.turn.transcript import Draws, draws_from_dict, draws_to_dict
 
 SENTENCE_INSTRUCTION = "Answer in one short sentence."
 NO_ANSWER = "There is no answer to check. Fill in `answer`."
@@ -119,7 +119,7 @@ def record_batch(
     def draw(example: Example, request: Request, draft: Generation) -> Program[Record]:
         if not (count := settings.samples_for(example)):
             return Record(example, draft)
-        samples = yield Wave(0, count, settings.max_new_tokens)
+        samples = yield SampleRequest(0, count, settings.max_new_tokens)
         branches = (yield from draw_branches(checker, example, request, draft)) if checker else {}
         return Record(example, draft, tuple(samples), branches=branches)
 

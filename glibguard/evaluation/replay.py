@@ -11,8 +11,8 @@ from glibguard.evaluation.setup import describe
 from glibguard.evaluation.summary import Report, summarise
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
-from glibguard.parts import build_checker, default_nli
 from glibguard.pipeline import Checker
+from glibguard.runtime.defaults import build_checker, default_nli
 from glibguard.verifier import Verifier
 
 

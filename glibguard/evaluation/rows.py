@@ -12,8 +12,8 @@ from glibguard.errors import InputError
 from glibguard.evaluation.cells import as_list, as_text, unpacked
 from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
-from glibguard.messages import Message, as_history
-from glibguard.pictures import Picture, require_few
+from glibguard.turn.images import Picture, require_few
+from glibguard.turn.messages import Message, as_history
 
 #: Each field, and the column names that mean it, best first.
 COLUMNS = {

@@ -6,16 +6,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from glibguard import journal
-from glibguard.engine.backend import Backend
-from glibguard.engine.driver import batches
+from glibguard.backends.base import Backend
+from glibguard.backends.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation.files import Source
 from glibguard.evaluation.recording import NO_ANSWER, Record, RecordingSettings, record_batch
 from glibguard.evaluation.setup import NO_GENERATOR
-from glibguard.generation import Generation
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
+from glibguard.storage import journal
+from glibguard.turn.generation import Generation
 
 FORMAT = "glibguard-run"
 SUFFIX = ".run.jsonl"

@@ -10,21 +10,22 @@ from itertools import product
 
 import numpy as np
 
+from glibguard.backends.driver import batches
 from glibguard.calibration.fitting import Observation
-from glibguard.engine.driver import TooFewSamplesError, batches
-from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import baselines, entailment
+from glibguard.evaluation.memoized import remembering
 from glibguard.evaluation.recording import Record
-from glibguard.evaluation.remembered import remembering
 from glibguard.evaluation.runs import Run
 from glibguard.evaluation.thresholds import alternatives, with_settings
-from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Locator
 from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import fit_tau
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import TooFewSamplesError
 from glibguard.verdict import Action, Cause, Verdict
 from glibguard.verifier import Verifier
 

@@ -3,16 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
-from glibguard.engine.driver import Program
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Wave
-from glibguard.features.case import Authority, Case, ScoredClaim, ScoredSpan, mean_energy
 from glibguard.features.clustering import agreement, around_served
 from glibguard.features.replies import ParsedReply, has_answered, read
+from glibguard.features.state import Authority, CheckState, ScoredClaim, ScoredSpan, mean_energy
 from glibguard.policy import GhostGuard
 from glibguard.risk.posterior import posterior_of
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Program, SampleRequest
 
 # A sample may take twice as long as the draft did to reach its answer, and at least this many tokens.
 _SHORTEST_BUDGET = 32
@@ -20,17 +19,17 @@ _SHORTEST_BUDGET = 32
 _EARLY_CHARACTERS = 400
 
 
-def answering_wave(case: Case, count: int) -> Wave:
+def answering_wave(state: CheckState, count: int) -> SampleRequest:
     """The next samples, each of which stops once it has given its answer."""
-    budget, trace, parsed = case.request.decoding.max_new_tokens, case.draft.trace, case.parsed
-    if case.request.answer is None and trace.tokens and not parsed.cut:
+    budget, trace, parsed = state.request.decoding.max_new_tokens, state.draft.trace, state.parsed
+    if state.request.answer is None and trace.tokens and not parsed.cut:
         end = len(parsed.text) if parsed.answers_last else max((a.claim or (0, a.end))[1] for a in parsed.answers)
         budget = min(budget, max(_SHORTEST_BUDGET, 2 * trace.covering(0, end).stop))
-    enough = partial(has_answered, case.request.turn, case.draft.starts_thinking, len(parsed.answers))
-    return Wave(len(case.samples), count, budget, None if parsed.answers_last else enough)
+    enough = partial(has_answered, state.request.turn, state.draft.starts_thinking, len(parsed.answers))
+    return SampleRequest(len(state.samples), count, budget, None if parsed.answers_last else enough)
 
 
-def early_wave(request: Request, count: int, starts_thinking: bool) -> Wave | None:
+def early_wave(request: Request, count: int, starts_thinking: bool) -> SampleRequest | None:
     """The first wave as far as it can be told before there is a draft, or `None` if there is unlikely to be one."""
     ask = read_question(request.turn.question)
 
@@ -40,51 +39,51 @@ def early_wave(request: Request, count: int, starts_thinking: bool) -> Wave | No
 
     if not count or ask.free or request.turn.context is not None:
         return None
-    return Wave(0, count, request.decoding.max_new_tokens, None if ask.calculation else enough)
+    return SampleRequest(0, count, request.decoding.max_new_tokens, None if ask.calculation else enough)
 
 
-def sampled_answers(case: Case, policy: GhostGuard) -> list[ScoredSpan]:
+def sampled_answers(state: CheckState, policy: GhostGuard) -> list[ScoredSpan]:
     """The answers that samples can say anything about. Where the passages have full authority, they decide."""
     return [
         span
-        for claim in case.claims
-        if policy.min_samples or is_open(case, claim, policy)
+        for claim in state.claims
+        if policy.min_samples or is_open(state, claim, policy)
         for span in claim.spans
         if span.answers
     ]
 
 
-def is_open(case: Case, claim: ScoredClaim, policy: GhostGuard) -> bool:
+def is_open(state: CheckState, claim: ScoredClaim, policy: GhostGuard) -> bool:
     """Whether the passages, if there are any, leave a claim to the generator's own doubt."""
-    settled = claim.authority is Authority.OPEN and case.evidence_risk(claim) <= policy.sample_above
+    settled = claim.authority is Authority.OPEN and state.evidence_risk(claim) <= policy.sample_above
     return claim.from_memory and not settled
 
 
-def _samples_wanted(case: Case, policy: GhostGuard) -> int:
+def _samples_wanted(state: CheckState, policy: GhostGuard) -> int:
     """How many more whole samples the riskiest answer needs."""
-    span = max(sampled_answers(case, policy), key=case.span_risk, default=None)
+    span = max(sampled_answers(state, policy), key=state.span_risk, default=None)
     if span is None:
         return 0
-    if not case.samples:
-        return policy.first_samples(case.span_risk(span), has_energies=span.signals.span_surprise is not None)
+    if not state.samples:
+        return policy.first_samples(state.span_risk(span), has_energies=span.signals.span_surprise is not None)
     assert span.posterior is not None
-    return policy.more_samples(len(case.samples), span.posterior.clusters[0].count / len(case.samples))
+    return policy.more_samples(len(state.samples), span.posterior.clusters[0].count / len(state.samples))
 
 
-def weigh_answers(case: Case, policy: GhostGuard) -> Program[Case]:
+def weigh_answers(state: CheckState, policy: GhostGuard) -> Program[CheckState]:
     """Sample while in doubt. The risk follows the posterior mass of the served answer."""
-    spans = sampled_answers(case, policy)
+    spans = sampled_answers(state, policy)
     parsed_samples: list[ParsedReply] = []
     scores: list[list[float]] = [[] for _ in spans]
-    while count := _samples_wanted(case, policy):
-        drawn = yield answering_wave(case, count)
-        case = replace(case, samples=(*case.samples, *drawn))
-        parsed_samples += [read(case.request.turn, sample) for sample in drawn]
-        ghost, changed = case.model.ghost(mean_energy(case.samples)), []
+    while count := _samples_wanted(state, policy):
+        drawn = yield answering_wave(state, count)
+        state = replace(state, samples=(*state.samples, *drawn))
+        parsed_samples += [read(state.request.turn, sample) for sample in drawn]
+        ghost, changed = state.model.ghost(mean_energy(state.samples)), []
         for span, known in zip(spans, scores, strict=True):
-            known += agreement(case.parsed, span.location, parsed_samples[len(known) :], case.support)
-            posterior = posterior_of(around_served(case.parsed, span.location, parsed_samples, known), ghost)
+            known += agreement(state.parsed, span.location, parsed_samples[len(known) :], state.support)
+            posterior = posterior_of(around_served(state.parsed, span.location, parsed_samples, known), ghost)
             signals = replace(span.signals, samples=len(known), answer_mass=posterior.answer_mass)
             changed.append(replace(span, signals=signals, posterior=posterior, drawn=len(known)))
-        case = case.with_spans(changed)
-    return case
+        state = state.with_spans(changed)
+    return state

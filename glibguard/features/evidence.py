@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Turn
-from glibguard.features.case import Authority, Case
+from glibguard.features.state import Authority, CheckState
 from glibguard.locators.facts import find_facts
 from glibguard.text.questions import read_question
 from glibguard.text.words import content_keys
+from glibguard.turn.conversation import Turn
 from glibguard.verifiers.verification import Verification
 
 #: A piece that seems to assert nothing is a claim all the same if the passages put its risk above this.
@@ -23,18 +23,18 @@ def read_prose(
     return [Verification({}) if piece.path else next(found) for piece in pieces]
 
 
-def is_remark(case: Case, piece: Piece, found: Verification, *, grounded: bool) -> bool:
+def is_remark(state: CheckState, piece: Piece, found: Verification, *, grounded: bool) -> bool:
     """Whether a piece is no claim: a courtesy, a neutral heading, or a refusal that asserts nothing false."""
-    turn = case.request.turn
+    turn = state.request.turn
     if piece.path:
         # Whether a tool is on offer is for code to say, and no passage does.
         return grounded and piece.names_tool
     if not (found.asserts_nothing or found.declines):
         return False
     if grounded and authority_over(turn, piece) is Authority.FULL:
-        return case.model.risk(found.features) <= _HARMLESS
+        return state.model.risk(found.features) <= _HARMLESS
     # "Did you know that it sank in 1912?" and "I don't know why Dickens wrote it" each slip in a fact.
-    facts = (fact for fact in find_facts(turn, case.draft.text, piece) if not fact.phrase)
+    facts = (fact for fact in find_facts(turn, state.draft.text, piece) if not fact.phrase)
     return not any(fact.figure or found.declines for fact in facts)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from glibguard.locators.base import Location
 from glibguard.risk.model import Signals, SpanKind
-from glibguard.trace import Column, Trace
+from glibguard.turn.trace import Column, Trace
 
 # Keeps the log of a near-certain token's surprise from running away.
 _FLOOR = 0.05

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from glibguard.claims.pieces import Piece, Role, split_pieces
-from glibguard.conversation import Turn
 from glibguard.errors import JudgeError
-from glibguard.generation import FinishReason, Generation
 from glibguard.locators.base import Location, Locator
 from glibguard.locators.choices import ChoiceLocator, lettered_options
 from glibguard.locators.heuristic import HeuristicLocator
@@ -17,6 +15,8 @@ from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start, blanked, json_documents, json_values, opens_json
 from glibguard.text.words import first_word, split_sentences, split_words
+from glibguard.turn.conversation import Turn
+from glibguard.turn.generation import FinishReason, Generation
 
 # A JSON string with more words than this is prose, which two replies can phrase differently.
 _EXACT_WORDS = 3

@@ -6,33 +6,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Intent
-from glibguard.features.case import Case, ScoredClaim, ScoredSpan
 from glibguard.features.evidence import authority_over, is_remark
 from glibguard.features.logits import signals_of
+from glibguard.features.state import CheckState, ScoredClaim, ScoredSpan
 from glibguard.locators.base import Location
 from glibguard.locators.facts import find_facts
 from glibguard.risk.model import SpanKind
 from glibguard.text.arithmetic import calculations
 from glibguard.text.questions import read_question
 from glibguard.text.words import content_keys
+from glibguard.turn.conversation import Intent
 
 # In nats. Past this a fact is a guess, and more says nothing further about its neighbours.
 _MOST_SURPRISE = 4.0
 _NEARLY_GREEDY = 0.5
 
 
-def with_claims(case: Case, *, grounded: bool, needs_answer: bool) -> Case:
-    """The case with its claims, and the features that their one pass gives. `grounded` means that passages were read.
+def with_claims(state: CheckState, *, grounded: bool, needs_answer: bool) -> CheckState:
+    """The state with its claims, and the features that their one pass gives. `grounded` means that passages were read.
 
     Where the question leaves the reply free, as "Explain" or "List" do, no span is its answer, unless `needs_answer`.
     Nor is any in small talk, writing, a rewrite or a translation.
     """
-    turn, parsed = case.request.turn, case.parsed
-    pieces = [p for p, found in case.pieces.items() if not is_remark(case, p, found, grounded=grounded)]
-    if not (pieces or grounded or declines(case)) and turn.intent is Intent.ASK:
+    turn, parsed = state.request.turn, state.parsed
+    pieces = [p for p, found in state.pieces.items() if not is_remark(state, p, found, grounded=grounded)]
+    if not (pieces or grounded or declines(state)) and turn.intent is Intent.ASK:
         # The reply gives no answer that the verifier can see, which is no reason to serve it unchecked.
-        pieces = list(case.pieces)
+        pieces = list(state.pieces)
     free = read_question(turn.question).free and not (needs_answer or turn.choices)
     answers = parsed.answers if turn.intent.has_answer and (parsed.answers_last or not free) else ()
     starts = [piece.start for piece in pieces]
@@ -45,26 +45,26 @@ def with_claims(case: Case, *, grounded: bool, needs_answer: bool) -> Case:
         working = [] if piece.role is Role.CODE else calculations(piece.text)
         wrong = not all(calculation.right for calculation in working)
         spans = [
-            _span(case, place, kind, opening=not number, miscalculated=wrong)
-            for place, kind in _places(case, piece, held.get(number, ()), grounded=grounded)
+            _span(state, place, kind, opening=not number, miscalculated=wrong)
+            for place, kind in _places(state, piece, held.get(number, ()), grounded=grounded)
         ]
         if spans:
-            found = case.pieces[piece] if grounded else None
+            found = state.pieces[piece] if grounded else None
             claims.append(ScoredClaim(piece, tuple(spans), found, authority_over(turn, piece), bool(working)))
-    return _with_repeats(_with_shared_doubt(replace(case, claims=tuple(claims))))
+    return _with_repeats(_with_shared_doubt(replace(state, claims=tuple(claims))))
 
 
-def declines(case: Case) -> bool:
+def declines(state: CheckState) -> bool:
     """Whether any piece only says that the answer is not known."""
-    return any(found.declines for found in case.pieces.values())
+    return any(found.declines for found in state.pieces.values())
 
 
 def _places(
-    case: Case, piece: Piece, answers: Sequence[Location], *, grounded: bool
+    state: CheckState, piece: Piece, answers: Sequence[Location], *, grounded: bool
 ) -> list[tuple[Location, SpanKind]]:
     """The piece's answers, the other facts that it adds, and failing those its words."""
-    turn = case.request.turn
-    facts = [] if piece.path and answers else find_facts(turn, case.draft.text, piece)
+    turn = state.request.turn
+    facts = [] if piece.path and answers else find_facts(turn, state.draft.text, piece)
     if not grounded and turn.intent is Intent.WRITE:
         # Writing is free in its wording, and answers only for its names and numbers.
         facts = [fact for fact in facts if not fact.phrase]
@@ -76,28 +76,28 @@ def _places(
     return sorted(places, key=lambda place: place[0].start)
 
 
-def _span(case: Case, location: Location, kind: SpanKind, *, opening: bool, miscalculated: bool) -> ScoredSpan:
-    own = case.request.answer is None
-    greedy = own and case.request.decoding.temperature < _NEARLY_GREEDY
-    signals = signals_of(case.draft.trace, location, kind, opening=opening, start=case.parsed.start, greedy=greedy)
-    if read_question(case.request.turn.question).calculation:
+def _span(state: CheckState, location: Location, kind: SpanKind, *, opening: bool, miscalculated: bool) -> ScoredSpan:
+    own = state.request.answer is None
+    greedy = own and state.request.decoding.temperature < _NEARLY_GREEDY
+    signals = signals_of(state.draft.trace, location, kind, opening=opening, start=state.parsed.start, greedy=greedy)
+    if read_question(state.request.turn.question).calculation:
         # Its samples reason afresh, which is too dear to do for every answer.
         signals = replace(signals, thought_doubt=None)
     signals = replace(signals, miscalculated=miscalculated, pointed=own and not location.phrase)
     return ScoredSpan(location, signals, kind is SpanKind.ANSWER)
 
 
-def _with_shared_doubt(case: Case) -> Case:
+def _with_shared_doubt(state: CheckState) -> CheckState:
     """A model that guesses at some facts of a subject knows the rest less well than their own tokens suggest."""
     total, count, changed = 0.0, 0, []
-    for claim in case.claims:
+    for claim in state.claims:
         facts = [(span, _surprise(span)) for span in claim.spans if not span.location.phrase]
         total, count = total + sum(surprise for _, surprise in facts), count + len(facts)
         for span, surprise in facts:
             # Count this fact as zero in the mean, so that a single unsure neighbour weighs only half.
             signals = replace(span.signals, nearby_surprise=max(0.0, total - surprise) / count)
             changed.append(replace(span, signals=signals))
-    return case.with_spans(changed)
+    return state.with_spans(changed)
 
 
 def _surprise(span: ScoredSpan) -> float:
@@ -105,14 +105,14 @@ def _surprise(span: ScoredSpan) -> float:
     return 0.0 if logged is None else min(math.exp(logged), _MOST_SURPRISE)
 
 
-def _with_repeats(case: Case) -> Case:
+def _with_repeats(state: CheckState) -> CheckState:
     """Tie each name or number to the first span that has all of its words, as "Eliot" is tied to "George Eliot"."""
     first: dict[str, tuple[Location, frozenset[str]]] = {}
     changed = []
-    for span in case.spans:
-        if not span.location.phrase and (keys := content_keys(case.text_of(span))):
+    for span in state.spans:
+        if not span.location.phrase and (keys := content_keys(state.text_of(span))):
             earlier, its_keys = first.get(min(keys), (None, keys))
             changed += [replace(span, repeats=earlier)] * (keys <= its_keys and not span.answers)
             for key in keys:
                 first.setdefault(key, (span.location, keys))
-    return case.with_spans(changed)
+    return state.with_spans(changed)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Self
 
-from glibguard.engine.request import Request
 from glibguard.errors import InputError
-from glibguard.generation import Generation
-from glibguard.messages import Message, as_history, in_parts
-from glibguard.pictures import Picture
-from glibguard.transcript import Transcript
+from glibguard.turn.generation import Generation
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import Message, as_history, in_parts
+from glibguard.turn.request import Request
+from glibguard.turn.transcript import Transcript
 
 #: Fields that the first run files lack. They are left out when unset, so that those files' digests still match.
 _OPTIONAL = ("wrong_spans", "passage_ids", "tool_messages", "pictures", "transcript")

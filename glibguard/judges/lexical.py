@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from glibguard.conversation import Turn
 from glibguard.judges.base import Pair
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.quantities.implications import implied_values
 from glibguard.text.questions import read_question
 from glibguard.text.words import Kind, Word, reply_language, split_words
+from glibguard.turn.conversation import Turn
 
 
 @dataclass(frozen=True)

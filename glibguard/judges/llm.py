@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from glibguard.backends.instruct import InstructModel
-from glibguard.engine.request import Request
 from glibguard.errors import JudgeError
 from glibguard.judges.base import Pair
 from glibguard.judges.excerpts import around_answer, asking_part
+from glibguard.turn.request import Request
 
 _TASK = "Question: {}\nFirst reply: {}\nSecond reply: {}\nDo both replies give the same answer? Say Yes or No."
 

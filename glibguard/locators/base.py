@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from glibguard.conversation import Turn
+from glibguard.turn.conversation import Turn
 
 PROSE_CHARACTERS = 24
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from glibguard.conversation import Turn
 from glibguard.locators.base import Location
 from glibguard.text.words import Word, fold, split_words
+from glibguard.turn.conversation import Turn
 
 _LETTERED = re.compile(r"(?:^|\s)\(?([A-H])[).:]\s+(.+?)(?=,?\s+\(?[A-H][).:]\s|[?.]?$)", re.MULTILINE)
 _LONG_WORD = 6

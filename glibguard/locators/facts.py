@@ -4,12 +4,12 @@ import re
 
 from glibguard.claims.citations import without_marks
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Intent, Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import find_candidates
 from glibguard.text.addresses import find_addresses
 from glibguard.text.questions import Wants, read_question
 from glibguard.text.words import content_keys, reply_language, split_words
+from glibguard.turn.conversation import Intent, Turn
 
 _SHORT_VALUE = 5
 # These are mostly pronouns and articles, and seldom counts.

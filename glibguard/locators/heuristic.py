@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 from glibguard.claims.citations import without_marks
-from glibguard.conversation import Turn
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import Candidate, find_candidates
 from glibguard.text.lexicon import NEGATIONS, NO, YES
 from glibguard.text.questions import Ask, Wants, read_question
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
+from glibguard.turn.conversation import Turn
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")

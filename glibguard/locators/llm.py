@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from glibguard.backends.instruct import InstructModel
-from glibguard.conversation import Turn
-from glibguard.engine.request import Request
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
-from glibguard.messages import Message
 from glibguard.text.questions import read_question
+from glibguard.turn.conversation import Turn
+from glibguard.turn.messages import Message
+from glibguard.turn.request import Request
 
 #: The extractor of the spilled-energy paper.
 MISTRAL_EXTRACTOR = "mistralai/Mistral-7B-Instruct-v0.3"

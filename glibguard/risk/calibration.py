@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from glibguard.atomic import write_atomically
 from glibguard.errors import CalibrationError, InputError
-from glibguard.generation import Generation
 from glibguard.policy import GhostGuard
 from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, is_bias
+from glibguard.storage.atomic import write_atomically
+from glibguard.turn.generation import Generation
 from glibguard.verdict import Calibrated
 
 FORMAT = "glibguard-calibration"

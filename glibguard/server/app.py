@@ -12,10 +12,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.claims.pieces import split_pieces
 from glibguard.documents import Documents
-from glibguard.engine.driver import Task, draft_only, run_each
-from glibguard.engine.request import Request as GuardRequest
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
 from glibguard.server.admission import Admission, Endpoint
@@ -28,6 +27,7 @@ from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
+from glibguard.turn.request import Request as GuardRequest
 
 _SCRIPTS = ("api", "chat", "conversation", "documents", "dom", "markdown", "reply", "thumbs", "vendor/markdown-it")
 _PAGE = {

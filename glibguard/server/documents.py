@@ -10,16 +10,16 @@ from typing import Annotated, Any
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from glibguard.conversation import Passage, as_passages, read_turn
 from glibguard.documents.choosing import Documents, choose
 from glibguard.documents.reading import read_file
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
-from glibguard.messages import MAX_CHARACTERS, Prompt, as_messages
 from glibguard.server.bodies import Body, Context, Items, bad
 from glibguard.server.exchange import Exchange
 from glibguard.server.messages import ChatMessage
 from glibguard.server.settings import ServerSettings
+from glibguard.turn.conversation import Passage, as_passages, read_turn
+from glibguard.turn.messages import MAX_CHARACTERS, Prompt, as_messages
 
 _SETS_KEPT = 8
 #: The most that a character takes in JSON, as "\u00e9" does.

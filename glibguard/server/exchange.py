@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from glibguard.pictures import is_picture_part, source_in
 from glibguard.server.refusals import RefusalError
+from glibguard.turn.images import is_picture_part, source_in
 from glibguard.verdict import new_turn_id
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from glibguard.server.exchange import Exchange
 from glibguard.server.metrics import Metrics
 from glibguard.server.refusals import RefusalError, log
 from glibguard.server.settings import ServerSettings
-from glibguard.turn_log import NotRecordedError, RatedTooOftenError, Rating, TurnLog, UnknownTurnError
+from glibguard.storage.turn_log import NotRecordedError, RatedTooOftenError, Rating, TurnLog, UnknownTurnError
 from glibguard.verdict import Verdict
 
 

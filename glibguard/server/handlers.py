@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi.responses import JSONResponse
 
-from glibguard.engine.streaming import VerdictEvent
 from glibguard.guard import GuardedGenerator
+from glibguard.runtime.streaming import VerdictEvent
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.check import CheckBody
 from glibguard.server.bodies import Body

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, Json
 
-from glibguard.messages import Message
-from glibguard.pictures import as_data_url, detail_in, is_picture_part, source_in
 from glibguard.server.bodies import Items, Part
+from glibguard.turn.images import as_data_url, detail_in, is_picture_part, source_in
+from glibguard.turn.messages import Message
 
 #: OpenAI sends them as a string of JSON, which is empty for none, and chat templates expect the object.
 Arguments = Annotated[Json[dict[str, Any]], BeforeValidator(lambda given: "{}" if given in ("", None) else given)]

@@ -7,7 +7,6 @@ from typing import Any
 
 from fastapi.responses import JSONResponse
 
-from glibguard.engine.streaming import StreamInterruptedError
 from glibguard.errors import (
     BackendError,
     BackendTimeoutError,
@@ -16,6 +15,7 @@ from glibguard.errors import (
     InputError,
     RateLimitError,
 )
+from glibguard.runtime.streaming import StreamInterruptedError
 
 log = logging.getLogger("glibguard.server")
 

@@ -4,12 +4,12 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from glibguard.engine.streaming import TextEvent
-from glibguard.generation import END_THINK, THINK, FinishReason, split_reasoning
-from glibguard.server.asking import AskBody, Offer
+from glibguard.runtime.streaming import TextEvent
+from glibguard.server.reply_options import AskBody, Offer
 from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, opens_json, tool_calls
-from glibguard.trace import Trace
+from glibguard.turn.generation import END_THINK, THINK, FinishReason, split_reasoning
+from glibguard.turn.trace import Trace
 from glibguard.verdict import Action, Calibrated, Usage, Verdict
 
 Json = dict[str, Any]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from glibguard.errors import InputError
-from glibguard.messages import as_texts
+from glibguard.turn.messages import as_texts
 
 KEY_VARIABLE = "GLIBGUARD_API_KEY"
 

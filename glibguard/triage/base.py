@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from glibguard.conversation import Turn
+from glibguard.turn.conversation import Turn
 
 
 class Triage(Protocol):

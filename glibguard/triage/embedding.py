@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-from glibguard.conversation import Intent, Passage, Turn
 from glibguard.errors import JudgeError
 from glibguard.models.loading import loading
 from glibguard.text.cues import asks
@@ -26,6 +25,7 @@ from glibguard.triage.sentences import (
     with_quotations,
     without_quotations,
 )
+from glibguard.turn.conversation import Intent, Passage, Turn
 
 # Instructions past these limits are checked unread, which bounds the cost. Pasted text does not count.
 MAX_SENTENCES = 24

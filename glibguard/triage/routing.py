@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from glibguard.conversation import Intent, Turn
 from glibguard.errors import failing
-from glibguard.history import follow_up, follows_withheld
 from glibguard.policy import GhostGuard
 from glibguard.triage.base import IntentTriage, Triage
+from glibguard.triage.history import follow_up, follows_withheld
+from glibguard.turn.conversation import Intent, Turn
 
 
 def needs_check(turn: Turn, policy: GhostGuard, triage: Triage) -> bool:

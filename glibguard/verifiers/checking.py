@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from glibguard.claims.pieces import Piece
-from glibguard.conversation import Turn
-from glibguard.engine.request import Request
 from glibguard.errors import JudgeError
+from glibguard.turn.conversation import Turn
+from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
 from glibguard.verifiers.exact import ExactMatches, Given
 from glibguard.verifiers.exam import Exam

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from glibguard.conversation import Context, Passage, as_passages
+from glibguard.turn.conversation import Context, Passage, as_passages
 from glibguard.verdict import Claim, Evidence, Verdict
 
 

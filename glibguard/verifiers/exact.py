@@ -7,14 +7,14 @@ from functools import cached_property
 
 from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Passage, Turn
 from glibguard.text.addresses import find_addresses
 from glibguard.text.arithmetic import calculations
 from glibguard.text.blocks import plain
 from glibguard.text.languages import fold
 from glibguard.text.quantities import Quantity
+from glibguard.turn.conversation import Passage, Turn
 from glibguard.verifiers.excerpts import split_excerpts
-from glibguard.verifiers.figures import Figures
+from glibguard.verifiers.numbers import Figures
 from glibguard.verifiers.verification import Verification
 
 _FLAG = re.compile(r"(?<![\w/)\]-])(?:--[A-Za-z][\w-]*|-[A-Za-z]{1,6}\b)")

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
+from glibguard.backends.base import cancellation
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.backend import cancellation
-from glibguard.engine.request import Request
 from glibguard.errors import JudgeError
+from glibguard.turn.request import Request
 from glibguard.verifiers.verification import OutageError, Reader
 
 PAPER = json.loads(Path(__file__).with_name("exam.json").read_text(encoding="utf-8"))

@@ -6,14 +6,14 @@ from functools import cache
 
 from pydantic import ValidationError
 
+from glibguard.backends.driver import batches
 from glibguard.backends.remote import RemoteBackend
 from glibguard.backends.remote.failures import RefusedError
 from glibguard.claims.pieces import Piece
-from glibguard.engine.driver import batches
-from glibguard.engine.request import Request
 from glibguard.errors import BackendError, InputError, JudgeError
-from glibguard.generation import FinishReason, Generation
-from glibguard.messages import Message
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.messages import Message
+from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
 from glibguard.verifiers.prompt import RESPONSE_FORMAT, Prompts, Ruling, Rulings
 from glibguard.verifiers.quotes import Quotable

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import Intent, Passage, Turn
-from glibguard.engine.request import Request
 from glibguard.errors import JudgeError, RequestCancelledError
 from glibguard.models.cache import PairCache
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import SmallModel
+from glibguard.turn.conversation import Intent, Passage, Turn
+from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
 from glibguard.verifiers.checkpoints import ENGLISH, MULTILINGUAL, Checkpoint
 from glibguard.verifiers.embedding import Embedder

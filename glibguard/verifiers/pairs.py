@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Piece
-from glibguard.conversation import Turn
 from glibguard.text.blocks import plain
+from glibguard.turn.conversation import Turn
 from glibguard.verifiers.retrieval import Index, Premise
 
 #: How many characters of the passages are read for one piece.

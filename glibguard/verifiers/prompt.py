@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict
 
 from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Piece, Role
-from glibguard.conversation import calls_in
-from glibguard.engine.request import Request
-from glibguard.messages import Message
+from glibguard.turn.conversation import calls_in
+from glibguard.turn.messages import Message
+from glibguard.turn.request import Request
 
 INSTRUCTIONS = Path(__file__).with_name("instructions.txt").read_text(encoding="utf-8")
 

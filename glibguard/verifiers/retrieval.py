@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from glibguard.conversation import Passage
 from glibguard.text.languages import HAN, fold
+from glibguard.turn.conversation import Passage
 from glibguard.verifiers.excerpts import Excerpt, split_excerpts
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from glibguard.claims.pieces import Piece
-from glibguard.engine.request import Request
 from glibguard.errors import JudgeError
+from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
 
 

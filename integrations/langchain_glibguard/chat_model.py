@@ -17,7 +17,7 @@ from pydantic import ConfigDict, Field
 
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
-from glibguard.messages import Message
+from glibguard.turn.messages import Message
 from langchain_glibguard.prompts import as_message, asking_for_call, offer, retrieved
 from langchain_glibguard.replies import Reply, require_call
 

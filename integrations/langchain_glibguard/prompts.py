@@ -7,8 +7,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from glibguard.errors import InputError
-from glibguard.messages import Message
-from glibguard.pictures import Picture
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import Message
 
 Tool = Mapping[str, Any]
 

@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import ToolCallChunk, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import GlibGuardError
+from glibguard.runtime.streaming import Event, VerdictEvent
 from glibguard.text.calls import MARKUP
 from glibguard.verdict import Action, Verdict
 from glibguard.verifiers.citing import citing

@@ -26,9 +26,9 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.types import TokenAsyncGen, TokenGen
 from pydantic import ConfigDict, Field
 
-from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
+from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
 from llama_index_glibguard.collecting import collect_verdicts
 from llama_index_glibguard.replies import Reply, as_message
 from llama_index_glibguard.steps import Refinement

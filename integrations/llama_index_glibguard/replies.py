@@ -7,10 +7,10 @@ from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole, TextBlock
 
-from glibguard.engine.streaming import Event, VerdictEvent
 from glibguard.errors import InputError
-from glibguard.messages import Message, as_history
-from glibguard.pictures import Picture
+from glibguard.runtime.streaming import Event, VerdictEvent
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import Message, as_history
 from glibguard.verdict import Verdict
 from llama_index_glibguard.collecting import Verdicts, collections
 from llama_index_glibguard.steps import follow_up

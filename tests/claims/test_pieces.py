@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Role, split_pieces
-from glibguard.conversation import Passage
+from glibguard.turn.conversation import Passage
 
 
 def sources(reply):

@@ -7,7 +7,7 @@ from readers import scripted_verifier
 from scripted import scripted_guard, written
 
 from glibguard import GhostGuard
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 ASKED = "Tell me about the ferry."
 PASSAGES = [{"id": "ferry.md", "text": "The ferry sails daily. It carries bicycles."}, "Tickets are sold on board."]

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from glibguard.cli import app
 from glibguard.cli.common import GuardOptions
-from glibguard.conversation import Passage
 from glibguard.documents import Documents
 from glibguard.documents.reading import read_file
 from glibguard.evaluation.runs import read_run
+from glibguard.turn.conversation import Passage
 
 ASKED, FACT = "How many chairs does room 250 have?", "Room 250 has 157 chairs."
 

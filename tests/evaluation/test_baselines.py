@@ -5,7 +5,7 @@ import pytest
 
 from glibguard.evaluation import baselines, entailment
 from glibguard.judges import NLIJudge
-from glibguard.trace import Trace
+from glibguard.turn.trace import Trace
 
 
 def entropy(*shares):

@@ -18,8 +18,8 @@ from glibguard.errors import CalibrationError
 from glibguard.evaluation.files import read_examples
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
-from glibguard.messages import parts_of, pictures_in
-from glibguard.pictures import Picture
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import parts_of, pictures_in
 
 CHART, OTHER = Picture.of(png(picture(0))), Picture.of(png(picture(1)))
 

@@ -14,13 +14,13 @@ from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.summary import REFERENCE
-from glibguard.generation import Generation
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
-from glibguard.parts import build_checker
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import DEPENDS_ON, Calibration
 from glibguard.risk.model import RiskModel
+from glibguard.runtime.defaults import build_checker
+from glibguard.turn.generation import Generation
 
 HOSTILE = "<script>alert(1)</script>"
 

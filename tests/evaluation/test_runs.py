@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from glibguard import journal
 from glibguard.errors import InputError
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
-from glibguard.generation import Generation
 from glibguard.grading.examples import Example
+from glibguard.storage import journal
+from glibguard.turn.generation import Generation
 
 SETTINGS = RecordingSettings(samples=0, p_true=False)
 # Ids repeat on purpose, and one row is bad.

@@ -5,7 +5,7 @@ from readers import scripted_verifier
 from scripted import scripted_guard, written
 
 from glibguard import GhostGuard, Trace
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
 
 ASPIRIN = "How does aspirin work?"
 OPENING, SAFE, DENIAL = "Aspirin blocks an enzyme.", "It is safe for children.", "It harms children."

@@ -9,8 +9,8 @@ from scripted import scripted_guard, written
 from vision_models import data_url, picture, png
 
 from glibguard import InputError
-from glibguard.messages import parts_of
-from glibguard.pictures import Picture
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import parts_of
 
 DATA, URL = png(picture()), data_url(picture())
 EXPECTED = [Picture.of(DATA), "How many?"]

@@ -4,8 +4,8 @@ import pytest
 from llama_index.core.chat_engine import condense_plus_context, context
 from llama_index.core.prompts import chat_prompts, default_prompts
 
-from glibguard.conversation import read_turn
-from glibguard.messages import as_messages
+from glibguard.turn.conversation import read_turn
+from glibguard.turn.messages import as_messages
 
 QUESTION = "Who wrote Middlemarch?"
 PASSAGES = {

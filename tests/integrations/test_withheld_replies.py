@@ -7,7 +7,7 @@ from llama_index_glibguard import GlibGuardLLM
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import BackendError, GuardedGenerator
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 QUESTION = "Who wrote Middlemarch?"
 

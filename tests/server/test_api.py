@@ -12,7 +12,7 @@ import pytest
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, Trace
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 ROOT = Path(__file__).parents[2]
 SURE = "It was written by George Eliot."

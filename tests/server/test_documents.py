@@ -8,11 +8,11 @@ import pytest
 from office import handbook, pdf
 from scripted import scripted_guard
 
-from glibguard.conversation import Passage
 from glibguard.documents import Documents
 from glibguard.server import ServerSettings
 from glibguard.server.feedback import Feedback
 from glibguard.server.metrics import Metrics
+from glibguard.turn.conversation import Passage
 
 ASKED, FACT = "How many chairs does room 250 have?", "Room 250 has 157 chairs."
 OWN = Documents(Passage(f"h.pdf, page {n}", text) for n, text in enumerate(handbook(), 1))

@@ -8,7 +8,7 @@ import pytest
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 DRAFT = "Koulik Zanzibar wrote it."
 SAMPLES = ["Ann Lee.", "Jane Austen.", "Mark Twain.", "Leo Tolstoy."]

@@ -7,8 +7,8 @@ from scripted import scripted_guard
 from vision_models import data_url, picture, png
 
 from glibguard.evaluation.files import read_examples
-from glibguard.messages import parts_of
-from glibguard.pictures import Picture
+from glibguard.turn.images import Picture
+from glibguard.turn.messages import parts_of
 
 URL, CHART = data_url(picture()), Picture.of(png(picture()))
 

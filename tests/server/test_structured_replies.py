@@ -4,16 +4,16 @@ import json
 
 import openai
 import pytest
+from backends.remote.fake_server import QUESTION, FakeServer, choice, completion
 from ferry import ASKED, CANARY, DRAFT, PASSAGES, TRIMMED, trimming
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
-from remote.fake_server import QUESTION, FakeServer, choice, completion
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, GuardedGenerator, InputError
-from glibguard.generation import FinishReason
 from glibguard.judges import LexicalJudge
 from glibguard.server import create_app
+from glibguard.turn.generation import FinishReason
 
 WHO, SURE, JSON = "Who wrote Middlemarch?", "It was written by George Eliot.", '{"name": "George Eliot"}'
 CALL = '{"name": "Author", "arguments": {"name": "George Eliot"}}'

@@ -12,7 +12,7 @@ from tiers import in_turn, pair, tier
 from glibguard import InputError
 from glibguard.evaluation.files import read_examples
 from glibguard.server import create_app, current_request
-from glibguard.turn_log import MOST_RATINGS
+from glibguard.storage.turn_log import MOST_RATINGS
 
 GROUNDED = {"glibguard": {"context": PASSAGES}}
 
@@ -129,6 +129,6 @@ def test_a_full_disk_stops_the_record_and_not_the_server(serve, record, monkeypa
 
     served = serve(tier("small", ALSO), record=record)
     kept = turn(served)
-    monkeypatch.setattr("glibguard.journal.Journal.append", full)
+    monkeypatch.setattr("glibguard.storage.journal.Journal.append", full)
     assert served.post(ASKED, **GROUNDED).json()["glibguard"]["text"] == ALSO
     assert (rate(served, kept, "up"), "No space left" in caplog.text) == (503, True)

@@ -2,8 +2,8 @@
 
 import openai
 import pytest
-from remote.fake_server import QUESTION, FakeServer, Raw, error
-from remote.upstreams import CALL, SIGNATURE, TOOLS, Gemini
+from backends.remote.fake_server import QUESTION, FakeServer, Raw, error
+from backends.remote.upstreams import CALL, SIGNATURE, TOOLS, Gemini
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard

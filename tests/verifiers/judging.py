@@ -2,7 +2,7 @@
 
 import json
 
-from remote.fake_server import FakeServer, choice, completion
+from backends.remote.fake_server import FakeServer, choice, completion
 
 from glibguard import Verifier
 from glibguard.verifiers.exam import PAPER

@@ -3,7 +3,7 @@
 import pytest
 
 from glibguard.claims.pieces import split_pieces
-from glibguard.engine.request import Request
+from glibguard.turn.request import Request
 from glibguard.verifiers.exact import ExactMatches, Given
 from glibguard.verifiers.verification import Verification
 

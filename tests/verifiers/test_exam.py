@@ -5,8 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from backends.remote.fake_server import choice, completion, error
 from ferry import ASKED, DRAFT, PASSAGES, SOUND, TRIMMED
-from remote.fake_server import choice, completion, error
 from scripted import FixedTriage
 from typer.testing import CliRunner
 from verifiers.judging import JudgingServer, literally, ruling

@@ -5,8 +5,8 @@ import json
 import traceback
 
 import pytest
+from backends.remote.fake_server import Raw, choice, completion, error
 from ferry import ALSO, ASKED, CANARY, DRAFT, PASSAGES, SOUND, TRIMMED, WRONG
-from remote.fake_server import Raw, choice, completion, error
 from scripted import scripted_guard
 from verifiers.judging import ruling
 

@@ -6,8 +6,8 @@ import pytest
 from scripted import scripted_guard, written
 
 from glibguard import GhostGuard, Trace, Verifier
-from glibguard.generation import Generation
 from glibguard.triage import EmbeddingTriage
+from glibguard.turn.generation import Generation
 
 RETURNS = [
     "# Returns\n\nSpeakers may be returned within 30 days of delivery. The restocking fee is $15. You must provide the "

@@ -18,7 +18,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from glibguard.backends.local.slots import Block
+from glibguard.backends.local.kv_cache import Block
 from glibguard.errors import BackendError
 
 _NAME = "glibguard_blocks"

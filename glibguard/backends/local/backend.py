@@ -8,23 +8,23 @@ from typing import Any, Self
 
 import torch
 
-from glibguard.backends.local.calling import input_device, unwrap
-from glibguard.backends.local.channels import END_THINK, THINK_TAGS
+from glibguard.backends.local.generation_rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.loading import load_generator, processor_loader
+from glibguard.backends.local.model_call import input_device, unwrap
+from glibguard.backends.local.output_parser import END_THINK, THINK_TAGS
 from glibguard.backends.local.rows import RowDecoder, for_rows
-from glibguard.backends.local.rules import Rules, read_rules, stop_strings
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
-from glibguard.engine.request import Decoding, Request
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
-from glibguard.messages import Message, pictures_in
 from glibguard.models.onednn import allow_packing_if_mapped
-from glibguard.trace import COLUMNS
+from glibguard.turn.messages import Message, pictures_in
+from glibguard.turn.request import Decoding, Request
+from glibguard.turn.trace import COLUMNS
 
 _NO_WINDOW = 10**9
 _GENERATE_ONLY = ("num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens", "streamer")

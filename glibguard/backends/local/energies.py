@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from glibguard.errors import BackendError
-from glibguard.trace import Trace
+from glibguard.turn.trace import Trace
 
 #: Logits [steps, vocabulary]. As a list they can stay where their pass left them, with no second copy.
 Rows = Tensor | Sequence[Tensor]

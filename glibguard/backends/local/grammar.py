@@ -15,12 +15,12 @@ from llguidance.hf import from_tokenizer
 from torch import Tensor
 from transformers import LogitsProcessorList
 
-from glibguard.backends.local.rules import Rules
+from glibguard.backends.local.generation_rules import Rules
 from glibguard.backends.local.tokens import Codec
-from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
-from glibguard.messages import Message, last_asked
 from glibguard.text.structure import is_thinking
+from glibguard.turn.messages import Message, last_asked
+from glibguard.turn.request import Decoding
 
 #: The options that are read here, and not by `model.generate`.
 GRAMMAR_OPTIONS = ("response_format", "tool_choice")

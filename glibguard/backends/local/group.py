@@ -8,14 +8,14 @@ its monitor asks for while its draft goes on.
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 
+from glibguard.backends.base import OnWritten, Written, cancellation
 from glibguard.backends.local.energies import yes_trace
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder, TokenSequence, advance
 from glibguard.backends.local.tree import TreeDecoder
-from glibguard.engine.backend import OnWritten, Written, cancellation
-from glibguard.engine.sampling import Branches, Poll, Sampling
 from glibguard.errors import GlibGuardError
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.sampling import Branches, Poll, Sampling
 
 _SAMPLES_PER_PASS = 80
 _FORCED_TOKENS_PER_PASS = 512

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from glibguard.backends.local.calling import unwrap
+from glibguard.backends.local.model_call import unwrap
 
 # PyTorch numbers hooks with a counter that it does not lock.
 _REGISTERING = threading.Lock()

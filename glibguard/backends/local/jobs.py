@@ -9,17 +9,17 @@ from itertools import pairwise
 from torch import Tensor
 
 from glibguard.backends.local.energies import Rows, forced_trace
-from glibguard.backends.local.rules import Rules
+from glibguard.backends.local.generation_rules import Rules
 from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.thinking import ThinkingBudget
 from glibguard.backends.local.tokens import Codec, Transcript
 from glibguard.backends.seeds import draft_seed, sample_seed
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches, Fork, Poll, Wave
-from glibguard.generation import FinishReason, Generation
 from glibguard.text.questions import read_question
 from glibguard.text.structure import is_thinking
-from glibguard.trace import Trace
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Branches, Fork, Poll, SampleRequest
+from glibguard.turn.trace import Trace
 
 _RESPACING = 32
 # A user's own code may keep state that cannot be copied, which samples would then change under the draft.
@@ -77,12 +77,12 @@ class Job:
         """The given answer, from the logits before each of its tokens and after the last."""
         return self.generation(replace(forced_trace(logits, self.answer), tokens=self._shares()), FinishReason.STOP)
 
-    def likely_wave(self) -> Wave | None:
+    def likely_wave(self) -> SampleRequest | None:
         """The samples that may start beside the draft."""
         request = self.request
-        if not request.foresee or any(name in request.decoding.extra for name in _USER_CODE):
+        if not request.prefetch or any(name in request.decoding.extra for name in _USER_CODE):
             return None
-        return request.foresee(self.starts_thinking)
+        return request.prefetch(self.starts_thinking)
 
     def draft_sequence(self, prompt_index: int) -> TokenSequence:
         """`prompt_index` is this job's place in its decoder."""
@@ -96,7 +96,9 @@ class Job:
             self.request, prompt_index, rules, written, budget, rng, True, self.starts_thinking, thinking=thinking
         )
 
-    def wave_sequences(self, prompt_index: int, wave: Wave, early: Sequence[TokenSequence] = ()) -> list[TokenSequence]:
+    def wave_sequences(
+        self, prompt_index: int, wave: SampleRequest, early: Sequence[TokenSequence] = ()
+    ) -> list[TokenSequence]:
         """A wave's sequences. They go on from the first samples, which started `early`, if it wants those."""
         budget = min(wave.max_new_tokens, self.room)
         if (wave.start, wave.count) == (0, len(early)):

@@ -13,7 +13,7 @@ from glibguard.errors import InputError
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import loading
 from glibguard.models.onednn import allow_packing
-from glibguard.pictures import require_pillow
+from glibguard.turn.images import require_pillow
 
 #: These say which files to read, so the config and the tokenizer need them too.
 _FILE_OPTIONS = (

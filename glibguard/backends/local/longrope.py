@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.calling import CACHE_NAMES, cache_in, unwrap
+from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, unwrap
 from glibguard.models.onednn import inference_view
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
-from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
-from glibguard.messages import Message
+from glibguard.turn.messages import Message
+from glibguard.turn.request import Decoding
 
 #: Control tokens, tags, words and signs. Markers are compared by these, so that none is cut in half.
 _Marker = tuple[str, ...]

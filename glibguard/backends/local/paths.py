@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from glibguard.backends.local.guesses import Guesser
+from glibguard.backends.local.kv_cache import Block, Path
+from glibguard.backends.local.prompt_lookup import Guesser
 from glibguard.backends.local.sampler import TokenSequence
-from glibguard.backends.local.slots import Block, Path
 
 
 class Tree:

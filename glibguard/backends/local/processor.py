@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from glibguard.backends.local.calling import cache_in
-from glibguard.backends.local.frames import Loop, calling_loop, require_readable_loop
-from glibguard.backends.local.record import TAKE_THE_MODEL, CallRecord
-from glibguard.backends.local.rules import eos_ids
+from glibguard.backends.local.energy_log import TAKE_THE_MODEL, CallRecord
+from glibguard.backends.local.generate_loop import Loop, calling_loop, require_readable_loop
+from glibguard.backends.local.generation_rules import eos_ids
+from glibguard.backends.local.model_call import cache_in
 from glibguard.errors import InputError
-from glibguard.trace import Trace
+from glibguard.turn.trace import Trace
 
 
 class EnergyLogitsProcessor(LogitsProcessor):

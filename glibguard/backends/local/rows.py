@@ -10,9 +10,9 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.calling import cache_in, forward, input_device
 from glibguard.backends.local.energies import Rows
 from glibguard.backends.local.longrope import crosses, separate_rows, short_limit
+from glibguard.backends.local.model_call import cache_in, forward, input_device
 from glibguard.backends.local.sampler import TokenSequence
 from glibguard.backends.local.vision import PictureInputs
 from glibguard.errors import InputError

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from glibguard.backends.local.energies import Rows, require_finite, summarise
-from glibguard.backends.local.rules import Rules
+from glibguard.backends.local.generation_rules import Rules
 from glibguard.backends.local.thinking import ThinkingBudget, Thought
 from glibguard.backends.local.tokens import Transcript
-from glibguard.engine.request import Request
 from glibguard.errors import BackendError
-from glibguard.generation import FinishReason, Generation
-from glibguard.trace import Trace
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.request import Request
+from glibguard.turn.trace import Trace
 
 
 class Decoder(Protocol):

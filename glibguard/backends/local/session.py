@@ -11,15 +11,15 @@ from itertools import count
 
 import torch
 
+from glibguard.backends.base import Arrivals, OnWritten, cancellation
 from glibguard.backends.local.group import Group, pack
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree import TreeDecoder, free_rows
 from glibguard.backends.local.worker import INLINE_DEVICES, monitored_on
-from glibguard.engine.backend import Arrivals, OnWritten, cancellation
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Sampling
 from glibguard.errors import GlibGuardError
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Sampling
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, Self
 
 from glibguard.errors import InputError
-from glibguard.messages import Message
+from glibguard.turn.messages import Message
 
 _TOOL_PROMPT = (
     "You can call these functions:\n{}\n"

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
-from glibguard.backends.local.adapting import PICTURE, as_template_reads, standard_tokenizer
-from glibguard.backends.local.channels import THINK, THINK_TAGS, Channels, Speller, channels_of, is_mark
 from glibguard.backends.local.markers import TurnMarkers
+from glibguard.backends.local.output_parser import THINK, THINK_TAGS, Channels, Detokenizer, channels_of, is_mark
 from glibguard.backends.local.templates import Support, with_short_ids
+from glibguard.backends.local.tokenizer_adapters import PICTURE, as_template_reads, standard_tokenizer
 from glibguard.backends.local.vision import Vision
-from glibguard.engine.request import Decoding
 from glibguard.errors import InputError
-from glibguard.messages import Message, parts_of, pictures_in, with_parts
 from glibguard.text.structure import answer_start
+from glibguard.turn.messages import Message, parts_of, pictures_in, with_parts
+from glibguard.turn.request import Decoding
 
 #: Ends the turn of a base model, which would otherwise go on to ask itself questions.
 BASE_MODEL_STOP = "\nQuestion:"
@@ -230,7 +230,7 @@ class Transcript:
     """The text that each generated token adds, found without tokenising anything again."""
 
     def __init__(self, codec: Codec, ids: Sequence[int] = (), prompt: Sequence[int] = ()) -> None:
-        self._codec, self._speller = codec, Speller(codec.opens_header(prompt))
+        self._codec, self._speller = codec, Detokenizer(codec.opens_header(prompt))
         #: Whether the latest token was part of a message's header.
         self.was_header = False
         self.ids: list[int] = []

@@ -16,15 +16,15 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
-from glibguard.backends.local.calling import input_device, learns_prompt
 from glibguard.backends.local.energies import Rows
-from glibguard.backends.local.guesses import likeliest
+from glibguard.backends.local.kv_cache import Block, Path
 from glibguard.backends.local.longrope import short_limit
-from glibguard.backends.local.passes import Addition, Reader
+from glibguard.backends.local.model_call import input_device, learns_prompt
+from glibguard.backends.local.model_runner import Addition, Reader
 from glibguard.backends.local.paths import Tree
+from glibguard.backends.local.prompt_lookup import likeliest
 from glibguard.backends.local.rows import Batch
 from glibguard.backends.local.sampler import TokenSequence
-from glibguard.backends.local.slots import Block, Path
 from glibguard.models.onednn import ROW_BLOCK
 
 # Copying the start that prompts share takes one more pass, which costs about as much as reading this many tokens.

@@ -9,9 +9,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.calling import CACHE_NAMES, accepts, input_device, learns_prompt, unwrap
+from glibguard.backends.local.model_call import CACHE_NAMES, accepts, input_device, learns_prompt, unwrap
 from glibguard.errors import InputError
-from glibguard.pictures import Picture
+from glibguard.turn.images import Picture
 
 #: These have an entry for each token, and say which tokens are a picture's.
 TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")

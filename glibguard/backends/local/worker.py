@@ -5,9 +5,9 @@ from concurrent.futures import Executor, Future
 from dataclasses import replace
 
 from glibguard.backends.local.jobs import Job
-from glibguard.engine.monitor import Monitor
-from glibguard.engine.sampling import Sampling
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.monitor import Monitor
+from glibguard.turn.sampling import Sampling
 
 #: On a CPU a check would only take cores from the decode loop, and two teams of OpenMP threads slow each other badly.
 INLINE_DEVICES = ("cpu",)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from glibguard.backends.base import OnWritten
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.dialect import COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.drafts import write_draft
@@ -19,11 +20,10 @@ from glibguard.backends.remote.probe import discover, takes_tools_as_it_reasons
 from glibguard.backends.remote.samples import ChoiceLimit, Sampler
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import ApiKey, Transport
-from glibguard.engine.backend import OnWritten
-from glibguard.engine.request import Request
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.generation import Generation
 from glibguard.models.hardware import sharing_cores
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 T = TypeVar("T")
 

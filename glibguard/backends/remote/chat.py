@@ -12,8 +12,8 @@ from glibguard.backends.remote.relay import Relay
 from glibguard.backends.remote.replies import Reply, read_choices
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.transport import Transport
-from glibguard.engine.request import Request
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 T = TypeVar("T")
 

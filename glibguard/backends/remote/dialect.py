@@ -8,9 +8,9 @@ from typing import Any
 
 from glibguard.backends.remote.history import wire_messages
 from glibguard.backends.remote.scores import Scale
-from glibguard.engine.request import Decoding, Request
 from glibguard.errors import InputError
-from glibguard.messages import Message
+from glibguard.turn.messages import Message
+from glibguard.turn.request import Decoding, Request
 
 CHAT = "chat/completions"
 #: Servers that name themselves as the owners of their models.

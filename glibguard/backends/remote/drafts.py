@@ -11,8 +11,8 @@ from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.samples import Sampler
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.seeds import draft_seed
-from glibguard.engine.request import Request
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 
 def write_draft(chat: Chat, request: Request, sampler: Sampler, deadline: Deadline) -> Generation:

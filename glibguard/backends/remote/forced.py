@@ -9,8 +9,8 @@ from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import reading
 from glibguard.backends.remote.scores import Step, fits, trace_of
 from glibguard.backends.remote.transport import Transport
-from glibguard.engine.request import Request
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
 
 
 def score(transport: Transport, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from glibguard.generation import split_reasoning
-from glibguard.messages import REASONING_FIELDS, Message, pictures_in, with_data_urls, with_parts
+from glibguard.turn.generation import split_reasoning
+from glibguard.turn.messages import REASONING_FIELDS, Message, pictures_in, with_data_urls, with_parts
 
 #: How the open model families spell their control tokens. No server lists them.
 _CONTROL = re.compile(

@@ -9,9 +9,9 @@ from glibguard.backends.remote.exchange import Body, Deadline
 from glibguard.backends.remote.failures import RefusedError, reading
 from glibguard.backends.remote.replies import read_choices
 from glibguard.backends.seeds import fork_seed
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches, Fork, Wave
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Branches, Fork, SampleRequest
 
 #: A grammar would start over after the prefix, and the others change how it is read.
 _UNSUITED = (*FORMATS, "tools", "chat_template", "add_generation_prompt", "continue_final_message")
@@ -63,7 +63,7 @@ def draw_branches(
         if len(samples) < count:
             raise RefusedError("The model's server gave fewer choices than were asked for.")
         for n, sample in enumerate(samples[:count], first):
-            drawn[fork, n] = Wave(n, 1, fork.max_new_tokens, fork.enough).shorten(sample)
+            drawn[fork, n] = SampleRequest(n, 1, fork.max_new_tokens, fork.enough).shorten(sample)
     return [drawn[fork, n] for fork in wanted.forks for n in range(fork.count)]
 
 

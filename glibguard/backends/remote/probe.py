@@ -14,9 +14,9 @@ from glibguard.backends.remote.prefill import continuing
 from glibguard.backends.remote.replies import Reply
 from glibguard.backends.remote.scores import Scale, detect, fits
 from glibguard.backends.remote.transport import Transport
-from glibguard.engine.request import DEFAULT_MAX_REASONING_TOKENS, Request
 from glibguard.errors import BackendError
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import DEFAULT_MAX_REASONING_TOKENS, Request
 
 # Any model is sure of most tokens in its reply to the first, and unsure in its reply to the second.
 _EASY = "Repeat this: one two three four five six seven eight"

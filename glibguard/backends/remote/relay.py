@@ -5,8 +5,8 @@ from typing import Any
 
 from glibguard.backends.remote.replies import Reply
 from glibguard.backends.remote.scores import Scale, fits, trace_of
-from glibguard.generation import FinishReason, Generation
-from glibguard.trace import Trace
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.trace import Trace
 
 _FIRST_STEPS = 8
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
 from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, fits, trace_of
-from glibguard.generation import END_THINK, THINK, FinishReason, Generation
-from glibguard.messages import REASONING_FIELDS, carrying_id
 from glibguard.text.structure import answer_start
-from glibguard.trace import Trace
+from glibguard.turn.generation import END_THINK, THINK, FinishReason, Generation
+from glibguard.turn.messages import REASONING_FIELDS, carrying_id
+from glibguard.turn.trace import Trace
 
 _FINISH_REASONS = {
     **{reason.value: reason for reason in FinishReason},

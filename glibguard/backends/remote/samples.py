@@ -13,10 +13,10 @@ from glibguard.backends.remote.prefill import can_continue, draw_branches
 from glibguard.backends.remote.scores import Scale
 from glibguard.backends.remote.streams import SampleStreams, Streamed, shortened
 from glibguard.backends.seeds import sample_seed
-from glibguard.engine.request import Request
-from glibguard.engine.sampling import Branches, Sampling, Wave
 from glibguard.errors import BackendTimeoutError, GlibGuardError, RequestCancelledError
-from glibguard.generation import Generation
+from glibguard.turn.generation import Generation
+from glibguard.turn.request import Request
+from glibguard.turn.sampling import Branches, SampleRequest, Sampling
 
 # llama.cpp shares no cache with a slot that is busy, so each early sample reads the prompt again. For a longer prompt
 # that costs more than waiting for the draft's slot does.
@@ -36,11 +36,11 @@ class Sampler:
     def __init__(self, request: Request, connect: Callable[[], tuple[Chat, Deadline]], choices: ChoiceLimit) -> None:
         self._request, self._connect, self._choices = request, connect, choices
         self._early: SampleStreams | None = None
-        self._foresee = request.foresee
+        self._prefetch = request.prefetch
 
     def answer(self, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
         """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
-        if isinstance(wanted, Wave):
+        if isinstance(wanted, SampleRequest):
             return self.sample(wanted)
         if isinstance(wanted, Branches):
             # Whole samples are then drawn in their place.
@@ -48,7 +48,7 @@ class Sampler:
                 return self._branch(tokens, wanted)
         return []
 
-    def sample(self, wave: Wave) -> list[Generation]:
+    def sample(self, wave: SampleRequest) -> list[Generation]:
         """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
         chat, deadline = self._connect()
         numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
@@ -72,9 +72,9 @@ class Sampler:
         try:
             if self._early:
                 self._early.read()
-            elif self._foresee:
-                foresee, self._foresee = self._foresee, None
-                if chat.dialect.slots > 1 and self._can_stream(chat) and (wave := foresee(False)):
+            elif self._prefetch:
+                prefetch, self._prefetch = self._prefetch, None
+                if chat.dialect.slots > 1 and self._can_stream(chat) and (wave := prefetch(False)):
                     self._start_early(chat, wave)
         # Whatever failed will fail again if it is needed.
         except (GlibGuardError, UnbudgetedReasoningError):
@@ -98,7 +98,7 @@ class Sampler:
         self._choices.refused = most
         return drawn
 
-    def _start_early(self, chat: Chat, wave: Wave) -> None:
+    def _start_early(self, chat: Chat, wave: SampleRequest) -> None:
         is_long = self._request.turn.sees_picture or len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS
         if is_long and chat.dialect.served.owner == "llamacpp":
             return
@@ -107,7 +107,7 @@ class Sampler:
             groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
             self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
 
-    def _finish_early(self, wave: Wave, deadline: Deadline) -> Streamed:
+    def _finish_early(self, wave: SampleRequest, deadline: Deadline) -> Streamed:
         early, self._early = self._early, None
         try:
             return early.finish(wave, deadline) if early else {}
@@ -131,10 +131,10 @@ class Sampler:
             plain = plain and can_continue(dialect, dialect.body(self._request, 1, 0, is_draft=False))
         return plain and dialect.streams and dialect.scale is not Scale.NONE
 
-    def _limit(self, chat: Chat, wave: Wave) -> int:
+    def _limit(self, chat: Chat, wave: SampleRequest) -> int:
         return chat.dialect.limit(self._request.decoding, wave.max_new_tokens)
 
-    def _bodies(self, chat: Chat, groups: Sequence[range], wave: Wave) -> Mapping[range, Body]:
+    def _bodies(self, chat: Chat, groups: Sequence[range], wave: SampleRequest) -> Mapping[range, Body]:
         # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
         request, limit = self._request, self._limit(chat, wave)
         return {
@@ -143,12 +143,14 @@ class Sampler:
             for numbers in groups
         }
 
-    def _draw(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> Streamed:
+    def _draw(self, chat: Chat, groups: Sequence[range], wave: SampleRequest, deadline: Deadline) -> Streamed:
         if wave.enough and self._can_stream(chat):
             return SampleStreams(chat, self._bodies(chat, groups, wave), wave).finish(wave, deadline)
         return {**self._draw_whole(chat, groups, wave, deadline)}
 
-    def _draw_whole(self, chat: Chat, groups: Sequence[range], wave: Wave, deadline: Deadline) -> dict[int, Generation]:
+    def _draw_whole(
+        self, chat: Chat, groups: Sequence[range], wave: SampleRequest, deadline: Deadline
+    ) -> dict[int, Generation]:
         written = chat.complete(list(self._bodies(chat, groups, wave).values()), self._limit(chat, wave), deadline)
         return {
             number: shortened(sample, wave)

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from glibguard.trace import Trace
+from glibguard.turn.trace import Trace
 
 # OpenAI's value for a token outside its top 20, and vLLM's for minus infinity. Taken at its word it would swamp every
 # mean, so it counts as a rare token.

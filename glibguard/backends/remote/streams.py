@@ -12,14 +12,14 @@ from glibguard.backends.remote.exchange import END, Body, Deadline
 from glibguard.backends.remote.failures import RefusedError, reading
 from glibguard.backends.remote.prefill import can_continue, continuing
 from glibguard.backends.remote.relay import Relay
-from glibguard.engine.sampling import Wave
-from glibguard.generation import FinishReason, Generation
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.sampling import SampleRequest
 
 #: Samples by number. One that cannot be told from its stream is `None`, and one that the server did not draw is absent.
 Streamed = dict[int, Generation | None]
 
 
-def shortened(sample: Generation, wave: Wave) -> Generation:
+def shortened(sample: Generation, wave: SampleRequest) -> Generation:
     """A whole sample, ended once it has answered. It has been cut to its budget, in which reasoning does not count."""
     return replace(wave, max_new_tokens=len(sample.trace.tokens)).shorten(sample)
 
@@ -27,7 +27,7 @@ def shortened(sample: Generation, wave: Wave) -> Generation:
 class SampleStreams:
     """The samples of `wave`, under way. Each of `bodies` draws the samples with the numbers in its key."""
 
-    def __init__(self, chat: Chat, bodies: Mapping[range, Body], wave: Wave) -> None:
+    def __init__(self, chat: Chat, bodies: Mapping[range, Body], wave: SampleRequest) -> None:
         self._chat, self._wave, self._groups = chat, wave, list(bodies)
         self._samples = {
             number: _Sample(body, chat.relay(body, wave.max_new_tokens), wave.max_new_tokens)
@@ -43,7 +43,7 @@ class SampleStreams:
                 self._add(self._groups[i], chunk)
             self._settle(i)
 
-    def finish(self, wave: Wave, deadline: Deadline) -> Streamed:
+    def finish(self, wave: SampleRequest, deadline: Deadline) -> Streamed:
         """The samples of `wave`, which may differ from the one that was begun."""
         try:
             # Samples often begin alike, and one that runs to its end is read a second time.
@@ -124,7 +124,7 @@ class _Sample:
             if self._sure:
                 self._tokens.append(token.text)
 
-    def look_for_end(self, wave: Wave) -> None:
+    def look_for_end(self, wave: SampleRequest) -> None:
         # A reply's last token keeps the server's own finish reason, so another must have followed.
         while self.cut is None and self._count < min(len(self._tokens), len(self.relay.reply.pieces) - 1):
             self._text += self._tokens[self._count]
@@ -134,7 +134,7 @@ class _Sample:
             elif wave.enough and wave.enough(self._text):
                 self.cut = self._count, FinishReason.STOP
 
-    def result(self, wave: Wave) -> Generation | None:
+    def result(self, wave: SampleRequest) -> Generation | None:
         """What a request for `wave` alone would have given, or `None` if that cannot be told."""
         if self.cut:
             return self.relay.head(*self.cut)

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-from glibguard.server.asking import AskBody
 from glibguard.server.replies import Json, Reply
+from glibguard.server.reply_options import AskBody
 
 
 class Api(ABC):

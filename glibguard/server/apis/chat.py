@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
-from glibguard.messages import Prompt
 from glibguard.server.apis.base import Api, token_counts
-from glibguard.server.asking import AskBody, Function, Limit, Mode, Named, Offer, Schema
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import ChatMessage
 from glibguard.server.replies import Call, Json, Reply
+from glibguard.server.reply_options import AskBody, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.turn.messages import Prompt
 
 
 class _Tool(Part):

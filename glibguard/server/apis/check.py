@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from glibguard.engine.request import DEFAULT_MAX_NEW_TOKENS
-from glibguard.messages import Prompt
 from glibguard.server.bodies import Body, Choices, Context, Items
 from glibguard.server.messages import ChatMessage
+from glibguard.turn.messages import Prompt
+from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
 
 
 class CheckBody(Body):

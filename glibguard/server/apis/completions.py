@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from glibguard.messages import Prompt
 from glibguard.server.apis.base import Api, token_counts
-from glibguard.server.asking import AskBody, Limit
 from glibguard.server.replies import Json, Reply
+from glibguard.server.reply_options import AskBody, Limit
+from glibguard.turn.messages import Prompt
 
 # LlamaIndex sends a chat as lines of "role: text", and ends with the assistant's label.
 _LABEL = re.compile(r"(?:\A|\n)(\Asystem|user|assistant): ")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from glibguard.generation import FinishReason
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.responses_body import ResponsesBody
 from glibguard.server.replies import Call, Json, Reply
+from glibguard.turn.generation import FinishReason
 
 # LangChain parses a streamed reply by the format that comes back in `text`.
 _ECHOED = {"instructions", "max_output_tokens", "temperature", "text", "top_p"}

@@ -3,10 +3,10 @@
 from functools import cached_property
 from typing import Any, Literal
 
-from glibguard.messages import Prompt
-from glibguard.server.asking import AskBody, Effort, Function, Limit, Mode, Named, Offer, Schema
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import Arguments, ChatMessage
+from glibguard.server.reply_options import AskBody, Effort, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.turn.messages import Prompt
 
 
 class _Call(Part):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from scripted import written
 
 from glibguard import BackendError
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 SLOW = {"A story": "Once upon a time… the end.", "Another story": "No."}
 

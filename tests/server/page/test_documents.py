@@ -4,8 +4,8 @@ import pytest
 from office import SCAN, handbook, pdf, word
 from playwright.sync_api import expect
 
-from glibguard.conversation import Passage
 from glibguard.documents import Documents
+from glibguard.turn.conversation import Passage
 
 ASKED, FACT = "How many chairs does room 250 have?", "Room 250 has 157 chairs."
 on_a_laptop = pytest.mark.parametrize("size", ["laptop"], indirect=True)

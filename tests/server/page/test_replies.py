@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from scripted import written
 
 from glibguard import GhostGuard
-from glibguard.generation import FinishReason
+from glibguard.turn.generation import FinishReason
 
 LEFT_OUT = "Something that could not be confirmed was left out here."
 ASKED = "Tell me about the ferry."

@@ -1,1 +1,0 @@
-"""Requests, and running them: the driver, batching and streaming."""

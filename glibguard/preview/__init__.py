@@ -1,1 +1,0 @@
-"""Checking a draft while it is being written, to stream its claims or to stop it."""

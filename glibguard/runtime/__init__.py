@@ -1,0 +1,1 @@
+"""Running turns: batching, streaming, fallback and tracing."""

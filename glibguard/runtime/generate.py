@@ -1,0 +1,227 @@
+"""`GuardedGenerator.generate`: `model.generate` writes the drafts, and the guard goes on from its cache.
+
+A plain greedy call is decoded as `ask` would do it, so that its samples share the draft's passes.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from glibguard.backends.base import Backend
+from glibguard.backends.driver import Inspector, ProgramRunner, Task
+from glibguard.backends.local.backend import LocalBackend
+from glibguard.backends.local.energy_log import CallRecord
+from glibguard.backends.local.generate_call import Recorder
+from glibguard.backends.local.generation_rules import Rules, copied, eos_ids, read_rules, stop_strings
+from glibguard.backends.local.jobs import Job
+from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, input_device, refuse_call_back
+from glibguard.backends.local.processor import EnergyLogitsProcessor
+from glibguard.backends.local.sampler import cut_at_stop
+from glibguard.backends.local.session import LocalSession
+from glibguard.backends.local.tree import TreeDecoder
+from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
+from glibguard.errors import GlibGuardError, InputError
+from glibguard.runtime.generate_output import HeldStreamer, served_tokens, withhold
+from glibguard.turn.conversation import as_choices, as_passages, read_turn
+from glibguard.turn.generation import FinishReason, Generation
+from glibguard.turn.messages import Message, last_asked, parts_of, with_parts
+from glibguard.turn.request import Decoding, Request
+from glibguard.turn.trace import Trace
+from glibguard.verdict import Action, Verdict
+
+_POSITIONAL = (
+    "inputs",
+    "generation_config",
+    "logits_processor",
+    "stopping_criteria",
+    "prefix_allowed_tokens_fn",
+    "synced_gpus",
+    "assistant_model",
+    "streamer",
+)
+
+
+def guarded_generate(
+    backend: Backend,
+    checker: Inspector,
+    deliver: Callable[[Verdict | GlibGuardError | None, float], Verdict],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Run `model.generate(*args, **kwargs)`, check every row, and withhold those that the policy abstains on."""
+    if isinstance(backend, LocalBackend):
+        refuse_call_back(backend.model)
+    options = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
+    streamer, given_cache = options.pop("streamer", None), cache_in(options)
+    served = False
+    try:
+        if not isinstance(backend, LocalBackend):
+            raise InputError("generate() takes token ids, so it needs a local model. With a server, call ask().")
+        started, call = time.perf_counter(), _Call(backend, checker, options)
+        if streamer is None and call.is_plain:
+            record = call.recorder.record
+            assert record.prompts is not None
+            return served_tokens(record.prompts.ids, [deliver(call.decode(), started)], record, backend.codec)
+        held = None if streamer is None else HeldStreamer(streamer, backend.codec, call.may_flow())
+        output, outcomes = call.run(held)
+        verdicts = [deliver(outcome, started) for outcome in outcomes]
+        result = withhold(output, verdicts, call.recorder.record, backend.codec)
+        if held:
+            held.finish(getattr(result, "sequences", result)[:, call.recorder.record.width :])
+        served = all(verdict.action is not Action.ABSTAIN for verdict in verdicts)
+        return result
+    finally:
+        if given_cache is not None and not served:
+            # The caller's own cache has read the draft. An empty one is filled again by the next call.
+            given_cache.reset()
+            # In transformers 5.17 a reset only zeroes the entries.
+            if length := int(given_cache.get_seq_length()):
+                given_cache.crop(-length)
+        if streamer is not None:
+            streamer.end()
+
+
+class _Call:
+    """One call of `generate`, from its arguments to an outcome for each row."""
+
+    def __init__(self, backend: LocalBackend, checker: Inspector, options: dict[str, Any]) -> None:
+        self._backend, self._checker = backend, checker
+        context, choices, seed = (options.pop(name, None) for name in ("context", "choices", "seed"))
+        self._options, self._decoding = options, Decoding(seed=seed)
+        self._prompts = _prompt_ids(options)
+        for prompt in self._prompts:
+            backend.room_after(len(prompt))
+        passages = as_passages(context)
+        self._messages = _conversations(backend, self._prompts, options)
+        self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
+        self._needs_check = cache(checker.needs_check)
+        self.recorder = Recorder(backend.model, options, len(self._prompts), checker.may_sample)
+        # Samples get the user's constraints as they were before the draft moved them on.
+        self._constraints = {
+            name: copied(
+                [item for item in options.get(name) or () if not isinstance(item, EnergyLogitsProcessor)],
+                backend.shared,
+            )
+            for name in ("logits_processor", "stopping_criteria")
+        }
+
+    def may_flow(self) -> bool | None:
+        """`None` if tokens must be held, and otherwise whether they begin inside a reasoning block."""
+        if len(self._turns) > 1 or self._needs_check(self._turns[0]):
+            return None
+        return self._backend.codec.opens_thinking(self._prompts[0])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `decode` gives what `model.generate` would, which reads padding and writes past the window."""
+        record = self.recorder.record
+        fits = len(self._prompts[0]) == record.width < record.config.max_length <= self._backend.window
+        return fits and self.recorder.is_plain
+
+    def decode(self) -> Verdict | GlibGuardError | None:
+        """The outcome of a plain call's one row."""
+        model, job = self._backend.model, self._job(self.recorder.record, 0, 0)
+        needed = partial(self._needs_check, job.request.turn)
+        request = replace(job.request, prefetch=partial(self._checker.prefetch, job.request, needed))
+        task = Task(request, partial(self._checker.check, request, needed=needed()))
+        jobs = [replace(job, request=request, one_budget=True)]
+        LocalSession(jobs, model.device, lambda _: TreeDecoder.prefill(model, self._prompts)).run(ProgramRunner([task]))
+        return task.outcome
+
+    def run(self, streamer: HeldStreamer | None) -> tuple[Any, list[Verdict | GlibGuardError | None]]:
+        """The model's own output, and each row's outcome."""
+        output, record = self.recorder.generate(**({"streamer": streamer} if streamer else {})), self.recorder.record
+        traces = record.traces(getattr(output, "sequences", output), after_eos=False)
+        jobs = [self._job(record, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
+        jobs = [replace(job, draft=self._draft(record, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
+        tasks = [
+            Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
+            for job in jobs
+        ]
+        device = input_device(self._backend.model)
+        LocalSession(jobs, device, lambda rows: self.recorder.decoder(traces, list(rows))).run(ProgramRunner(tasks))
+        return output, [task.outcome for task in tasks]
+
+    def _job(self, record: CallRecord, row: int, origin: int) -> Job:
+        backend, prompt = self._backend, self._prompts[origin]
+        decoding = replace(self._decoding, max_new_tokens=max(1, record.config.max_length - record.width))
+        request = Request(self._messages[origin], self._turns[origin], decoding, trims=False)
+        rules = partial(self._sample_rules, record, row, origin)
+        room, thinks = backend.room_after(len(prompt)), backend.codec.opens_thinking(prompt)
+        return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)
+
+    def _sample_rules(self, record: CallRecord, row: int, origin: int, for_draft: bool) -> Rules:
+        model, given, prompts = self._backend.model, self._options, record.prompts
+        assert prompts is not None
+        skipped = {*TEXT_INPUTS, *CACHE_NAMES, *_POSITIONAL[2:], "encoder_outputs", "tokenizer", "assistant_tokenizer"}
+        skipped |= beyond_text(given).keys()
+        options = {name: value for name, value in given.items() if name not in skipped} | self._constraints
+        options |= {"do_sample": False, "max_new_tokens": record.config.max_length - record.width}
+        options["eos_token_id"] = sorted(eos_ids(record.config)) or None
+        if allowed := given.get("prefix_allowed_tokens_fn"):
+            options["prefix_allowed_tokens_fn"] = lambda _, ids: allowed(origin, ids)
+        # Processors see the same padded prompt as they did for the draft.
+        place = slice(record.source(row), record.source(row) + 1)
+        ids = prompts.ids[place]
+        if prompts.encoded is not None:
+            options["decoder_input_ids"], ids = ids, ids.new_tensor([self._prompts[origin]])
+        elif prompts.embeds is not None:
+            options["inputs_embeds"], options["attention_mask"] = prompts.embeds[place], prompts.mask[place]
+        else:
+            options["attention_mask"] = prompts.mask[place, -ids.shape[1] :]
+        return read_rules(model, ids, options, stop_strings(record.config.stop_strings))
+
+    def _draft(self, record: CallRecord, job: Job, trace: Trace) -> Generation:
+        eos, stop, written = (
+            eos_ids(record.config),
+            stop_strings(record.config.stop_strings),
+            job.transcript(),
+        )
+        ended, length = False, None
+        for token in trace.token_ids or ():
+            written.push(token, silent=token in eos or length is not None)
+            if length is None and cut_at_stop(written, stop):
+                length = len(written.text)
+            ended = token in eos or length is not None
+        written.flush()
+        limited = len(trace) >= job.request.decoding.max_new_tokens or record.config.max_time is not None
+        reason = FinishReason.LENGTH if limited and not ended else FinishReason.STOP
+        return job.generation(replace(trace, tokens=tuple(written.tokens)), reason)
+
+
+def _conversations(
+    backend: LocalBackend, prompts: Sequence[Sequence[int]], options: Mapping[str, Any]
+) -> list[tuple[Message, ...]]:
+    """Each prompt's messages. The tensors do not say whose pictures they hold, so one digest stands for them all."""
+    inputs, config = beyond_text(options), backend.model.config
+    marks = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")} - {None}
+    marked = [not marks.isdisjoint(prompt) for prompt in prompts]
+    if inputs and (why := obstacle(backend.model, inputs)):
+        raise InputError(f"{why} EnergyLogitsProcessor alone can still record such a call.")
+    if inputs and (options.get("inputs_embeds") is not None or cache_in(options) is not None):
+        raise InputError("With pictures, generate() needs the whole prompt as ids. Leave out inputs_embeds and caches.")
+    if any(marked) and not inputs and cache_in(options) is None:
+        raise InputError("The prompt has a place for a picture, and no pixels. Pass all that the processor returns.")
+    conversations, picture = [backend.codec.messages(prompt) for prompt in prompts], digest_of(inputs)
+    for messages, has_mark in zip(conversations, marked, strict=True):
+        if inputs and (has_mark or not any(marked)):
+            last = last_asked(messages)
+            messages[last] = with_parts(messages[last], [picture, *parts_of(messages[last])])
+    return list(map(tuple, conversations))
+
+
+def _prompt_ids(options: Mapping[str, Any]) -> list[list[int]]:
+    """Each prompt without its padding. A prompt given as embeddings has no ids, and so no question to read."""
+    ids = next((options[name] for name in ("inputs", "input_ids") if options.get(name) is not None), None)
+    if ids is None and options.get("inputs_embeds") is not None:
+        return [[] for _ in options["inputs_embeds"]]
+    if not isinstance(ids, Tensor) or ids.ndim != 2 or not ids.numel():
+        raise InputError("The prompt is empty or is not a batch of ids. Pass **tokenizer(text, return_tensors='pt').")
+    mask = options.get("attention_mask")
+    kept = torch.ones_like(ids) if mask is None else mask[:, -ids.shape[1] :]
+    return [row[keep.bool()].tolist() for row, keep in zip(ids, kept, strict=True)]

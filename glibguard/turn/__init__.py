@@ -1,0 +1,1 @@
+"""The records of one turn: what was asked, and what the model wrote."""

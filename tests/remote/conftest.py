@@ -1,9 +1,0 @@
-import pytest
-from remote.fake_server import FakeServer
-
-
-@pytest.fixture
-def server():
-    fake = FakeServer()
-    yield fake
-    fake.close()
