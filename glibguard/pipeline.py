@@ -104,7 +104,7 @@ class Checker:
             with failing("verifier"):
                 state = yield from weigh_facts(state, self.policy, partial(self.verifier.compare, state.request))
         if state.draft.trace.logprob is None and not state.samples:
-            if state.request.turn.sees_picture and any(claim.from_memory for claim in state.claims):
+            if state.request.turn.sees_image and any(claim.from_memory for claim in state.claims):
                 raise BackendError("Only a model that sees a picture can check it. Use one, with max_samples above 0.")
             if any(claim.verification is None for claim in state.claims):
                 raise BackendError(

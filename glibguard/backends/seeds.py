@@ -6,7 +6,7 @@ import secrets
 from threading import Event
 from weakref import WeakKeyDictionary
 
-from glibguard.turn.messages import pictures_in
+from glibguard.turn.messages import images_in
 from glibguard.turn.request import Request
 
 # Keyed by a request's `cancelled` event, which is its own and is shared by its copies.
@@ -26,7 +26,7 @@ def sample_seed(request: Request, number: int) -> int:
     With no seed given it still follows from the prompt, so that asking again cannot turn an abstention into an answer.
     """
     key = repr((request.decoding.seed or 0, [message["content"] for message in request.messages]))
-    key += "".join(picture.sha256 for picture in pictures_in(request.messages))
+    key += "".join(picture.sha256 for picture in images_in(request.messages))
     return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) + number) % 2**31
 
 

@@ -30,7 +30,7 @@ from glibguard.risk.guarantee import CONFIDENCE, choose_threshold
 from glibguard.risk.model import SCALED, WEIGHTS, RiskModel, Terms, is_bias
 from glibguard.text.words import split_words
 from glibguard.turn.generation import Generation
-from glibguard.turn.messages import Prompt, as_messages, as_texts, pictures_in
+from glibguard.turn.messages import Prompt, as_messages, as_texts, images_in
 from glibguard.turn.request import Request
 from glibguard.turn.sample_memo import SampleMemo
 from glibguard.turn.sampling import Program, SampleRequest, TooFewSamplesError, replay
@@ -311,7 +311,7 @@ def _ties(row: Observation) -> list[object]:
     for passage in row.request.turn.context or ():
         asked = [text.replace(passage, "") for text in asked]
     opening: tuple[object, ...] = (row.request.turn.context, *(word.key for word in split_words(asked[0])))
-    opening += tuple(pictures_in(row.request.messages)[:1])
+    opening += tuple(images_in(row.request.messages)[:1])
     return [opening] if row.conversation is None else [opening, row.conversation]
 
 

@@ -15,7 +15,7 @@ from glibguard.errors import GlibGuardError, InputError
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
 from glibguard.turn.generation import Generation
-from glibguard.turn.messages import pictures_in, with_parts
+from glibguard.turn.messages import images_in, with_parts
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import Program, SampleRequest
 from glibguard.turn.transcript import Draws, draws_from_dict, draws_to_dict
@@ -147,7 +147,7 @@ def _p_true(backend: Backend, records: Sequence[Record]) -> list[float | None]:
         assert record.draft is not None
         passages = "".join(f"{passage}\n\n" for passage in record.example.context or ())
         question = _P_TRUE.format(passages, record.example.question, record.draft.text)
-        asked = with_parts({"role": "user"}, [*pictures_in(record.example.messages()), question])
+        asked = with_parts({"role": "user"}, [*images_in(record.example.messages()), question])
         return Task(Request.for_answer([asked], "Yes"), draft_only)
 
     def probability(scored: object) -> float | None:

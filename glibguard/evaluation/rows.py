@@ -12,7 +12,7 @@ from glibguard.errors import InputError
 from glibguard.evaluation.cells import as_list, as_text, unpacked
 from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
-from glibguard.turn.images import Picture, require_few
+from glibguard.turn.images import ImageFile, require_few
 from glibguard.turn.messages import Message, as_history
 
 #: Each field, and the column names that mean it, best first.
@@ -145,13 +145,13 @@ def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
     )
 
 
-def _pictures(value: object, folder: Path) -> tuple[tuple[int, Picture], ...]:
+def _pictures(value: object, folder: Path) -> tuple[tuple[int, ImageFile], ...]:
     """The pictures in a row's own column, which come before its question."""
     if isinstance(value := unpacked(value), str):
         value = re.split(r"[|\n]", value)
     sources = [source for source in (value if isinstance(value, list | tuple) else [value]) if not _blank(source)]
     require_few(len(sources))
-    return tuple((0, Picture.of(source.strip() if isinstance(source, str) else source, folder)) for source in sources)
+    return tuple((0, ImageFile.of(source.strip() if isinstance(source, str) else source, folder)) for source in sources)
 
 
 def _wrong_spans(value: object, logged: str, answer: str) -> tuple[tuple[int, int], ...] | None:

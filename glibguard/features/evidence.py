@@ -42,7 +42,7 @@ def authority_over(turn: Turn, piece: Piece) -> Authority:
     """How much the turn's passages have to say about a piece."""
     if turn.unmarked:
         return Authority.UNMARKED
-    if turn.sees_picture and not turn.intent.has_source:
+    if turn.sees_image and not turn.intent.has_source:
         return Authority.REFUTING
     return Authority.OPEN if piece.role is Role.ARGUMENT or _has_moved_on(turn) else Authority.FULL
 

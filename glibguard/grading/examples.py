@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from glibguard.errors import InputError
 from glibguard.turn.generation import Generation
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import Message, as_history, in_parts
 from glibguard.turn.request import Request
 from glibguard.turn.transcript import Transcript
@@ -44,7 +44,7 @@ class Example:
     #: The tool calls and results between the question and its answer.
     tool_messages: tuple[Message, ...] | None = None
     #: The question's pictures, each with the character of the question that it stands before.
-    pictures: tuple[tuple[int, Picture], ...] | None = None
+    pictures: tuple[tuple[int, ImageFile], ...] | None = None
     #: How `answer` was written, if it is a server's recorded turn.
     transcript: Transcript | None = None
 
@@ -125,7 +125,7 @@ class Example:
             if any(isinstance(message["content"], list) for message in fields.get(name) or ()):
                 fields[name] = as_history(fields[name])
         if fields.get("pictures"):
-            fields["pictures"] = tuple((at, Picture(digest)) for at, digest in fields["pictures"])
+            fields["pictures"] = tuple((at, ImageFile(digest)) for at, digest in fields["pictures"])
         if fields.get("transcript"):
             fields["transcript"] = Transcript.from_dict(fields["transcript"])
         return cls(**fields)

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from glibguard.server.refusals import RefusalError
-from glibguard.turn.images import is_picture_part, source_in
+from glibguard.turn.images import is_image_part, source_in
 from glibguard.verdict import new_turn_id
 
 T = TypeVar("T")
@@ -117,4 +117,4 @@ def _size_of_pictures(body: bytearray) -> int:
     except (ValueError, RecursionError):
         return 0
     parts = (part for message in messages for part in listed(message, "content", "output"))
-    return sum(len(url) for part in parts if is_picture_part(part) and isinstance(url := source_in(part), str))
+    return sum(len(url) for part in parts if is_image_part(part) and isinstance(url := source_in(part), str))

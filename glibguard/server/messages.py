@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, Json
 
 from glibguard.server.bodies import Items, Part
-from glibguard.turn.images import as_data_url, detail_in, is_picture_part, source_in
+from glibguard.turn.images import as_data_url, detail_in, is_image_part, source_in
 from glibguard.turn.messages import Message
 
 #: OpenAI sends them as a string of JSON, which is empty for none, and chat templates expect the object.
@@ -51,6 +51,6 @@ class ChatMessage(Part):
 
 def _part(part: Any) -> Any:
     """A picture goes on as a data URL or not at all, since the guard would open a path."""
-    if is_picture_part(part):
+    if is_image_part(part):
         return {"type": "image", "image": as_data_url(source_in(part)), "detail": detail_in(part)}
     return {"text": part["refusal"]} if isinstance(part, dict) and "refusal" in part else part

@@ -18,8 +18,8 @@ def needs_check(turn: Turn, policy: GhostGuard, triage: Triage) -> bool:
     if turn.context is not None and not turn.unmarked and not (turn.inherited and reads_intent):
         return True
     with failing("triage"):
-        # Only the reply shows whether "Look at this" led to a pleasantry, or to claims about the picture.
-        return (turn.brings_picture and reads_intent) or bool(triage.needs_check(turn))
+        # Only the reply shows whether "Look at this" led to a pleasantry, or to claims about the image.
+        return (turn.brings_image and reads_intent) or bool(triage.needs_check(turn))
 
 
 def classify(turn: Turn, policy: GhostGuard, triage: Triage) -> Turn:
@@ -32,12 +32,12 @@ def classify(turn: Turn, policy: GhostGuard, triage: Triage) -> Turn:
             found = triage.classify(turn)
         elif (withheld or turn.context is not None) and not triage.needs_check(turn):
             found = replace(turn, intent=Intent.CHAT)
-    if turn.brings_picture and found.intent not in (Intent.CHAT, Intent.INVENT):
-        # Triage reads only the words. What is written from a picture says what is in it, like an answer.
+    if turn.brings_image and found.intent not in (Intent.CHAT, Intent.INVENT):
+        # Triage reads only the words. What is written from an image says what is in it, like an answer.
         found = turn
     if withheld:
         return follow_up(found)
-    if turn.brings_picture:
+    if turn.brings_image:
         return replace(found, intent=Intent.UNCLEAR) if found.intent is Intent.CHAT else found
     # Whoever insists on checking fiction means all of it.
     return replace(found, intent=Intent.ASK) if found.intent is Intent.INVENT else found

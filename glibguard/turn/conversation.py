@@ -13,7 +13,7 @@ from uuid import UUID
 from glibguard.errors import InputError
 from glibguard.text.pastes import Parts
 from glibguard.text.rag import split_message, system_passage
-from glibguard.turn.messages import Message, as_texts, last_asked, pictures_in
+from glibguard.turn.messages import Message, as_texts, images_in, last_asked
 from glibguard.turn.messages import as_messages as as_messages
 
 _EARLIER_CHARACTERS = 300
@@ -54,7 +54,7 @@ class Intent(Enum):
     #: Facts, or anything that is not clearly one of the others.
     ASK = auto()
     CHAT = auto()
-    #: Small talk that may be met with an answer, since it brings a picture or follows a withheld reply.
+    #: Small talk that may be met with an answer, since it brings an image or follows a withheld reply.
     UNCLEAR = auto()
     #: Fiction or code.
     INVENT = auto()
@@ -111,10 +111,10 @@ class Turn:
     older_questions: tuple[str, ...] = ()
     #: As triage found it. It is `ASK` until then.
     intent: Intent = Intent.ASK
-    #: The model sees a picture, from this turn or an earlier one, so a claim may rest on that and not the passages.
-    sees_picture: bool = False
-    #: A picture has come since the last reply.
-    brings_picture: bool = False
+    #: The model sees an image, from this turn or an earlier one, so a claim may rest on that and not the passages.
+    sees_image: bool = False
+    #: An image has come since the last reply.
+    brings_image: bool = False
     #: What the operator's system prompt says besides any passages. It is support, but makes no turn one with evidence.
     instructions: str = ""
 
@@ -134,7 +134,7 @@ class Turn:
     @property
     def may_rest_on_memory(self) -> bool:
         """Whether the passages, if there are any, may leave a claim to the generator's own doubt."""
-        return self.context is None or self.inherited or self.unmarked or self.sees_picture
+        return self.context is None or self.inherited or self.unmarked or self.sees_image
 
     def without_sources(self) -> "Turn":
         """This turn as if it had neither passages nor a system prompt."""
@@ -250,8 +250,8 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
         last_question=questions(before, answered),
         last_reply=messages[replied]["content"] if replies else "",
         older_questions=tuple(text for index, text in asked.items() if index <= before)[-_OLDER_QUESTIONS:],
-        sees_picture=bool(pictures_in(messages)),
-        brings_picture=bool(pictures_in(messages[replied + 1 :])),
+        sees_image=bool(images_in(messages)),
+        brings_image=bool(images_in(messages[replied + 1 :])),
         instructions="\n\n".join(message["content"] for message in messages if message["role"] == "system"),
     )
     if given is not None:

@@ -1,4 +1,4 @@
-"""Pictures in a prompt: where their bytes come from, and the limits on them. No URL is ever fetched."""
+"""Images in a prompt: where their bytes come from, and the limits on them. No URL is ever fetched."""
 
 import base64
 import io
@@ -17,13 +17,13 @@ from glibguard.errors import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-#: For one picture.
-MAX_PICTURE_BYTES = 32 * 2**20
-#: For all the pictures of a prompt, its history included.
-MAX_PICTURES = 16
+#: For one image.
+MAX_IMAGE_BYTES = 32 * 2**20
+#: For all the images of a prompt, its history included.
+MAX_IMAGES = 16
 MAX_PIXELS = 64_000_000
 
-#: The `type` of a picture in OpenAI's two APIs and in transformers.
+#: The `type` of an image in OpenAI's two APIs and in transformers.
 PART_TYPES = ("image_url", "input_image", "image")
 
 _SOURCES = ("image_url", "image", "url", "path")
@@ -33,15 +33,15 @@ _ORIENTATION = 0x0112
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _DIGEST = re.compile("[0-9a-f]{64}")
-_TOO_MANY_PIXELS = f"The pictures have over {MAX_PIXELS:,} pixels in all. Scale them down."
+_TOO_MANY_PIXELS = f"The images have over {MAX_PIXELS:,} pixels in all. Scale them down."
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageFile:
     """An image file, known by its digest. Its bytes are in no `repr`, and in nothing that is written from it."""
 
     sha256: str
-    #: The bytes, or the file that holds them. A picture that was read back from a log or a run has neither.
+    #: The bytes, or the file that holds them. An image that was read back from a log or a run has neither.
     source: bytes | Path | None = field(default=None, compare=False, repr=False)
     media_type: str = field(default="", compare=False, repr=False)
     pixels: int = field(default=0, compare=False, repr=False)
@@ -62,7 +62,7 @@ class Picture:
             return cls._checked(_read(path), path)
         if not isinstance(source, require_pillow().Image.Image):
             raise InputError(
-                f"A picture cannot be {type(source).__name__}. Give a Pillow image, a path, bytes or a data URL."
+                f"An image cannot be {type(source).__name__}. Give a Pillow image, a path, bytes or a data URL."
             )
         if source.width * source.height > MAX_PIXELS:
             raise InputError(_TOO_MANY_PIXELS)
@@ -76,25 +76,23 @@ class Picture:
         try:
             return cls.of(base64.b64decode(as_data_url(url).partition(",")[2], validate=True))
         except ValueError:
-            raise InputError(
-                "A picture's data URL is not valid base64. Encode it again, with no line breaks."
-            ) from None
+            raise InputError("An image's data URL is not valid base64. Encode it again, with no line breaks.") from None
 
     @classmethod
     def from_part(cls, part: Mapping[str, Any], folder: Path = Path()) -> Self:
         """From a part of a message's content, which may be one that `to_part` gave."""
         if (source := source_in(part)) is not None:
-            picture = cls.of(source, folder)
-            return replace(picture, detail=str(detail)) if (detail := detail_in(part)) else picture
+            image = cls.of(source, folder)
+            return replace(image, detail=str(detail)) if (detail := detail_in(part)) else image
         if isinstance(digest := part.get("sha256"), str) and _DIGEST.fullmatch(digest):
             return cls(digest)
-        raise InputError("An image part holds no picture. Write it as {'type': 'image', 'image': path_or_image}.")
+        raise InputError("An image part holds no image. Write it as {'type': 'image', 'image': path_or_image}.")
 
     @classmethod
     def _checked(cls, data: bytes, source: bytes | Path) -> Self:
         """Only the header is read, so a small file that would unpack to gigabytes costs nothing."""
-        if len(data) > MAX_PICTURE_BYTES:
-            raise InputError(f"A picture is over the limit of {MAX_PICTURE_BYTES:,} bytes. Scale it down.")
+        if len(data) > MAX_IMAGE_BYTES:
+            raise InputError(f"An image is over the limit of {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
         with _decoding(), require_pillow().Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             # A camera's JPEG with a preview in it opens as MPO.
             kind = "jpeg" if image.format == "MPO" else image.format.lower()
@@ -133,7 +131,7 @@ class Picture:
 
     def _data(self) -> bytes:
         if self.source is None:
-            raise InputError("A log or a run keeps only a picture's digest. Give the picture itself to ask a model.")
+            raise InputError("A log or a run keeps only an image's digest. Give the image itself to ask a model.")
         if isinstance(self.source, bytes):
             return self.source
         if sha256(data := _read(self.source)).hexdigest() != self.sha256:
@@ -142,16 +140,14 @@ class Picture:
 
 
 def as_data_url(url: object) -> str:
-    """Refuse a picture that names a file or a host, as one from a client must not."""
+    """Refuse an image that names a file or a host, as one from a client must not."""
     if not isinstance(url, str) or not _DATA_URL.match(url):
-        raise InputError(
-            "The guard fetches no URL. Send the picture itself as a data URL: 'data:image/png;base64,...'."
-        )
+        raise InputError("The guard fetches no URL. Send the image itself as a data URL: 'data:image/png;base64,...'.")
     return url
 
 
-def is_picture_part(part: object) -> bool:
-    """Whether this part of a message's content is a picture."""
+def is_image_part(part: object) -> bool:
+    """Whether this part of a message's content is an image."""
     return isinstance(part, Mapping) and part.get("type") in PART_TYPES
 
 
@@ -168,15 +164,15 @@ def detail_in(part: Mapping[str, Any]) -> object:
 
 
 def require_few(count: int) -> None:
-    """Refuse too many pictures, before any is read."""
-    if count > MAX_PICTURES:
-        raise InputError(f"The prompt has over {MAX_PICTURES} pictures. Leave out some, such as earlier turns'.")
+    """Refuse too many images, before any is read."""
+    if count > MAX_IMAGES:
+        raise InputError(f"The prompt has over {MAX_IMAGES} images. Leave out some, such as earlier turns'.")
 
 
-def require_within_limits(pictures: Sequence[Picture]) -> None:
-    """Refuse a prompt's pictures if they are too many or too large together."""
-    require_few(len(pictures))
-    if sum(picture.pixels for picture in pictures) > MAX_PIXELS:
+def require_within_limits(images: Sequence[ImageFile]) -> None:
+    """Refuse a prompt's images if they are too many or too large together."""
+    require_few(len(images))
+    if sum(image.pixels for image in images) > MAX_PIXELS:
         raise InputError(_TOO_MANY_PIXELS)
 
 
@@ -184,10 +180,10 @@ def _read(path: Path) -> bytes:
     # `os.path` takes a string of any length, such as bare base64, for a file that is not there.
     if not os.path.isfile(path):
         named = f" at {path}" if len(str(path)) < 256 else " by that name"
-        raise InputError(f"There is no picture{named}. Give the path of an image file, or a data URL.")
+        raise InputError(f"There is no image{named}. Give the path of an image file, or a data URL.")
     try:
         with path.open("rb") as file:
-            return file.read(MAX_PICTURE_BYTES + 1)
+            return file.read(MAX_IMAGE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -209,17 +205,17 @@ def require_pillow() -> Any:
         import PIL.Image
         import PIL.ImageOps
     except ImportError:
-        raise InputError("Pictures need Pillow: pip install 'glibguard[pictures]'") from None
+        raise InputError("Images need Pillow: pip install 'glibguard[pictures]'") from None
     return PIL
 
 
 @contextmanager
 def _decoding() -> Iterator[None]:
     """Pillow's decoders raise errors of many kinds, and some quote the file."""
-    images = require_pillow().Image
+    pillow = require_pillow().Image
     try:
         yield
-    except (images.DecompressionBombError, images.DecompressionBombWarning):
+    except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
         raise InputError(_TOO_MANY_PIXELS) from None
     except Exception:
-        raise InputError("A picture is damaged, or is not PNG, JPEG, WebP or GIF. Save it as one of those.") from None
+        raise InputError("An image is damaged, or is not PNG, JPEG, WebP or GIF. Save it as one of those.") from None

@@ -1,4 +1,4 @@
-"""Chat messages: validating them, and the texts and pictures that they hold."""
+"""Chat messages: validating them, and the texts and images that they hold."""
 
 import base64
 import json
@@ -8,11 +8,11 @@ from typing import Any
 from uuid import uuid4
 
 from glibguard.errors import InputError
-from glibguard.turn.images import Picture, is_picture_part, require_few, require_within_limits
+from glibguard.turn.images import ImageFile, is_image_part, require_few, require_within_limits
 
-#: Once validated, its `content` is text. Any `pictures` are pairs of a place in that text and a `Picture`.
+#: Once validated, its `content` is text. Any `pictures` are pairs of a place in that text and an `ImageFile`.
 Message = Mapping[str, Any]
-Part = str | Picture
+Part = str | ImageFile
 Prompt = str | Sequence[Message]
 
 MAX_CHARACTERS = 2_000_000
@@ -40,14 +40,14 @@ def as_texts(value: object, name: str) -> tuple[str, ...]:
 
 
 def as_messages(prompt: object, folder: Path = Path()) -> tuple[Message, ...]:
-    """Validate a prompt, and give every message a known role and text content. Pictures' paths start at `folder`."""
+    """Validate a prompt, and give every message a known role and text content. Images' paths start at `folder`."""
     raw = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(raw, Sequence) or isinstance(raw, bytes):
         raise InputError(f"A prompt cannot be {type(prompt).__name__}. {_EXAMPLE}")
     contents = (message.get("content") for message in raw if isinstance(message, Mapping))
-    require_few(sum(is_picture_part(part) for content in contents if isinstance(content, list) for part in content))
+    require_few(sum(is_image_part(part) for content in contents if isinstance(content, list) for part in content))
     messages = tuple(_message(number, message, folder) for number, message in enumerate(raw, 1))
-    require_within_limits(pictures_in(messages))
+    require_within_limits(images_in(messages))
     as_texts([message["content"] for message in messages], "The prompt")
     asked = [message for message in messages if message["role"] == "user"]
     if not asked or not (asked[-1]["content"].strip() or "pictures" in asked[-1]):
@@ -71,13 +71,13 @@ def _message(number: int, message: object, folder: Path) -> Message:
         content = ""
     if not isinstance(content, str) and not (isinstance(content, list) and all(map(_is_part, content))):
         raise InputError(f"Message {number} needs text, or a list of text and image parts, as 'content'. {_EXAMPLE}")
-    # Ollama's client has its own field for pictures, which no template reads.
+    # Ollama's client has its own field for images, which no template reads.
     if message.get("images") or not _are_placed(message.get("pictures", ()), content):
-        raise InputError(f"Message {number} must hold its pictures in 'content', as {{'type': 'image', 'image': ...}}.")
+        raise InputError(f"Message {number} must hold its images in 'content', as {{'type': 'image', 'image': ...}}.")
     parts = parts_of({**message, "content": content}) if isinstance(content, str) else _read_parts(content, folder)
     read = with_parts({**message, "role": _ROLES[message["role"]]}, parts)
     if "pictures" in read and read["role"] not in ("user", "tool"):
-        raise InputError(f"Message {number} has a picture, which only a user's or a tool's can. Move it to one.")
+        raise InputError(f"Message {number} has an image, which only a user's or a tool's can. Move it to one.")
     return read
 
 
@@ -118,52 +118,52 @@ def _unpacked(number: int, message: Message) -> Message:
 
 
 def _is_part(part: object) -> bool:
-    return is_picture_part(part) or (isinstance(part, Mapping) and isinstance(part.get("text"), str))
+    return is_image_part(part) or (isinstance(part, Mapping) and isinstance(part.get("text"), str))
 
 
-def _are_placed(pictures: object, content: object) -> bool:
-    """Whether these are no pictures, or those of a message that has been validated before."""
-    if not isinstance(pictures, tuple) or (pictures and not isinstance(content, str)):
+def _are_placed(images: object, content: object) -> bool:
+    """Whether these are no images, or those of a message that has been validated before."""
+    if not isinstance(images, tuple) or (images and not isinstance(content, str)):
         return False
-    return all(isinstance(pair, tuple) and list(map(type, pair)) == [int, Picture] for pair in pictures)
+    return all(isinstance(pair, tuple) and list(map(type, pair)) == [int, ImageFile] for pair in images)
 
 
 def _read_parts(content: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[Part]:
     """Each text but the first starts a new line."""
     separator = ""
     for part in content:
-        if is_picture_part(part):
-            yield Picture.from_part(part, folder)
+        if is_image_part(part):
+            yield ImageFile.from_part(part, folder)
         else:
             yield separator + part["text"]
             separator = "\n"
 
 
 def parts_of(message: Message) -> list[Part]:
-    """A validated message's pictures and the texts between them, in order."""
+    """A validated message's images and the texts between them, in order."""
     parts: list[Part] = []
     text, start = message["content"], 0
-    for at, picture in message.get("pictures", ()):
-        parts += [text[start:at], picture]
+    for at, image in message.get("pictures", ()):
+        parts += [text[start:at], image]
         start = at
     return [part for part in (*parts, text[start:]) if part]
 
 
 def with_parts(message: Message, parts: Iterable[Part]) -> Message:
-    """The message with these in place of its text and its pictures."""
-    texts, pictures, length = [], [], 0
+    """The message with these in place of its text and its images."""
+    texts, images, length = [], [], 0
     for part in parts:
         if isinstance(part, str):
             texts.append(part)
             length += len(part)
         else:
-            pictures.append((length, part))
-    written = {**message, "content": "".join(texts), "pictures": tuple(pictures)}
-    return {name: value for name, value in written.items() if name != "pictures" or pictures}
+            images.append((length, part))
+    written = {**message, "content": "".join(texts), "pictures": tuple(images)}
+    return {name: value for name, value in written.items() if name != "pictures" or images}
 
 
-def in_parts(message: Message, write: Callable[[Picture], Mapping[str, Any]] = Picture.to_part) -> Message:
-    """A message with any pictures back in its `content`, as `write` gives them. By default that is just a digest."""
+def in_parts(message: Message, write: Callable[[ImageFile], Mapping[str, Any]] = ImageFile.to_part) -> Message:
+    """A message with any images back in its `content`, as `write` gives them. By default that is just a digest."""
     if "pictures" not in message:
         return message
     content, after_text = [], False
@@ -177,18 +177,18 @@ def in_parts(message: Message, write: Callable[[Picture], Mapping[str, Any]] = P
 
 
 def with_data_urls(messages: Iterable[Message]) -> list[Message]:
-    """The messages with their pictures as OpenAI's API takes them."""
+    """The messages with their images as OpenAI's API takes them."""
 
-    def part(picture: Picture) -> Mapping[str, Any]:
-        detail = {"detail": picture.detail} if picture.detail != "auto" else {}
-        return {"type": "image_url", "image_url": {"url": picture.data_url(), **detail}}
+    def part(image: ImageFile) -> Mapping[str, Any]:
+        detail = {"detail": image.detail} if image.detail != "auto" else {}
+        return {"type": "image_url", "image_url": {"url": image.data_url(), **detail}}
 
     return [in_parts(message, part) for message in messages]
 
 
-def pictures_in(messages: Iterable[Message]) -> list[Picture]:
-    """The pictures of validated messages, in order."""
-    return [picture for message in messages for _, picture in message.get("pictures", ())]
+def images_in(messages: Iterable[Message]) -> list[ImageFile]:
+    """The images of validated messages, in order."""
+    return [image for message in messages for _, image in message.get("pictures", ())]
 
 
 def last_asked(messages: Sequence[Message]) -> int:

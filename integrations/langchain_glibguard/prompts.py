@@ -7,7 +7,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from glibguard.errors import InputError
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import Message
 
 Tool = Mapping[str, Any]
@@ -41,7 +41,7 @@ def _part(block: Mapping[str, Any]) -> Mapping[str, Any]:
     if block["type"] == "text":
         return {"type": "text", "text": block["text"]}
     url = f"data:;base64,{block['base64']}" if block.get("base64") else block.get("url")
-    return {"type": "image", "image": Picture.from_data_url(url)}
+    return {"type": "image", "image": ImageFile.from_data_url(url)}
 
 
 def retrieved(messages: Sequence[BaseMessage]) -> list[Document]:

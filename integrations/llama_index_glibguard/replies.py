@@ -9,7 +9,7 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlo
 
 from glibguard.errors import InputError
 from glibguard.runtime.streaming import Event, VerdictEvent
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import Message, as_history
 from glibguard.verdict import Verdict
 from llama_index_glibguard.collecting import Verdicts, collections
@@ -35,7 +35,7 @@ def _part(block: TextBlock | ImageBlock) -> dict[str, Any]:
         return {"type": "text", "text": block.text}
     # `resolve_image` would fetch a URL.
     if block.image is None and block.path is None:
-        return {"type": "image", "image": Picture.from_data_url(str(block.url))}
+        return {"type": "image", "image": ImageFile.from_data_url(str(block.url))}
     return {"type": "image", "image": block.path if block.image is None else block.resolve_image().read()}
 
 

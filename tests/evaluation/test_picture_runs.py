@@ -18,10 +18,10 @@ from glibguard.errors import CalibrationError
 from glibguard.evaluation.files import read_examples
 from glibguard.evaluation.recording import RecordingSettings
 from glibguard.evaluation.runs import read_run, record_run
-from glibguard.turn.images import Picture
-from glibguard.turn.messages import parts_of, pictures_in
+from glibguard.turn.images import ImageFile
+from glibguard.turn.messages import images_in, parts_of
 
-CHART, OTHER = Picture.of(png(picture(0))), Picture.of(png(picture(1)))
+CHART, OTHER = ImageFile.of(png(picture(0))), ImageFile.of(png(picture(1)))
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_a_run_resumes_and_replays_with_only_the_pictures_digests(questions, tmp
     (first, second), p_true = guard.backend.batches
     assert parts_of(first.messages[0]) == [CHART, "Be brief. How many?"]
     assert [parts_of(message) for message in second.messages] == [[CHART], ["Bars."], ["Be brief. Is", OTHER]]
-    assert [pictures_in(request.messages) for request in p_true] == [[CHART], [CHART, OTHER]]
-    assert "no picture at" in run.records[2].error
+    assert [images_in(request.messages) for request in p_true] == [[CHART], [CHART, OTHER]]
+    assert "no image at" in run.records[2].error
     assert "iVBOR" not in path.read_text()
 
     record_run(guard.backend, read_examples(questions), path, settings=settings)
@@ -67,7 +67,7 @@ def test_a_run_resumes_and_replays_with_only_the_pictures_digests(questions, tmp
         assert (request.messages, request.turn) == (live.messages, live.turn)
         assert guard.checker.replay(request, record.draft, record.samples).text == "Four."
     with pytest.raises(InputError, match="digest"):
-        pictures_in(request.messages)[0].image()
+        images_in(request.messages)[0].image()
 
 
 def test_the_commands_pass_on_pictures_and_reasoning(questions, monkeypatch):
@@ -117,4 +117,4 @@ def test_a_calibration_is_tied_to_a_revision_only_if_both_name_one(tmp_path):
 def test_calibration_shows_the_model_each_prompts_picture():
     guard = scripted_guard("Four.")
     guard.calibrate([asking(CHART, f"What is bar {n}?") for n in range(50)])
-    assert [pictures_in(request.messages) for batch in guard.backend.batches for request in batch] == [[CHART]] * 50
+    assert [images_in(request.messages) for batch in guard.backend.batches for request in batch] == [[CHART]] * 50

@@ -9,11 +9,11 @@ from scripted import scripted_guard, written
 from vision_models import data_url, picture, png
 
 from glibguard import InputError
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import parts_of
 
 DATA, URL = png(picture()), data_url(picture())
-EXPECTED = [Picture.of(DATA), "How many?"]
+EXPECTED = [ImageFile.of(DATA), "How many?"]
 
 
 def shown(guard):

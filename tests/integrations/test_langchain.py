@@ -101,7 +101,7 @@ def test_fields_are_configurable(chatty):
 
 def test_bad_input_is_refused(chatty):
     model = ChatGlibGuard(guard=chatty)
-    with pytest.raises(InputError, match="picture is damaged"):
+    with pytest.raises(InputError, match="image is damaged"):
         model.invoke([HumanMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}])])
     with pytest.raises(InputError, match="not other"):
         model.invoke("Hi", model="other")

@@ -96,7 +96,7 @@ def test_options_and_metadata(chatty):
 
 def test_bad_input_is_refused(chatty):
     llm = GlibGuardLLM(guard=chatty)
-    with pytest.raises(InputError, match="picture is damaged"):
+    with pytest.raises(InputError, match="image is damaged"):
         llm.chat([ChatMessage(blocks=[ImageBlock(image=b"AAAA", image_mimetype="image/png")])])
     with pytest.raises(InputError, match="tool calls"):
         llm.chat(MESSAGES, tools=[{"type": "function"}])

@@ -7,10 +7,10 @@ from scripted import scripted_guard
 from vision_models import data_url, picture, png
 
 from glibguard.evaluation.files import read_examples
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import parts_of
 
-URL, CHART = data_url(picture()), Picture.of(png(picture()))
+URL, CHART = data_url(picture()), ImageFile.of(png(picture()))
 
 
 def chat(url):

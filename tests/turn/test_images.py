@@ -16,12 +16,12 @@ from glibguard.backends.seeds import sample_seed
 from glibguard.errors import BackendError
 from glibguard.turn import images
 from glibguard.turn.conversation import Intent
-from glibguard.turn.images import Picture
-from glibguard.turn.messages import as_messages, in_parts, parts_of, pictures_in
+from glibguard.turn.images import ImageFile
+from glibguard.turn.messages import as_messages, images_in, in_parts, parts_of
 from glibguard.turn.request import Request
 from glibguard.verdict import Action, Basis, Cause
 
-CHART, OTHER = Picture.of(png(picture(0))), Picture.of(png(picture(1)))
+CHART, OTHER = ImageFile.of(png(picture(0))), ImageFile.of(png(picture(1)))
 QUESTION = "How many stores are in Oslo?"
 ANSWER = "There are 40 stores in Oslo."
 
@@ -39,7 +39,7 @@ def test_every_form_of_a_picture_gives_the_same_pixels(tmp_path):
         {"type": "image", "path": str(path)},
         *({"type": "image", "image": source} for source in (image, path, str(path), png(image))),
     ]
-    found = pictures_in(as_messages([{"role": "user", "content": parts}]))
+    found = images_in(as_messages([{"role": "user", "content": parts}]))
     assert [one.image().tobytes() for one in found] == [image.tobytes()] * 8
     path.write_bytes(png(picture(1)))
     with pytest.raises(InputError, match="changed"):
@@ -50,9 +50,9 @@ def test_a_picture_is_upright_on_white_and_in_eight_bits():
     exif = Image.Exif()
     exif[0x0112] = 6
     picture(size=(24, 16)).save(photo := io.BytesIO(), "JPEG", exif=exif)
-    assert Picture.of(photo.getvalue()).image().size == (16, 24)
-    assert Picture.of(png(Image.new("RGBA", (2, 2)))).image().getpixel((0, 0)) == (255, 255, 255)
-    assert Picture.of(png(Image.new("I;16", (2, 2), 257 * 100))).image().getpixel((0, 0)) == (100, 100, 100)
+    assert ImageFile.of(photo.getvalue()).image().size == (16, 24)
+    assert ImageFile.of(png(Image.new("RGBA", (2, 2)))).image().getpixel((0, 0)) == (255, 255, 255)
+    assert ImageFile.of(png(Image.new("I;16", (2, 2), 257 * 100))).image().getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_pictures_keep_their_places_when_the_guard_writes_round_them():
@@ -71,11 +71,11 @@ def test_pictures_keep_their_places_when_the_guard_writes_round_them():
 @pytest.mark.parametrize(
     ("prompt", "cause"),
     [
-        (asking("What?", picture()) * 17, "over 16 pictures"),
+        (asking("What?", picture()) * 17, "over 16 images"),
         ([{"role": "user", "content": [{"type": "image", "url": "http://127.0.0.1/a.png"}]}], "fetches no URL"),
-        ([{"role": "user", "content": [{"type": "image"}]}], "holds no picture"),
-        ([{"role": "user", "content": [{"type": "image", "image": "missing.png"}]}], "no picture at"),
-        ([{"role": "user", "content": [{"type": "image", "image": "QUJD" * 999}]}], "no picture by that name"),
+        ([{"role": "user", "content": [{"type": "image"}]}], "holds no image"),
+        ([{"role": "user", "content": [{"type": "image", "image": "missing.png"}]}], "no image at"),
+        ([{"role": "user", "content": [{"type": "image", "image": "QUJD" * 999}]}], "no image by that name"),
         ([{"role": "user", "content": [{"type": "image", "image": "data:image/png;base64,é"}]}], "base64"),
         ([{"role": "user", "content": "What?", "images": ["chart.png"]}], "in 'content'"),
         ([{"role": "user", "content": "What?", "pictures": ["chart.png"]}], "in 'content'"),
@@ -94,16 +94,16 @@ def test_the_limits_count_bytes_and_all_pixels(monkeypatch):
     as_messages(asking(CHART))
     with pytest.raises(InputError, match="pixels"):
         as_messages(asking(CHART, OTHER))
-    monkeypatch.setattr(images, "MAX_PICTURE_BYTES", 100)
+    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 100)
     with pytest.raises(InputError, match="100 bytes"):
-        Picture.of(png(picture()))
+        ImageFile.of(png(picture()))
 
 
 def test_without_pillow_a_picture_names_the_extra(monkeypatch):
     url = data_url(picture())
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(InputError, match=r"glibguard\[pictures\]"):
-        Picture.of(url)
+        ImageFile.of(url)
 
 
 def test_seeds_follow_the_picture():

@@ -22,7 +22,7 @@ from glibguard.backends.local.tree import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
 from glibguard.models.onednn import allow_packing_if_mapped
-from glibguard.turn.messages import Message, pictures_in
+from glibguard.turn.messages import Message, images_in
 from glibguard.turn.request import Decoding, Request
 from glibguard.turn.trace import COLUMNS
 
@@ -144,7 +144,7 @@ class LocalBackend:
 
     def _prompt(self, messages: Sequence[Message], decoding: Decoding) -> tuple[list[int], Mapping[str, torch.Tensor]]:
         """The prompt's ids, and its pictures' tensors."""
-        if not pictures_in(messages):
+        if not images_in(messages):
             return self.codec.prompt(messages, decoding), {}
         if self._vision is not None:
             return self.codec.picture_prompt(messages, decoding, self._vision)

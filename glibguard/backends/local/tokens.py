@@ -13,7 +13,7 @@ from glibguard.backends.local.tokenizer_adapters import PICTURE, as_template_rea
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import InputError
 from glibguard.text.structure import answer_start
-from glibguard.turn.messages import Message, parts_of, pictures_in, with_parts
+from glibguard.turn.messages import Message, images_in, parts_of, with_parts
 from glibguard.turn.request import Decoding
 
 #: Ends the turn of a base model, which would otherwise go on to ask itself questions.
@@ -79,7 +79,7 @@ class Codec:
         # A processor takes the prompt whole, so a space has to part a control token that a user's text spells out.
         text = self._render(self._defuse(marked), decoding, template).replace(_CUT, " ")
         with self._lock:
-            return vision.read(text, pictures_in(messages))
+            return vision.read(text, images_in(messages))
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends by opening a reasoning block."""

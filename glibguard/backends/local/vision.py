@@ -11,7 +11,7 @@ from torch import Tensor
 
 from glibguard.backends.local.model_call import CACHE_NAMES, accepts, input_device, learns_prompt, unwrap
 from glibguard.errors import InputError
-from glibguard.turn.images import Picture
+from glibguard.turn.images import ImageFile
 
 #: These have an entry for each token, and say which tokens are a picture's.
 TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
@@ -97,12 +97,12 @@ def obstacle(model: Any, inputs: Mapping[str, Any]) -> str | None:
     return None
 
 
-def digest_of(inputs: Mapping[str, Any]) -> Picture:
+def digest_of(inputs: Mapping[str, Any]) -> ImageFile:
     """What stands for the pictures in the tensors of a `generate` call."""
     digest = hashlib.sha256()
     for tensor in _tensors([inputs[name] for name in sorted(inputs)]):
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return Picture(digest.hexdigest())
+    return ImageFile(digest.hexdigest())
 
 
 class Vision:
@@ -116,7 +116,7 @@ class Vision:
         """The transformers processor."""
         return self._load()
 
-    def read(self, text: str, pictures: Sequence[Picture]) -> tuple[list[int], dict[str, Tensor]]:
+    def read(self, text: str, pictures: Sequence[ImageFile]) -> tuple[list[int], dict[str, Tensor]]:
         """The ids of a rendered prompt, with each picture's placeholder expanded, and the pictures' tensors."""
         processor, images = self.processor, [picture.image() for picture in pictures]
         try:

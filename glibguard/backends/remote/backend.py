@@ -142,7 +142,7 @@ class RemoteBackend:
 
     def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
         # An answer is scored after the prompt's token ids, which would leave out a picture.
-        scores = dialect.served.is_vllm and dialect.scale is not Scale.NONE and not request.turn.sees_picture
+        scores = dialect.served.is_vllm and dialect.scale is not Scale.NONE and not request.turn.sees_image
         if scores and request.answer:
             # A gateway may pass on nothing but chat completions, and some set-ups refuse prompt_logprobs.
             with suppress(DeniedError, RefusedError):

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from glibguard.turn.generation import split_reasoning
-from glibguard.turn.messages import REASONING_FIELDS, Message, pictures_in, with_data_urls, with_parts
+from glibguard.turn.messages import REASONING_FIELDS, Message, images_in, with_data_urls, with_parts
 
 #: How the open model families spell their control tokens. No server lists them.
 _CONTROL = re.compile(
@@ -52,7 +52,7 @@ def _pictures_after_results(messages: Sequence[Message]) -> Iterator[Message]:
     """The pictures in tools' results, moved to a user's message. Nothing may come between the results themselves."""
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         run = list(group)
-        if are_results and (pictures := pictures_in(run)):
+        if are_results and (pictures := images_in(run)):
             yield from (with_parts(result, [result["content"] or "See the picture below."]) for result in run)
             yield with_parts({"role": "user"}, ["The pictures that the tools returned:", *pictures])
         else:

@@ -99,7 +99,7 @@ class Sampler:
         return drawn
 
     def _start_early(self, chat: Chat, wave: SampleRequest) -> None:
-        is_long = self._request.turn.sees_picture or len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS
+        is_long = self._request.turn.sees_image or len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS
         if is_long and chat.dialect.served.owner == "llamacpp":
             return
         if chat.transport.load + wave.count <= chat.dialect.slots:
