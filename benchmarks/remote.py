@@ -28,7 +28,8 @@ from timing import forget
 from glibguard import GhostGuard, GuardedGenerator
 from glibguard.backends.driver import Task, run_each
 from glibguard.backends.remote import RemoteBackend
-from glibguard.calibration.fitting import Observation, calibrate
+from glibguard.calibration.fitting import calibrate
+from glibguard.calibration.observations import Observation
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
 from glibguard.judges import LexicalJudge

@@ -212,7 +212,8 @@ class GuardedGenerator:
         About 50 questions set the energies' scales. With gold `answers` the weights are fitted too. `max_error` also
         chooses a policy that keeps the share of wrong answers among those served to that, with 90% confidence.
         """
-        from glibguard.calibration.fitting import calibrate, gather
+        from glibguard.calibration.fitting import calibrate
+        from glibguard.calibration.gathering import gather
 
         rows = gather(self.backend, self.checker, questions, answers, max_error, options, on_progress)
         return calibrate(self.checker, self.identity, rows, max_error=max_error)

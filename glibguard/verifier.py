@@ -116,7 +116,8 @@ class Verifier:
 
         A row has a `question`, an `answer`, a `context`, and `correct` or `wrong_spans`. `max_error` is as for a guard.
         """
-        from glibguard.calibration.fitting import calibrate, read_logged
+        from glibguard.calibration.fitting import calibrate
+        from glibguard.calibration.gathering import read_logged
 
         observed = read_logged(self.checker, rows, _with_evidence, max_error, on_progress)
         return calibrate(self.checker, self.identity, observed, max_error=max_error)

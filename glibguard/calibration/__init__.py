@@ -1,1 +1,1 @@
-"""Fitting the risk to one model, the promise, and the file that holds both."""
+"""Fitting the risk to one model: its scales, its weights, and a promise."""

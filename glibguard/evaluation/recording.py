@@ -10,7 +10,7 @@ from typing import Any, Self
 from glibguard.backends.base import Backend
 from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.calibration.branches import draw_branches
-from glibguard.calibration.fitting import Observation
+from glibguard.calibration.observations import Observation
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker

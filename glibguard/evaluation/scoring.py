@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from glibguard.backends.driver import batches
-from glibguard.calibration.fitting import Observation
+from glibguard.calibration.observations import Observation
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.memoized import remembering
@@ -189,7 +189,7 @@ def _question(
     def replayed(settings: Mapping[str, float]) -> Replayed:
         other = verdict_under(with_settings(policy, settings))
         served = other.action is not Action.ABSTAIN
-        return Replayed(served, row.spoils(other) if served else bool(row.wrong))
+        return Replayed(served, row.serves_error(other) if served else bool(row.wrong))
 
     example, verdict = record.example, verdict_under(policy)
     placed = verdict.claims if example.wrong_spans or example.correct else ()

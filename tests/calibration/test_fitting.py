@@ -9,7 +9,9 @@ from models import tiny
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace, Verifier
-from glibguard.calibration.fitting import Observation, labelled_terms, split
+from glibguard.calibration.observations import Observation
+from glibguard.calibration.promise import split
+from glibguard.calibration.weights import labelled_terms
 from glibguard.grading.examples import Example
 from glibguard.risk.calibration import DEPENDS_ON
 from glibguard.risk.guarantee import choose_threshold, p_value
