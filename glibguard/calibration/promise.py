@@ -14,7 +14,7 @@ from glibguard.pipeline import Checker
 from glibguard.risk.calibration import Promise
 from glibguard.risk.guarantee import CONFIDENCE, choose_threshold
 from glibguard.text.words import split_words
-from glibguard.turn.messages import pictures_in
+from glibguard.turn.messages import images_in
 from glibguard.turn.sampling import replay
 from glibguard.verdict import Action
 
@@ -70,5 +70,5 @@ def _group_keys(row: Observation) -> list[object]:
     for passage in row.request.turn.context or ():
         asked = [text.replace(passage, "") for text in asked]
     opening: tuple[object, ...] = (row.request.turn.context, *(word.key for word in split_words(asked[0])))
-    opening += tuple(pictures_in(row.request.messages)[:1])
+    opening += tuple(images_in(row.request.messages)[:1])
     return [opening] if row.conversation is None else [opening, row.conversation]
