@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint test-oldest test-install test-servers test-verifier test-gpu bench
+.PHONY: demo train fit test test-slow lint test-oldest test-install test-servers test-verifier test-gpu bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,14 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow
+
+# DATA is a folder with ragtruth.jsonl and the other public sets that training/README.md lists. It can be resumed.
+train: $(VENV)/.dev
+	$(BIN)/python -m training.train english --data $(DATA)
+	$(BIN)/python -m training.train multilingual --data $(DATA)
+
+fit: $(VENV)/.dev
+	$(BIN)/python -m training.fit
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

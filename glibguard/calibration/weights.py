@@ -1,6 +1,6 @@
 """Fitting a risk model: the scales of its signals without labels, and its weights with them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +26,10 @@ _FIRST_WAVE = GhostGuard().first_wave
 _SINGLE_PASS = GhostGuard(max_samples=0)
 
 
-def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]]) -> RiskModel:
-    """The most probable weights, near the model's own while labels are few."""
+def fit_weights(
+    model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]], only: Collection[str] = WEIGHTS
+) -> RiskModel:
+    """The most probable weights, near the model's own while labels are few. Those not in `only` stay as they are."""
     x = np.array([[terms.get(name, 0.0) for name in WEIGHTS] for terms, _, _ in labelled]).reshape(-1, len(WEIGHTS))
     y, share = np.array([wrong for _, wrong, _ in labelled]), np.array([share for *_, share in labelled])
     prior = np.array([model.weight(name) for name in WEIGHTS])
@@ -37,7 +39,7 @@ def fit_weights(model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]])
         value = share @ (np.logaddexp(0, z) - y * z) + _PRIOR_PRECISION / 2 * drift @ drift
         return value, x.T @ (share * (expit(z) - y)) + _PRIOR_PRECISION * drift
 
-    bounds = [(None if is_bias(name) else 0, None) for name in WEIGHTS]
+    bounds = [(None if is_bias(name) else 0, None) if name in only else (model.weight(name),) * 2 for name in WEIGHTS]
     fitted = minimize(loss, prior, jac=True, bounds=bounds).x.tolist()
     return replace(model, weights=dict(zip(WEIGHTS, fitted, strict=True)))
 
