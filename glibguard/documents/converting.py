@@ -1,6 +1,7 @@
 """PDF, Word, Excel, HTML and CSV as Markdown. This is the only file that knows xberg, which does the parsing."""
 
 import asyncio
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,15 +13,16 @@ from glibguard.errors import InputError
 if TYPE_CHECKING:
     import xberg
 
+TABLES = (".csv", ".tsv")
 _SECONDS, _MOST_PAGES, _BYTES_A_CELL = 300, 20_000, 20
 # Office keeps a file with a password in its old container format, which starts with these bytes.
 _OLD_CONTAINER = b"\xd0\xcf\x11\xe0"
 _LOCKED = "It is locked with a password. Open it, and save a copy without one."
 _DAMAGED = "It is damaged, or is not the kind of file that its name says. Open it, and save it again."
-# What xberg writes that a reader of the document does not see: Word's comments, and the paths of pictures.
+# What xberg writes that a reader of the document does not see: Word's comments, and the paths of images.
 _UNSEEN = re.compile(r"\[cmt:\d+\]|^\[\^cmt\d+\]:.*(?:\n+ {4}.*)*|!\[[^\]\n]{0,500}\]\([^)\n]{0,500}\)", re.MULTILINE)
 # Citations quote the text, so it should not keep Markdown's backslashes.
-_ESCAPED = re.compile(r"\\([\\<>!.\[\]()*_&])|(?<=.)\\(#)")
+_ESCAPED = re.compile(r"\\([-+\\<>!.\[\]()*_&])|(?<=.)\\(#)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Converted:
     text: str = ""
     #: For a PDF, in place of `text`.
     pages: tuple[str, ...] = ()
-    #: The numbers of the pages that are only a picture.
+    #: The numbers of the pages that are only an image.
     scanned: tuple[int, ...] = ()
 
 
@@ -52,17 +54,44 @@ def convert(data: bytes, suffix: str, max_unpacked: int) -> Converted:
     pages = document.pages or []
     if suffix == ".pdf":
         about = document.metadata.format and document.metadata.format.pdf
-        pictures = set((about and about.scanned_pages) or ())
-        scanned = tuple(page.page_number for page in pages if page.page_number in pictures and page.is_blank)
+        images = set((about and about.scanned_pages) or ())
+        scanned = tuple(page.page_number for page in pages if page.page_number in images and page.is_blank)
         return Converted(pages=tuple(_tidied(page.content) for page in pages), scanned=scanned)
     if sheets := [page for page in pages if page.sheet_name]:
-        shown = (sheet for sheet in sheets if f"## {sheet.sheet_name} (hidden)" not in document.content)
-        return Converted("\n\n".join(f"# {s.sheet_name}\n\n{_tidied(s.content)}" for s in shown if not s.is_blank))
-    return Converted(document.content if suffix in (".html", ".htm") else _tidied(document.content))
+        hidden = json.loads(document.metadata.additional.get("hidden_sheets", '""'))
+        shown = (sheet for sheet in sheets if f", {sheet.sheet_name}, " not in f", {hidden}, ")
+        return Converted("\n\n".join(f"# {s.sheet_name}\n\n{_table(s.content)}" for s in shown if not s.is_blank))
+    if suffix in TABLES:
+        return Converted(_table(document.content))
+    if suffix in (".html", ".htm"):
+        return Converted(document.content)
+    # With a warning, the content may be plain text in which Word's comments are unmarked. The pages never hold those.
+    parts = pages if pages and document.processing_warnings else [document]
+    return Converted(_tidied("\n\n".join(part.content for part in parts)))
 
 
 def _tidied(markdown: str) -> str:
     return _ESCAPED.sub(lambda found: found[1] or found[2], _UNSEEN.sub("", markdown))
+
+
+def _table(markdown: str) -> str:
+    """A sheet's table, headed by the row that names its columns. Any titles above that become paragraphs.
+
+    xberg takes the first row for the header even if it is a title, and gives a CSV file with no numbers a blank one.
+    """
+    lines = _tidied(markdown).strip().split("\n")
+    rule = next((n for n, line in enumerate(lines) if line.startswith("| ---")), 0)
+    if not rule:
+        return "\n".join(lines)
+    titles, rows = lines[: rule - 1], [lines[rule - 1], *lines[rule + 1 :]]
+    for number, row in enumerate(rows):
+        cells = [cell.strip() for cell in row[1:].split(" |")[:-1]]
+        filled = [cell for cell in cells if cell]
+        # A header of two columns may leave the first unnamed.
+        if len(filled) > 1 or (filled and filled[0] == cells[-1]):
+            return "\n".join([*titles, row, lines[rule], *rows[number + 1 :]])
+        titles += [f"{title}\n" for title in filled]
+    return "\n".join(lines)
 
 
 def _extract(data: bytes, suffix: str, max_unpacked: int) -> "xberg.ExtractedDocument":

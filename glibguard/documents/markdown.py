@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from io import StringIO
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
@@ -10,7 +11,6 @@ from glibguard.text.blocks import plain
 
 # An underline is not taken for a heading, since the last line of a file's front matter has one.
 _BLOCKS = MarkdownIt("commonmark").disable(["lheading", "inline"])
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 # A comment that is never closed hides the rest of its block. One between backticks is code, and is shown.
 _COMMENT = re.compile(r"(`[^`\n]{1,500}`)|<!--.*?(?:-->|\Z)", re.DOTALL)
 _LONGEST_HEADING = 80
@@ -20,7 +20,7 @@ def without_comments(markdown: str) -> str:
     """The text without its HTML comments, which no reader sees."""
     if "<!--" not in markdown:
         return markdown
-    lines = _LINE.findall(markdown)
+    lines = _lines(markdown)
     for token in _BLOCKS.parse(markdown):
         if token.map and token.type in ("html_block", "inline") and "<!--" in token.content:
             first, last = token.map
@@ -31,7 +31,7 @@ def without_comments(markdown: str) -> str:
 
 def sections(markdown: str) -> Iterator[tuple[str, str]]:
     """Each heading, or "" before the first, with its text. That starts with the headings that it stands under."""
-    lines = _LINE.findall(markdown)
+    lines = _lines(markdown)
     found = [
         (token.map[0], int(token.tag[1]), plain(inside.content)[:_LONGEST_HEADING])
         for token, inside in pairwise(_BLOCKS.parse(markdown))
@@ -44,3 +44,8 @@ def sections(markdown: str) -> Iterator[tuple[str, str]]:
         if next_level <= level or any(map(str.strip, lines[start + 1 : end])):
             yield heading, "".join([*(line for _, line in above), *lines[start:end]])
         above.append((level, f"{'#' * level} {heading}\n"))
+
+
+def _lines(markdown: str) -> list[str]:
+    """The lines as the parser counts them. `str.splitlines` would also break at a form feed."""
+    return StringIO(markdown, newline="").readlines()

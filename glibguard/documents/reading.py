@@ -1,12 +1,13 @@
 """From files and folders to passages, each named by its file and by its page, heading or sheet."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from glibguard.documents.converting import Converted, can_convert, convert
+from glibguard.documents.converting import TABLES, Converted, can_convert, convert
 from glibguard.documents.markdown import sections, without_comments
 from glibguard.errors import InputError
 from glibguard.storage.encoding import encoding_of
@@ -17,9 +18,9 @@ MAX_BYTES = 200_000_000
 UNPACKED = 5
 
 _BINARY = (".pdf", ".docx", ".doc", ".xlsx", ".xlsm", ".xls")
-_TABLES, _WEB, _MARKDOWN = (".csv", ".tsv"), (".html", ".htm"), (".md", ".markdown")
+_WEB, _MARKDOWN = (".html", ".htm"), (".md", ".markdown")
 #: What is read from a folder. A file of another kind may be a key or a setting, and is read only if it is named.
-SUFFIXES = (*_BINARY, *_TABLES, *_WEB, *_MARKDOWN, ".txt", ".rst")
+SUFFIXES = (*_BINARY, *TABLES, *_WEB, *_MARKDOWN, ".txt", ".rst")
 _KINDS = "PDF, Word, Excel, HTML, Markdown, CSV or text"
 _OCR = "Run OCR on it first, for example with ocrmypdf."
 _MOST_LISTED = 8
@@ -107,8 +108,9 @@ def _converted(data: bytes, suffix: str, encoding: str | None, max_bytes: int) -
         return convert(data, suffix, max_bytes * UNPACKED)
     text = _decoded(data, encoding)
     # As plain text a table still makes sense, so it does not need the extra.
-    if text.strip() and (suffix in _WEB or (suffix in _TABLES and can_convert())):
-        return convert(text.encode(), suffix, max_bytes * UNPACKED)
+    if text.strip() and (suffix in _WEB or (suffix in TABLES and can_convert())):
+        # xberg drops tables and headings if an accent is a character of its own, as macOS may write it.
+        return convert(unicodedata.normalize("NFC", text).encode(), suffix, max_bytes * UNPACKED)
     return Converted(without_comments(text) if suffix in _MARKDOWN else text)
 
 

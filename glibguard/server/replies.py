@@ -74,9 +74,13 @@ class Reply:
     def of(cls, verdict: Verdict, body: AskBody, settings: ServerSettings) -> Self:
         """The reply to this request."""
         usage = verdict.usage if settings.shadow else _counted(verdict, body.cuts)
-        reply, text = cls(shown(verdict, settings, client_cuts=body.cuts), usage), verdict.text
+        field = shown(verdict, settings, client_cuts=body.cuts) | {"content_start": 0}
+        reply, text = cls(field, usage), verdict.text
         if settings.shadow or not verdict.withholds:
-            reasoning, text = split_reasoning(verdict.draft)
+            starts_thinking = verdict.transcript is not None and verdict.transcript.draft.starts_thinking
+            reasoning, text = split_reasoning(verdict.draft, starts_thinking)
+            # Claims are placed in the draft, which begins with the reasoning.
+            reply.verdict["content_start"] = len(verdict.draft) - len(text)
             reply = replace(reply, trace=verdict.trace, reasoning=reasoning)
             if calls := _calls(verdict, body.offer):
                 return replace(reply, calls=calls, finish_reason=FinishReason.TOOL_CALLS)

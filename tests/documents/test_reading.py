@@ -46,6 +46,35 @@ def test_a_csv_file_is_a_table_in_the_encodings_that_excel_saves(encoding):
     assert table == {"p.csv": "| Item | Price |\n| --- | --- |\n| Café crème | 1,50 € |"}
 
 
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("p.csv", "Price list,,\n,,\nItem,Size,Price\nTea,Large,2\n"),
+        ("p.csv", "Price list\nItem,Size,Price\nTea,Large,2\n"),
+        ("p.xlsx", excel(Sheet=[["Price list"], [], ["Item", "Size", "Price"], ["Tea", "Large", 2]])),
+    ],
+    ids=["padded", "bare", "excel"],
+)
+def test_a_title_above_a_table_does_not_name_its_columns(name, data):
+    (text,) = read(name, data).values()
+    assert text.endswith("Price list\n\n| Item | Size | Price |\n| --- | --- | --- |\n| Tea | Large | 2 |")
+
+
+@pytest.mark.parametrize("header", ["Item,Size", ",Size"])
+def test_a_table_with_no_numbers_keeps_its_header(header):
+    lines = read("p.csv", f"{header}\nTea,Large\nMilk,Small\n")["p.csv"].splitlines()
+    assert (lines[0], len(lines)) == (f"| {header.replace(',', ' | ')} |", 4)
+
+
+def test_a_combining_accent_loses_no_structure_and_reveals_nothing_hidden():
+    cafe = "Cafe\u0301"
+    assert read("p.csv", f"Item,Price\n{cafe},2")["p.csv"].endswith("| Café | 2 |")
+    assert read("p.html", f"<h1>Menu</h1><p>{cafe}</p>") == {"p.html, Menu": "# Menu\n\nCafé"}
+    assert read("w.docx", word({"Menu": (1, cafe)}, comment="Secret.")) == {"w.docx, Menu": "# Menu\n\nCafé"}
+    sheets = {name: [["Item", "Price"], [cafe, 2]] for name in ("Costs", "Old Costs", cafe)}
+    assert list(read("p.xlsx", excel(**sheets, hidden=["Old Costs", cafe]))) == ["p.xlsx, Costs"]
+
+
 def test_what_a_web_page_does_not_show_is_not_evidence():
     page = (
         "<head><meta name=description content=Free></head><form><h1>Ferry</h1><!-- It is free. -->"

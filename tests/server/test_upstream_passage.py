@@ -7,6 +7,7 @@ from backends.remote.upstreams import CALL, SIGNATURE, TOOLS, Gemini
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard
+from glibguard.turn.generation import FinishReason
 
 ASKED = {"role": "user", "content": QUESTION}
 
@@ -72,6 +73,8 @@ def test_reasoning_has_its_own_field_whole_or_streamed(serve, opened, settings):
     served = serve(scripted_guard(draft, **settings))
     message = served.ask().choices[0].message
     assert (message.reasoning_content, message.content) == (thought, answer)
+    field = served.ask().glibguard
+    assert field["draft"][field["content_start"] :] == answer
     deltas = [chunk.choices[0].delta.model_dump() for chunk in served.ask(stream=True)]
     streamed = ["".join(delta.get(name) or "" for delta in deltas) for name in ("reasoning_content", "content")]
     assert streamed == [thought, answer]
@@ -85,6 +88,12 @@ def test_reasoning_has_its_own_field_whole_or_streamed(serve, opened, settings):
     ]
     assert "".join(event.delta for event in events if event.type == "response.reasoning_text.delta") == thought
     assert served.openai.completions.create(model="any", prompt="Who wrote Middlemarch?").choices[0].text == answer
+
+
+def test_reasoning_that_never_ends_is_not_content_even_in_shadow_mode(serve):
+    draft = written("Perhaps Dickens, or", finish=FinishReason.LENGTH, starts_thinking=True)
+    message = serve(scripted_guard(draft), shadow=True).ask().choices[0].message
+    assert (message.reasoning_content, message.content) == ("Perhaps Dickens, or", "")
 
 
 def test_the_reasoning_of_a_withheld_reply_is_not_served(serve):

@@ -50,15 +50,20 @@ export function messages() {
 // `chosen` is absent if there are no documents.
 export function finish(turn, { verdict, finish }, chosen) {
   const { action, cause, reason, risk, shadow, closest } = verdict;
-  const text = shadow ? verdict.draft : verdict.text;
-  const revealed = verdict.draft !== undefined && verdict.draft !== text;
-  const places = revealed ? { claims: servedClaims(verdict), spans: [] } : placesIn(text, verdict);
+  // What comes before the content is the model's reasoning, which is never checked.
+  const text = [...(shadow ? verdict.draft : verdict.text)].slice(verdict.content_start).join("");
+  const places = revealsDraft(verdict)
+    ? { claims: servedClaims(verdict), spans: [] }
+    : placesIn(text, verdict, verdict.content_start);
   const outcome = { action, cause, reason, risk, shadow, closest, cut: finish === "length", ...places };
   if (chosen) outcome.read = { whole: chosen.whole, count: chosen.passages.length };
   if (session.hasFallback || verdict.fell_back) outcome.model = verdict.model;
   if (verdict.recorded) outcome.turnId = verdict.turn_id;
   Object.assign(turn, { state: "done", text, earlier: "", outcome, verdict });
 }
+
+// Whether the verdict holds a draft that was not served, as it does under --reveal.
+export const revealsDraft = ({ draft, text, shadow }) => !shadow && draft !== undefined && draft !== text;
 
 export function fail(turn, { message, code, status }) {
   // The server has taken back the text that it streamed.
@@ -86,11 +91,12 @@ export function undo() {
   session.removed = null;
 }
 
-// The claims and the doubtful spans. The server's offsets count code points, and JavaScript's count UTF-16 units.
-export function placesIn(text, { claims, spans = [] }) {
+// The claims and the doubtful spans of a text that starts at the server's offset `from`.
+// The server's offsets count code points, and JavaScript's count UTF-16 units.
+export function placesIn(text, { claims, spans = [] }, from = 0) {
   const units = [0];
   for (const letter of text) units.push(units.at(-1) + letter.length);
-  const place = ({ start, end }) => ({ start: units[start], end: units[end] });
+  const place = ({ start, end }) => ({ start: units[Math.max(0, start - from)], end: units[end - from] });
   return {
     claims: claims.map((claim) => ({ ...claim, ...place(claim) })),
     spans: spans.filter((span) => span.doubtful).map(place),

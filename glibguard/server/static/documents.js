@@ -65,6 +65,8 @@ function edit(kept) {
   byId("text").value = isFile ? kept.passages.map(({ text }) => text).join("\n\n") : (shown?.text ?? "");
   byId("name").readOnly = byId("text").readOnly = byId("save").hidden = isFile;
   byId("unusable").textContent = "";
+  const most = session.server.max_document_bytes;
+  byId("size-limit").textContent = most ? ` of up to ${most / 1e6} MB each` : "";
   byId("editor").showModal();
 }
 

@@ -1,6 +1,6 @@
 // How a turn's reply looks: its text with each claim marked, its sources, and what became of it.
 
-import { DEFAULT_GAP, placesIn } from "./conversation.js";
+import { DEFAULT_GAP, placesIn, revealsDraft } from "./conversation.js";
 import { button, element } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { thumbs } from "./thumbs.js";
@@ -24,7 +24,7 @@ export function drawReply(reply, turn, offers) {
   if (offers && outcome?.cut) parts.push(button("Continue", offers.resume));
   if (offers && state !== "done" && state !== "writing") parts.push(button("Retry", offers.retry));
   if (outcome?.turnId) parts.push(thumbs(turn));
-  if (verdict) parts.push(...details(verdict, text));
+  if (verdict) parts.push(...details(verdict));
   reply.className = `reply ${tone}`;
   reply.ariaBusy = state === "writing";
   reply.replaceChildren(...parts);
@@ -116,10 +116,12 @@ function closest(outcome) {
 }
 
 // What the server adds under --details and --reveal.
-function details(verdict, served) {
-  const { draft = served } = verdict;
+function details(verdict) {
+  const { draft } = verdict;
   const parts = [...energies(verdict.trace), ...alternatives(verdict)];
-  if (draft !== served) parts.unshift(element("h2", "", "Withheld draft"), ...marked(draft, placesIn(draft, verdict)));
+  if (revealsDraft(verdict)) {
+    parts.unshift(element("h2", "", "Withheld draft"), ...marked(draft, placesIn(draft, verdict)));
+  }
   return parts.length ? [element("details", "", element("summary", "", "Details"), ...parts)] : [];
 }
 
@@ -133,7 +135,7 @@ function energies(trace) {
     item.style.setProperty("--heat", Math.max(0, values[i]) / highest);
     return [item];
   });
-  const title = `${trace.spilled ? "Spilled energy" : "Surprise"} of each token (higher is riskier)`;
+  const title = `${trace.spilled ? "Spilled energy" : "Surprisal"} of each token (higher is riskier)`;
   return [element("h2", "", title), element("ol", "tokens", ...tokens)];
 }
 

@@ -3,6 +3,7 @@
 import pytest
 from office import SCAN, handbook, pdf, word
 from playwright.sync_api import expect
+from scripted import written
 
 from glibguard.documents import Documents
 from glibguard.turn.conversation import Passage
@@ -25,6 +26,10 @@ def test_a_long_pdf_is_cited_by_page_and_each_bad_file_is_named(visit):
     expect(answered.locator(".reason")).to_contain_text("passages closest to your question")
     expect(abstained.locator(".closest li").first).to_have_text("h.pdf, page 152: Room 251 has 158 chairs.")
     assert "Zorblax" not in chat.page.content()
+    chat.model.drafts["Hello"] = written("Hello there!")
+    expect(chat.say("Hello").locator(".text")).to_have_text("Hello there!")
+    chat.button("Add a document").click()
+    expect(chat.page.locator("dialog")).to_contain_text("files of up to 0.2 MB each.")
 
 
 @on_a_laptop

@@ -174,6 +174,28 @@ def test_an_operators_own_mark_for_a_gap_is_shown(visit, reveal):
     expect(chat.say(ASKED).locator(".gap")).to_have_text("(Hier fehlt etwas.)")
 
 
+@on_a_phone
+@pytest.mark.parametrize("opened", [False, True], ids=["by the model", "by the template"])
+def test_reasoning_is_neither_shown_nor_sent_back(visit, opened):
+    draft = f"{'' if opened else '<think>'}🤔 Zorblax, perhaps.</think>\n\n{FERRY}"
+    chat = visit({ASKED: written(draft, starts_thinking=opened)})
+    chat.paste("ferry.md", FERRY)
+    reply = chat.say(ASKED)
+    expect(reply.locator(".claim")).to_have_text(["The ferry 🚢 sails daily.", "It carries bicycles."])
+    chat.say(ASKED)
+    assert "Zorblax" not in chat.page.content() + str(chat.model.heard)
+
+
+@on_a_phone
+def test_a_gap_leaves_no_empty_table_or_code_block(visit):
+    table, code = "| Captain | Age |\n|---|---|\n| Zorblax | 61 |", "```bash\nferry --zorblax\n```"
+    chat = visit({ASKED: f"The ferry 🚢 sails daily.\n\n{table}\n\nIt carries bicycles.\n\n{code}"})
+    chat.paste("ferry.md", FERRY)
+    reply = chat.say(ASKED)
+    expect(reply.locator(".gap")).to_have_text([LEFT_OUT] * 2)
+    expect(reply.locator("table, pre")).to_have_count(0)
+
+
 def test_a_cut_reply_says_so_and_can_be_continued(visit):
     cut = written("Once upon a ti", finish=FinishReason.LENGTH)
     chat = visit({"A story": cut, "Continue.": "The end."})
