@@ -334,7 +334,7 @@ class Bench:
         print(f"\nPeak memory at 4,000 tokens: {plain:.2f} GB plain, {guarded:.2f} GB guarded, {guarded / plain:.2f}x")
 
     def overheads(self, n):
-        clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(span_surprise=0.1, doubt=1.0)
+        clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(span_surprisal=0.1, entropy=1.0)
         model, policy = RiskModel(), GhostGuard()
 
         def decide():

@@ -65,7 +65,7 @@ class Checker:
         """A state whose answers have been located, and which has no claims yet."""
         turn, reply = self.classify(request.turn), draft.text[answer_start(draft.text, draft.starts_thinking) :]
         if turn.intent is Intent.INVENT and (opens_json(reply) or json_values(reply)):
-            # Triage takes "Convert this to JSON" for code, but its values are read from the picture.
+            # Triage takes "Convert this to JSON" for code, but its values are read from the image.
             turn = replace(turn, intent=Intent.ASK)
         with failing("locator"):
             parsed = read(turn, draft, self.locator)
@@ -105,7 +105,7 @@ class Checker:
                 state = yield from weigh_facts(state, self.policy, partial(self.verifier.compare, state.request))
         if state.draft.trace.logprob is None and not state.samples:
             if state.request.turn.sees_image and any(claim.from_memory for claim in state.claims):
-                raise BackendError("Only a model that sees a picture can check it. Use one, with max_samples above 0.")
+                raise BackendError("Only a model that sees an image can check it. Use one, with max_samples above 0.")
             if any(claim.verification is None for claim in state.claims):
                 raise BackendError(
                     "With no log-probabilities and no samples nothing can be checked. Raise max_samples."

@@ -121,13 +121,13 @@ def _cause(state: CheckState, policy: GhostGuard) -> Cause:
         return Cause.MISCALCULATED
     if bases == {Basis.SUPPORTED}:
         return Cause.SUPPORTED
-    blind = span.signals.span_surprise is None and not span.drawn
+    blind = not span.signals.has_logprobs and not span.drawn
     if not bases.isdisjoint((Basis.CONTRADICTED, Basis.UNSUPPORTED)) or blind:
         return Cause.UNSUPPORTED
     clusters = [cluster for cluster in (span.posterior.clusters if span.posterior else ()) if cluster.count]
     agreed = fmean([c.served for c in clusters], [c.count for c in clusters]) > AGREES if clusters else None
     if action is Action.ANSWER:
-        return Cause.SAMPLES_AGREE if agreed or span.signals.span_surprise is None else Cause.LOW_ENERGY
+        return Cause.SAMPLES_AGREE if agreed or not span.signals.has_logprobs else Cause.LOW_ENERGY
     if span.location.vague:
         return Cause.NO_ANSWER
     if state.answers and all(policy.action_at(state.span_risk(answer)) is Action.ANSWER for answer in state.answers):

@@ -65,7 +65,7 @@ def _samples_wanted(state: CheckState, policy: GhostGuard) -> int:
     if span is None:
         return 0
     if not state.samples:
-        return policy.first_samples(state.span_risk(span), has_energies=span.signals.span_surprise is not None)
+        return policy.first_samples(state.span_risk(span), has_energies=span.signals.has_logprobs)
     assert span.posterior is not None
     return policy.more_samples(len(state.samples), span.posterior.clusters[0].count / len(state.samples))
 

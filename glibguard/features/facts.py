@@ -33,7 +33,7 @@ def facts_in_doubt(state: CheckState, policy: GhostGuard) -> list[tuple[ScoredSp
 
 
 def _samples_for(state: CheckState, span: ScoredSpan, policy: GhostGuard) -> int:
-    has_energies = span.signals.span_surprise is not None
+    has_energies = span.signals.has_logprobs
     if span.answers or (has_energies and span.signals.kind is SpanKind.PROSE):
         return 0
     in_doubt = policy.first_samples(state.span_risk(span), has_energies=has_energies)

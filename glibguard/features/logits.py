@@ -8,12 +8,12 @@ from glibguard.locators.base import Location
 from glibguard.risk.model import Signals, SpanKind
 from glibguard.turn.trace import Column, Trace
 
-# Keeps the log of a near-certain token's surprise from running away.
+# Keeps the log of a near-certain token's surprisal from running away.
 _FLOOR = 0.05
-# Servers give no entropy. For a greedy token it is about this many times the surprise, which then stands in for it.
-_ENTROPY_PER_SURPRISE = 2.4
-_HIGHEST_DOUBT, _HIGHEST_MARGINAL = 6.0, 16.0
-#: A token with less surprise than this is near certain.
+# Servers give no entropy. For a greedy token it is about this many times the surprisal, which then stands in for it.
+_ENTROPY_PER_SURPRISAL = 2.4
+_HIGHEST_ENTROPY, _HIGHEST_MARGINAL = 6.0, 16.0
+#: A token with less surprisal than this is near certain.
 _SURE = 0.3
 _SHORT_ANSWER_TOKENS = 3
 # A few tokens say little either way, so a mean counts this many more, of this entropy.
@@ -43,35 +43,35 @@ def signals_of(
         return Signals(kind, vague=vague)
     span = trace.covering(location.start, location.end)
     claim = trace.covering(*location.claim) if location.claim and kind is SpanKind.ANSWER else span
-    surprise = np.maximum(-trace.logprob[span], 0)
+    surprisal = np.maximum(-trace.logprob[span], 0)
     entropies = trace.entropy
     if entropies is None:
-        # A sampled token's surprise is, on average, the entropy itself.
-        entropies = np.maximum(-trace.logprob, 0) * (_ENTROPY_PER_SURPRISE if greedy else 1)
-    entropy, so_far = entropies[span], trace.covering(start, (location.claim or (0, location.end))[1])
+        # A sampled token's surprisal is, on average, the entropy itself.
+        entropies = np.maximum(-trace.logprob, 0) * (_ENTROPY_PER_SURPRISAL if greedy else 1)
+    own, so_far = entropies[span], trace.covering(start, (location.claim or (0, location.end))[1])
     around = np.maximum(-trace.logprob[claim], 0)
     if location.prose or kind is SpanKind.PROSE:
-        # Prose gathers surprise from its wording alone, so it counts as a short answer of the same mean.
-        in_span, in_claim = (values.mean() * _SHORT_ANSWER_TOKENS for values in (surprise, around))
-        doubt = _mean(entropy, *_PROSE_PRIOR) if kind is SpanKind.PROSE else entropy.mean()
+        # Prose gathers surprisal from its wording alone, so it counts as a short answer of the same mean.
+        in_span, in_claim = (values.mean() * _SHORT_ANSWER_TOKENS for values in (surprisal, around))
+        entropy = _mean(own, *_PROSE_PRIOR) if kind is SpanKind.PROSE else own.mean()
     else:
-        in_span, in_claim = surprise.sum(), around.sum()
-        # In text written elsewhere, the reply's first token is often a surprise for its phrasing alone.
-        doubt = surprise[int(span.start == 0) :].max(initial=entropy[0]) if kind is SpanKind.ANSWER else entropy.max()
+        in_span, in_claim = surprisal.sum(), around.sum()
+        # In text written elsewhere, the reply's first token is often surprising for its phrasing alone.
+        entropy = surprisal[int(span.start == 0) :].max(initial=own[0]) if kind is SpanKind.ANSWER else own.max()
     return Signals(
         kind,
-        span_surprise=math.log(_FLOOR + in_span),
-        claim_surprise=math.log(_FLOOR + in_claim),
-        later_surprise=math.log(_FLOOR + surprise[1:].sum()),
-        doubt=min(float(doubt), _HIGHEST_DOUBT),
-        reply_doubt=_mean(entropies[so_far], *_REPLY_PRIOR),
-        thought_doubt=_thought_doubt(entropies[: so_far.start]),
+        span_surprisal=math.log(_FLOOR + in_span),
+        claim_surprisal=math.log(_FLOOR + in_claim),
+        later_surprisal=math.log(_FLOOR + surprisal[1:].sum()),
+        entropy=min(float(entropy), _HIGHEST_ENTROPY),
+        reply_entropy=_mean(entropies[so_far], *_REPLY_PRIOR),
+        thought_entropy=_thought_entropy(entropies[: so_far.start]),
         spilled=pooled(trace.spilled, claim, "mean"),
         least_spilled=pooled(trace.spilled, span, "min"),
         marginal=pooled(trace.marginal, span, "max"),
         relative_marginal=_relative_marginal(trace, span, location),
         vague=vague,
-        figure=location.figure,
+        numeric=location.figure,
         chosen=location.chosen,
         opening=opening,
     )
@@ -81,7 +81,7 @@ def _mean(values: Column, count: int, usual: float) -> float:
     return float((values.sum() + count * usual) / (len(values) + count))
 
 
-def _thought_doubt(entropies: Column) -> float | None:
+def _thought_entropy(entropies: Column) -> float | None:
     if len(entropies) < _SHORTEST_THOUGHT:
         return None
     return float(np.clip(entropies.mean() - _USUAL_THOUGHT, *_THOUGHT_RANGE))

@@ -18,7 +18,7 @@ from glibguard.text.words import content_keys
 from glibguard.turn.conversation import Intent
 
 # In nats. Past this a fact is a guess, and more says nothing further about its neighbours.
-_MOST_SURPRISE = 4.0
+_MOST_SURPRISAL = 4.0
 _NEARLY_GREEDY = 0.5
 
 
@@ -51,7 +51,7 @@ def with_claims(state: CheckState, *, grounded: bool, needs_answer: bool) -> Che
         if spans:
             found = state.pieces[piece] if grounded else None
             claims.append(ScoredClaim(piece, tuple(spans), found, authority_over(turn, piece), bool(working)))
-    return _with_repeats(_with_shared_doubt(replace(state, claims=tuple(claims))))
+    return _with_repeats(_with_nearby_surprisal(replace(state, claims=tuple(claims))))
 
 
 def declines(state: CheckState) -> bool:
@@ -78,31 +78,31 @@ def _places(
 
 def _span(state: CheckState, location: Location, kind: SpanKind, *, opening: bool, miscalculated: bool) -> ScoredSpan:
     own = state.request.answer is None
-    greedy = own and state.request.decoding.temperature < _NEARLY_GREEDY
+    greedy = own and not state.draft.sampled and state.request.decoding.temperature < _NEARLY_GREEDY
     signals = signals_of(state.draft.trace, location, kind, opening=opening, start=state.parsed.start, greedy=greedy)
     if read_question(state.request.turn.question).calculation:
         # Its samples reason afresh, which is too dear to do for every answer.
-        signals = replace(signals, thought_doubt=None)
+        signals = replace(signals, thought_entropy=None)
     signals = replace(signals, miscalculated=miscalculated, pointed=own and not location.phrase)
     return ScoredSpan(location, signals, kind is SpanKind.ANSWER)
 
 
-def _with_shared_doubt(state: CheckState) -> CheckState:
+def _with_nearby_surprisal(state: CheckState) -> CheckState:
     """A model that guesses at some facts of a subject knows the rest less well than their own tokens suggest."""
     total, count, changed = 0.0, 0, []
     for claim in state.claims:
-        facts = [(span, _surprise(span)) for span in claim.spans if not span.location.phrase]
-        total, count = total + sum(surprise for _, surprise in facts), count + len(facts)
-        for span, surprise in facts:
+        facts = [(span, _surprisal(span)) for span in claim.spans if not span.location.phrase]
+        total, count = total + sum(surprisal for _, surprisal in facts), count + len(facts)
+        for span, surprisal in facts:
             # Count this fact as zero in the mean, so that a single unsure neighbour weighs only half.
-            signals = replace(span.signals, nearby_surprise=max(0.0, total - surprise) / count)
+            signals = replace(span.signals, nearby_surprisal=max(0.0, total - surprisal) / count)
             changed.append(replace(span, signals=signals))
     return state.with_spans(changed)
 
 
-def _surprise(span: ScoredSpan) -> float:
-    logged = span.signals.span_surprise
-    return 0.0 if logged is None else min(math.exp(logged), _MOST_SURPRISE)
+def _surprisal(span: ScoredSpan) -> float:
+    logged = span.signals.span_surprisal
+    return 0.0 if logged is None else min(math.exp(logged), _MOST_SURPRISAL)
 
 
 def _with_repeats(state: CheckState) -> CheckState:

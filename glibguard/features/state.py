@@ -23,7 +23,7 @@ class Authority(Enum):
     FULL = auto()
     #: Where they are silent, the claim is judged from memory: the question has moved on, or it is a tool's argument.
     OPEN = auto()
-    #: They can only count against a claim, which may rest on a picture.
+    #: They can only count against a claim, which may rest on an image.
     REFUTING = auto()
     #: The same for a user's unmarked text, which is as likely to be their mistake as a document.
     UNMARKED = auto()

@@ -25,7 +25,8 @@ _SCALE_LIMIT = 3.0
 #: A fact's usual relative marginal energy, so that a back end without raw logits is neither trusted more nor less.
 _USUAL_MARGINAL = 7.0
 
-#: What each weight multiplies, by the weight's name.
+#: What each weight multiplies, by the weight's name. Calibrations store these names, so they never change:
+#: in them "surprise" is surprisal, and "doubt" is entropy.
 Terms = Mapping[str, float]
 
 #: Coefficients on the log-odds, which `make fit` writes. All but the biases are at least 0.
@@ -48,19 +49,19 @@ class Signals:
 
     kind: SpanKind = SpanKind.ANSWER
     #: The log of -logprob, summed over the span and over its whole claim.
-    span_surprise: float | None = None
-    claim_surprise: float | None = None
+    span_surprisal: float | None = None
+    claim_surprisal: float | None = None
     #: The same over the span without its first token, which may be only a choice of wording.
-    later_surprise: float | None = None
-    #: In nats, the mean surprise of the reply's other names, numbers and dates, up to the end of the span's claim.
-    nearby_surprise: float = 0.0
-    #: In nats. For an answer, the entropy at its first token or the surprise of a later one if that is higher; for a
+    later_surprisal: float | None = None
+    #: In nats, the mean surprisal of the reply's other names, numbers and dates, up to the end of the span's claim.
+    nearby_surprisal: float = 0.0
+    #: In nats. For an answer, the entropy at its first token or the surprisal of a later one if that is higher; for a
     #: fact its highest entropy; for prose the mean.
-    doubt: float | None = None
+    entropy: float | None = None
     #: The mean entropy of the whole reply, up to the end of the span.
-    reply_doubt: float | None = None
+    reply_entropy: float | None = None
     #: How far the mean entropy of the reasoning before the reply is above the usual one, if there is any.
-    thought_doubt: float | None = None
+    thought_entropy: float | None = None
     #: Spilled energy's mean over the claim and minimum over the span, and marginal energy's maximum over the span.
     spilled: float | None = None
     least_spilled: float | None = None
@@ -68,7 +69,7 @@ class Signals:
     #: That maximum less the model's level on tokens that it is sure of, in nats. It needs no calibration.
     relative_marginal: float | None = None
     #: It is a number or a date, whose digits leave little room for entropy.
-    figure: bool = False
+    numeric: bool = False
     #: It is one of several things that could rightly have been named.
     chosen: bool = False
     #: It is in the reply's first claim.
@@ -86,6 +87,16 @@ class Signals:
     confirmed: float | None = None
     denied: float = 0.0
 
+    @property
+    def has_logprobs(self) -> bool:
+        """Whether the generator's pass says anything of the span."""
+        return self.span_surprisal is not None
+
+    @property
+    def disagreement(self) -> float:
+        """The posterior mass of other answers, counted for less while samples are few. From 0 to 1."""
+        return trust(self.samples) * (1 - self.answer_mass)
+
 
 def is_bias(weight: str) -> bool:
     """Whether the weight of this name may be negative."""
@@ -95,6 +106,33 @@ def is_bias(weight: str) -> bool:
 def trust(samples: int) -> float:
     """How much a number of samples counts, from 0 towards 1."""
     return samples / (samples + 2)
+
+
+def _fact_terms(signals: Signals) -> Terms:
+    measured, marginal = float(signals.has_logprobs), signals.relative_marginal
+    return {
+        "fact_bias": measured,
+        "figure_bias": measured * signals.numeric,
+        "choice_bias": measured * signals.chosen,
+        "fact_surprise": signals.span_surprisal or 0.0,
+        "fact_doubt": signals.entropy or 0.0,
+        "fact_later_surprise": signals.later_surprisal or 0.0,
+        "nearby_surprise": signals.nearby_surprisal,
+        "fact_marginal": 0.0 if marginal is None else marginal - _USUAL_MARGINAL,
+        "fact_sample_bias": trust(signals.samples),
+        "fact_disagreement": signals.disagreement,
+    }
+
+
+def _prose_terms(signals: Signals) -> Terms:
+    return {
+        "prose_bias": float(signals.has_logprobs),
+        "blind_prose_bias": float(not signals.has_logprobs and signals.confirmed is not None),
+        "prose_doubt": signals.entropy or 0.0,
+        # Later sentences are also a choice of what to say next, which raises their entropy.
+        "opening_doubt": (signals.entropy or 0.0) * signals.opening,
+        "reply_doubt": signals.reply_entropy or 0.0,
+    }
 
 
 @dataclass(frozen=True)
@@ -113,8 +151,9 @@ class RiskModel:
 
     def terms(self, signals: Signals) -> Terms:
         """A span's terms. With no signal at all they give a risk of one half."""
+        by_kind = {SpanKind.ANSWER: self._answer_terms, SpanKind.FACT: _fact_terms, SpanKind.PROSE: _prose_terms}
         return {
-            **self._terms_by_kind(signals),
+            **by_kind[signals.kind](signals),
             "miscalculated": float(signals.miscalculated),
             "confirmed_bias": signals.confirmed or 0.0,
             "denied": signals.denied,
@@ -122,60 +161,29 @@ class RiskModel:
 
     def terms_beside_evidence(self, signals: Signals) -> Terms:
         """What an answer adds to the verifier's terms. A passage may hold a claim that answers another question."""
-        seen = trust(signals.samples)
         return {
-            "grounded_doubt": signals.pointed * (signals.doubt or 0.0),
-            "sample_bias": seen,
-            "disagreement": seen * (1 - signals.answer_mass),
+            "grounded_doubt": signals.pointed * (signals.entropy or 0.0),
+            "sample_bias": trust(signals.samples),
+            "disagreement": signals.disagreement,
         }
 
-    def _terms_by_kind(self, signals: Signals) -> Terms:
-        seen, measured, answer_mass = (
-            trust(signals.samples),
-            float(signals.span_surprise is not None),
-            signals.answer_mass,
-        )
-        if signals.kind is SpanKind.PROSE:
-            # Later sentences are also a choice of what to say next, which raises their entropy.
-            doubt = signals.doubt or 0.0
-            return {
-                "prose_bias": measured,
-                "blind_prose_bias": (1 - measured) * (signals.confirmed is not None),
-                "prose_doubt": doubt,
-                "opening_doubt": doubt * signals.opening,
-                "reply_doubt": signals.reply_doubt or 0.0,
-            }
-        if signals.kind is SpanKind.FACT:
-            return {
-                "fact_bias": measured,
-                "figure_bias": measured * signals.figure,
-                "choice_bias": measured * signals.chosen,
-                "fact_surprise": signals.span_surprise or 0.0,
-                "fact_doubt": signals.doubt or 0.0,
-                "fact_later_surprise": signals.later_surprise or 0.0,
-                "nearby_surprise": signals.nearby_surprise,
-                "fact_marginal": 0.0
-                if signals.relative_marginal is None
-                else signals.relative_marginal - _USUAL_MARGINAL,
-                "fact_sample_bias": seen,
-                "fact_disagreement": seen * (1 - answer_mass),
-            }
+    def _answer_terms(self, signals: Signals) -> Terms:
+        seen, thought = trust(signals.samples), signals.thought_entropy is not None
         energies = {
-            "bias": measured,
-            "span_surprise": signals.span_surprise,
-            "claim_surprise": signals.claim_surprise,
-            "doubt": signals.doubt,
-            "thought_doubt": signals.thought_doubt,
+            "bias": float(signals.has_logprobs),
+            "span_surprise": signals.span_surprisal,
+            "claim_surprise": signals.claim_surprisal,
+            "doubt": signals.entropy,
+            "thought_doubt": signals.thought_entropy,
             **{name: self._scaled(name, getattr(signals, name)) for name in SCALED},
         }
-        thought = signals.thought_doubt is not None
         share = (1 - ENERGY_DISCOUNT * seen) * (_AFTER_THOUGHT if thought else 1)
         return {name: share * (value or 0.0) for name, value in energies.items()} | {
             "vague": signals.vague,
             "sample_bias": seen,
-            "disagreement": seen * (1 - answer_mass),
+            "disagreement": signals.disagreement,
             "thought_sample_bias": thought * seen,
-            "thought_disagreement": thought * seen * (1 - answer_mass),
+            "thought_disagreement": thought * signals.disagreement,
         }
 
     def weight(self, name: str) -> float:

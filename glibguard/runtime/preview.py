@@ -20,7 +20,7 @@ from glibguard.turn.sampling import Program
 from glibguard.verdict import Action, Segment, Verdict
 
 #: The signals of prose that the model had no doubt of.
-_SURE = Signals(SpanKind.PROSE, span_surprise=0.0, confirmed=1.0)
+_SURE = Signals(SpanKind.PROSE, span_surprisal=0.0, confirmed=1.0)
 
 
 @dataclass(frozen=True)

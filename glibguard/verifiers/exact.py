@@ -1,4 +1,4 @@
-"""What code can match exactly, and a model may read past: figures, identifiers, addresses, quotations, citations."""
+"""What code can match exactly, and a model may read past: numbers, identifiers, addresses, quotations, citations."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from glibguard.text.languages import fold
 from glibguard.text.quantities import Quantity
 from glibguard.turn.conversation import Passage, Turn
 from glibguard.verifiers.excerpts import split_excerpts
-from glibguard.verifiers.numbers import Figures
+from glibguard.verifiers.numbers import NumberIndex
 from glibguard.verifiers.verification import Verification
 
 _FLAG = re.compile(r"(?<![\w/)\]-])(?:--[A-Za-z][\w-]*|-[A-Za-z]{1,6}\b)")
@@ -31,7 +31,7 @@ _REASONS = {
     "unfounded_address": "Neither the passages nor the user give the address",
     "unfounded_flag": "Neither the passages nor the user give the option",
     "unfounded_identifier": "Neither the passages nor the user give the name",
-    "unfounded_figure": "The passages neither give nor imply the figure",
+    "unfounded_number": "The passages neither give nor imply the number",
     "unfounded_count": "The passages do not give the number",
     "misquoted": "No passage has the quotation",
     "cites_nothing": "There is no passage for the citation in",
@@ -47,9 +47,9 @@ class Given:
         self._text = plain(" ".join(f"{p.id} {p.title} {p.text}" for p in passages).replace("\\-", "-"))
 
     @cached_property
-    def figures(self) -> Figures:
+    def numbers(self) -> NumberIndex:
         # Excerpts have each cell of a table beside the name of its column, which may hold its unit.
-        return Figures(["\n".join([p.title, *(e.text for e in split_excerpts(0, p.text))]) for p in self._passages])
+        return NumberIndex(["\n".join([p.title, *(e.text for e in split_excerpts(0, p.text))]) for p in self._passages])
 
     @cached_property
     def addresses(self) -> frozenset[str]:
@@ -83,7 +83,7 @@ class ExactMatches:
         text, _, cites_nothing = self._numbering.read(piece.text)
         missing = dict(self._missing(piece, text)) | ({"cites_nothing": piece.text} if cites_nothing else {})
         features: dict[str, float] = {}
-        for name, written in self._figures(piece, text, found):
+        for name, written in self._numbers(piece, text, found):
             features[name] = 1.0
             missing |= {name: written} if name in _REASONS else {}
         reasons = [f"{_REASONS[name]} {written!r}." for name, written in missing.items()]
@@ -110,30 +110,30 @@ class ExactMatches:
                 if part.count(" ") >= _QUOTED_WORDS - 1 and not any(f" {part} " in given.words for given in both):
                     yield "misquoted", quoted
 
-    def _figures(self, piece: Piece, text: str, found: Verification) -> Iterator[tuple[str, str]]:
-        """Each figure that the passages do not write as the piece does, with the feature that says how it stands."""
+    def _numbers(self, piece: Piece, text: str, found: Verification) -> Iterator[tuple[str, str]]:
+        """Each number that the passages do not write as the piece does, with the feature that says how it stands."""
         text = self._numbering.without_citations(text)
-        known, said = self._passages.figures, self._said.figures
+        known, said = self._passages.numbers, self._said.numbers
         lacking = known.lacking(text, said)
         worked = self._worked(f"{piece.above}\n{text}\n{found.working or ''}") if lacking else []
-        near = Figures([*(e.text for e in found.evidence), self._question, piece.above, text]) if lacking else None
-        for figure in lacking:
-            written = text[figure.start : figure.end]
-            is_worked = any(figure.number == result.number for result in worked)
+        near = NumberIndex([*(e.text for e in found.evidence), self._question, piece.above, text]) if lacking else None
+        for quantity in lacking:
+            written = text[quantity.start : quantity.end]
+            is_worked = any(quantity.number == result.number for result in worked)
             # The passages may spell a unit in a way that we do not know, as in "3700 kbytes".
-            if is_worked or known.counts(figure) or (near and near.derives(figure)):
-                yield "derived_figure_bias", written
+            if is_worked or known.counts(quantity) or (near and near.derives(quantity)):
+                yield "derived_number_bias", written
             else:
-                yield "unfounded_count" if figure.spelled else "unfounded_figure", written
-                if found.working is not None and not figure.spelled:
-                    yield "unworked_figure", written
+                yield "unfounded_count" if quantity.spelled else "unfounded_number", written
+                if found.working is not None and not quantity.spelled:
+                    yield "unworked_number", written
 
     def _worked(self, text: str) -> list[Quantity]:
-        """The results of right equations that start from a figure which is given, or from an earlier result."""
+        """The results of right equations that start from a number which is given, or from an earlier result."""
         results: list[Quantity] = []
         for calculation in calculations(text):
             given = (
-                self._passages.figures.has_number(q) or self._said.figures.has_number(q) for q in calculation.operands
+                self._passages.numbers.has_number(q) or self._said.numbers.has_number(q) for q in calculation.operands
             )
             earlier = (q.number == result.number for q in calculation.operands for result in results)
             results += [calculation.result] * (calculation.right and (any(given) or any(earlier)))

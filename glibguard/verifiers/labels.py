@@ -20,7 +20,7 @@ class Labels:
         #: The currencies that fields such as `"currency": "EUR"` name.
         self.currencies = frozenset(code.upper() for code in _CURRENCY.findall(text)) & frozenset(CURRENCIES)
         scales = (scale_names().get(word.lower(), english=True) for word in _SCALE.findall(text))
-        #: The factor that a title such as "($ millions)" gives to the figures under it, or 1.
+        #: The factor that a title such as "($ millions)" gives to the numbers under it, or 1.
         self.scale = next((found[0] for found in scales if found), 1)
 
     def _label(self, number: Quantity) -> str:

@@ -1,4 +1,4 @@
-"""Whether evidence gives or implies a claim's figures."""
+"""Whether evidence gives or implies a claim's numbers."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -16,16 +16,16 @@ from glibguard.text.quantities.numerals import round_step
 from glibguard.text.quantities.units import BUSINESS_DAY, CALENDAR_DAY, CURRENCIES, DAY
 from glibguard.verifiers.labels import Labels
 
-#: The most, as a share of the figure, that rounding may change it: "about 100" does not stand for 60.
+#: The most, as a share of the number, that rounding may change it: "about 100" does not stand for 60.
 _ROUNDING = Fraction(1, 6)
-#: The same for a figure that is converted to another unit and not hedged.
+#: The same for a number that is converted to another unit and not hedged.
 _CONVERSION = Fraction(1, 26)
 _MAX_OPERANDS = 12
 _NEXT_WORD = re.compile(r"[ -]([^\W\d_]{1,30})")
 _PLAIN = Unit("")
 
 
-class Figures:
+class NumberIndex:
     """The quantities of some texts, indexed by value."""
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -43,7 +43,7 @@ class Figures:
         for text, name in zip(texts, languages, strict=True):
             labels = Labels(text)
             for quantity in find_quantities(text, name or self._language, vague=True):
-                # Under a title such as "in thousands", a figure stands for both.
+                # Under a title such as "in thousands", a number stands for both.
                 for scale in {1, labels.scale} if quantity.is_amount and not quantity.scaled else (1,):
                     scaled = replace(quantity, number=quantity.number * scale, step=quantity.step * scale)
                     for unit, number in self._add(text, scaled, labels):
@@ -76,11 +76,11 @@ class Figures:
                 yield from ((unit, quantity.number) for unit in units)
 
     def read(self, claim: str) -> tuple[Quantity, ...]:
-        """A claim's figures. A claim too short to show its language is read in that of the evidence."""
+        """A claim's numbers. A claim too short to show its language is read in that of the evidence."""
         return find_quantities(claim, language(claim[:2000]) or self._language)
 
-    def lacking(self, claim: str, also: "Figures | None" = None) -> list[Quantity]:
-        """The claim's figures that neither these texts nor `also` give or imply."""
+    def lacking(self, claim: str, also: "NumberIndex | None" = None) -> list[Quantity]:
+        """The claim's numbers that neither these texts nor `also` give or imply."""
         sources = [self] if also is None else [self, also]
         return [
             quantity
@@ -91,7 +91,7 @@ class Figures:
         ]
 
     def gives(self, quantity: Quantity) -> bool:
-        """Whether the texts state the figure, in any unit or notation, or a figure that implies it."""
+        """Whether the texts state the number, in any unit or notation, or a number that implies it."""
         # "Calendar days" also read as days, so that they convert to weeks, but business days do not imply them.
         if CALENDAR_DAY in quantity.units and BUSINESS_DAY.of(quantity.number) in self._implied:
             return CALENDAR_DAY.of(quantity.number) in self._implied
@@ -117,7 +117,7 @@ class Figures:
         return not named or quantity.dimension not in CURRENCIES or any(u.dimension in named for u in quantity.units)
 
     def _rounds(self, quantity: Quantity, unit: Unit) -> bool:
-        """Whether the figure, read in `unit`, is a rounding or a conversion of one in the texts."""
+        """Whether the number, read in `unit`, is a rounding or a conversion of one in the texts."""
         rounded = quantity.scaled or quantity.hedge is not Hedge.NONE
         for theirs, numbers in self._amounts.items():
             converted = theirs is not None and theirs != unit
@@ -130,11 +130,11 @@ class Figures:
         return False
 
     def has_number(self, quantity: Quantity) -> bool:
-        """Whether the texts give the figure, or its number in any unit."""
+        """Whether the texts give the number, or its number in any unit."""
         return self.gives(quantity) or any(_holds(numbers, quantity.number) for numbers in self._amounts.values())
 
     def counts(self, quantity: Quantity) -> bool:
-        """Whether the texts have the figure's number before a noun that is no unit of ours, and it has a unit."""
+        """Whether the texts have the number's number before a noun that is no unit of ours, and it has a unit."""
         has_unit = bool(quantity.units) and quantity.dimension not in ("ratio", *CURRENCIES)
         return has_unit and _holds(self._amounts.get(_PLAIN, ()), quantity.number)
 
@@ -157,7 +157,7 @@ def _holds(ordered: Sequence[Fraction], number: Fraction) -> bool:
 
 
 def _interval(quantity: Quantity, most: Fraction) -> tuple[Fraction, Fraction]:
-    """The numbers that round to the figure at its own precision, and lie within the share `most` of it."""
+    """The numbers that round to the number at its own precision, and lie within the share `most` of it."""
     number = quantity.number
     # The zeros of "about 2,000" are no digits, but those of "2.0 million" are.
     step = round_step(number) if quantity.step == 1 else quantity.step

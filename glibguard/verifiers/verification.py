@@ -30,7 +30,7 @@ class Verification:
     evidence: tuple[Evidence, ...] = ()
     #: Why it may fail, for the operator. It may quote the piece.
     reason: str = field(default="", repr=False)
-    #: Equations that lead from the passages' figures to the piece's. They count only if code finds them right.
+    #: Equations that lead from the passages' numbers to the piece's. They count only if code finds them right.
     #: `None` from a reader that cannot write any.
     working: str | None = field(default=None, repr=False)
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glibguard.text.arithmetic import calculations
-from glibguard.verifiers.numbers import Figures
+from glibguard.verifiers.numbers import NumberIndex
 
 
 @pytest.mark.parametrize(
@@ -126,11 +126,11 @@ def test_random_sums_are_recomputed_exactly(expression, spaced):
     ],
 )
 def test_one_step_from_the_figures_is_recognised(known, follows, does_not):
-    figures = Figures([known])
+    figures = NumberIndex([known])
     assert figures.derives(*figures.read(follows))
     assert not figures.derives(*figures.read(does_not))
 
 
 def test_nothing_is_derived_from_a_long_list():
-    figures = Figures(["The fee is 15%.", " or ".join(f"${n}" for n in range(200, 230))])
+    figures = NumberIndex(["The fee is 15%.", " or ".join(f"${n}" for n in range(200, 230))])
     assert not figures.derives(*figures.read("$30"))

@@ -15,7 +15,7 @@ from glibguard.text.quantities import find_quantities
 from glibguard.text.structure import json_values, tool_calls
 from glibguard.text.words import split_sentences, split_words
 from glibguard.verifiers.excerpts import split_excerpts
-from glibguard.verifiers.numbers import Figures
+from glibguard.verifiers.numbers import NumberIndex
 
 PIECES = (
     *(
@@ -50,7 +50,7 @@ def words(text):
 
 
 def figures(text):
-    return Figures([text]).lacking(f"{text} 7")
+    return NumberIndex([text]).lacking(f"{text} 7")
 
 
 def work(parser, text):
@@ -134,4 +134,4 @@ def test_any_text_is_read_into_ordered_spans(text):
         edges = [0, *(edge for span in spans for edge in span), len(text)]
         assert all(a <= b for a, b in pairwise(edges))
     assert all(0 <= found.start < found.end <= len(text) for found in calculations(text))
-    assert Figures([text]).lacking(text) == []
+    assert NumberIndex([text]).lacking(text) == []

@@ -56,11 +56,11 @@ def test_what_the_passages_the_operator_or_the_user_gave_is_matched(reply):
         ("```bash\npg_dump --parallel-workers=8\n```", "unfounded_flag"),
         ("Pass `-J`.", "unfounded_flag"),
         ("Raise `max_workers`.", "unfounded_identifier"),
-        ("**Total: $99**", "unfounded_figure"),
-        ("Return it within [90] days.", "unfounded_figure"),
-        ("```yaml\nfee: 99\n```", "unfounded_figure"),
-        ("| Item | Fee ($99) |\n|---|---|", "unfounded_figure"),
-        ('<tool_call>{"name": "charge", "arguments": {"fee": "$99"}}</tool_call>', "unfounded_figure"),
+        ("**Total: $99**", "unfounded_number"),
+        ("Return it within [90] days.", "unfounded_number"),
+        ("```yaml\nfee: 99\n```", "unfounded_number"),
+        ("| Item | Fee ($99) |\n|---|---|", "unfounded_number"),
+        ('<tool_call>{"name": "charge", "arguments": {"fee": "$99"}}</tool_call>', "unfounded_number"),
         ("It takes eleven business days.", "unfounded_count"),
         ('They say "we will always ask for your card".', "misquoted"),
         ("The fee is $15 [4].", "cites_nothing"),
@@ -71,5 +71,5 @@ def test_what_nobody_gave_is_a_feature(reply, feature):
 
 
 def test_a_figure_that_right_working_leads_to_is_not_unfounded():
-    assert unmatched("8 x $15 = $120\n\nSo it costs $120.") == {"derived_figure_bias"}
-    assert "unfounded_figure" in unmatched("8 x $15 = $120\n\nSo it costs $190.")
+    assert unmatched("8 x $15 = $120\n\nSo it costs $120.") == {"derived_number_bias"}
+    assert "unfounded_number" in unmatched("8 x $15 = $120\n\nSo it costs $190.")

@@ -131,7 +131,7 @@ def test_exact_matches_count_though_the_model_was_talked_round(server):
 @pytest.mark.parametrize(
     ("working", "served"), [(["15 * 7 = 105", "105 + 16 = 121"], True), (["15 * 8 = 121"], False), ([], False)]
 )
-def test_a_derived_figure_needs_right_working(server, working, served):
+def test_a_derived_number_needs_right_working(server, working, served):
     claim = claim_of(server, "It comes to $121.", ruling("supported", ("1", "fee is $15"), working=working))
     assert (claim.action == "answer") == served
 

@@ -1,11 +1,11 @@
-"""Figures are compared with the evidence as values."""
+"""NumberIndex are compared with the evidence as values."""
 
 import pytest
 
 from glibguard.text.quantities import find_quantities
 from glibguard.turn.conversation import Passage
 from glibguard.verifiers.exact import Given
-from glibguard.verifiers.numbers import Figures
+from glibguard.verifiers.numbers import NumberIndex
 
 SAME = [
     ("$7.5M", "$7.5 million"),
@@ -73,8 +73,8 @@ DIFFERENT = [
 def test_notations_of_one_value_are_equal(one, other):
     (first,), (second,) = find_quantities(one), find_quantities(other)
     assert first.equals(second)
-    assert Figures([f"It is {one} now."]).lacking(f"That was {other}.") == []
-    assert Figures([f"It is {other} now."]).lacking(f"That was {one}.") == []
+    assert NumberIndex([f"It is {one} now."]).lacking(f"That was {other}.") == []
+    assert NumberIndex([f"It is {other} now."]).lacking(f"That was {one}.") == []
 
 
 @pytest.mark.parametrize(("one", "other"), DIFFERENT)
@@ -84,7 +84,7 @@ def test_other_values_are_lacking(one, other):
 
 
 def lacking(evidence, claim):
-    return [claim[q.start : q.end] for q in Given((Passage(0, evidence),)).figures.lacking(claim)]
+    return [claim[q.start : q.end] for q in Given((Passage(0, evidence),)).numbers.lacking(claim)]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,6 @@ def test_what_evidence_implies(evidence, implied, not_implied):
 
 
 def test_figures_of_the_question_count_too():
-    figures = Figures(["Returns take 30 days."])
-    assert figures.lacking("Your 12 days are within 30 days.", Figures(["I bought it 12 days ago."])) == []
+    figures = NumberIndex(["Returns take 30 days."])
+    assert figures.lacking("Your 12 days are within 30 days.", NumberIndex(["I bought it 12 days ago."])) == []
     assert len(figures.lacking("Your 12 days are within 30 days.")) == 1
