@@ -8,7 +8,7 @@ import openpyxl
 from fpdf import FPDF
 from PIL import Image
 
-#: Stands for a page that is only a picture.
+#: Stands for a page that is only an image.
 SCAN = object()
 
 

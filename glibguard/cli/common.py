@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from glibguard.verifier import Verifier
 
 
-def _model(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Model", **settings)
+def _model(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Model")
 
 
 def _fallback(text: str) -> Any:
@@ -162,10 +162,7 @@ class GuardOptions:
         from glibguard.backends.local.backend import LocalBackend
 
         dtype = self.dtype and self.dtype.value
-        try:
-            images = json.loads(self.image_options or "null")
-        except ValueError:
-            raise InputError("""--image-options must be JSON, such as '{"do_image_splitting": false}'.""") from None
+        images = json_option("--image-options", self.image_options or "null", '{"do_image_splitting": false}')
         pinned = {} if self.revision is None else {"revision": self.revision}
         name = self.model or DEFAULT_MODEL
         return LocalBackend.from_pretrained(name, device=self.device, dtype=dtype, image_options=images, **pinned)
@@ -199,6 +196,14 @@ class _FallbackOptions(GuardOptions):
 def _named(options: dict[str, object]) -> str:
     """Those that were given, as they are spelt on the command line."""
     return " and ".join(f"--{name.replace('_', '-')}" for name, value in options.items() if value is not None)
+
+
+def json_option(name: str, text: str, example: str) -> Any:
+    """The value of an option that is written in JSON."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise InputError(f"{name} must be JSON, such as '{example}'.") from None
 
 
 def _threshold(name: str, text: str) -> float | None:

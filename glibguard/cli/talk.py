@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from glibguard.cli.common import GuardOptions, with_guard_options
+from glibguard.cli.common import GuardOptions, json_option, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents
-from glibguard.errors import GlibGuardError, InputError
+from glibguard.errors import GlibGuardError
 from glibguard.turn.messages import Message, as_messages
 
 if TYPE_CHECKING:
@@ -51,10 +51,8 @@ class ReplyOptions:
         """Gives the options of `GuardedGenerator.ask` for a conversation. Bad ones are refused before a model loads."""
         from glibguard.turn.request import Decoding
 
-        try:
-            arguments = json.loads(self.chat_template_kwargs or "{}")
-        except ValueError:
-            raise InputError("""--chat-template-kwargs must be JSON, such as '{"enable_thinking": false}'.""") from None
+        example = '{"enable_thinking": false}'
+        arguments = json_option("--chat-template-kwargs", self.chat_template_kwargs or "{}", example)
         names = ("max_new_tokens", "reasoning_effort", "max_reasoning_tokens", "seed")
         given = {name: getattr(self, name) for name in names} | {"chat_template_kwargs": arguments}
         Decoding.from_options(given)
@@ -71,7 +69,7 @@ def ask(
     options: GuardOptions,
     reply: ReplyOptions,
     question: Annotated[str, typer.Argument(help="What to ask.")],
-    image: Annotated[list[Path] | None, typer.Option(help="A picture to ask about. Repeatable.")] = None,
+    image: Annotated[list[Path] | None, typer.Option(help="An image to ask about. Repeatable.")] = None,
     choice: Annotated[list[str] | None, typer.Option(help="One of a closed set of answers. Repeatable.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     trace: Annotated[bool, typer.Option("--trace", help="Show each token's energies.")] = False,

@@ -12,15 +12,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from glibguard.server import current_request
-from glibguard.server.exchange import Exchange
+from glibguard.server.errors import ApiError, api_error, log
+from glibguard.server.exchange import ClientExchange
 from glibguard.server.hosts import require_known_site
 from glibguard.server.metrics import Metrics
-from glibguard.server.refusals import RefusalError, log, refusal_for
 from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
 #: Answers a request's body, and returns the verdict that it sent, if any.
-Handler = Callable[[bytes, Exchange], Coroutine[Any, Any, Verdict | None]]
+Handler = Callable[[bytes, ClientExchange], Coroutine[Any, Any, Verdict | None]]
 
 _CLIENT_LEFT = 499
 
@@ -40,9 +40,9 @@ class Admission:
         if key is None:
             require_known_site(request.headers, self._settings.allowed_hosts)
         elif not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), key.encode())):
-            raise RefusalError(401, "invalid_api_key", "Send this server's API key as 'Authorization: Bearer KEY'.")
+            raise ApiError(401, "invalid_api_key", "Send this server's API key as 'Authorization: Bearer KEY'.")
 
-    async def handle(self, route: str, handler: Handler, exchange: Exchange, limit: int | None = None) -> None:
+    async def handle(self, route: str, handler: Handler, exchange: ClientExchange, limit: int | None = None) -> None:
         """See a request through to a reply or an error, and record it without its text."""
         started, status, verdict = time.perf_counter(), 200, None
         serving = current_request.set(exchange.request)
@@ -51,9 +51,9 @@ class Admission:
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except Exception as error:
-            refusal = refusal_for(error, exchange.turn_id)
-            status = refusal.status
-            await exchange.refuse(refusal)
+            failure = api_error(error, exchange.turn_id)
+            status = failure.status
+            await exchange.fail(failure)
         finally:
             current_request.reset(serving)
         seconds = time.perf_counter() - started
@@ -62,7 +62,7 @@ class Admission:
         outcome += " fell_back" if verdict and verdict.earlier else ""
         log.info("%s %d %.2fs%s turn=%s", route, status, seconds, outcome, exchange.turn_id)
 
-    async def _admit(self, handler: Handler, exchange: Exchange, limit: int) -> Verdict | None:
+    async def _admit(self, handler: Handler, exchange: ClientExchange, limit: int) -> Verdict | None:
         await self.authorise(exchange.request)
         try:
             async with asyncio.timeout(self._settings.deadline):
@@ -72,12 +72,12 @@ class Admission:
                     return await exchange.while_connected(handler(body, exchange))
         except TimeoutError:
             message = f"There was no verdict within {self._settings.deadline:g} s. Ask for fewer tokens, or try later."
-            raise RefusalError(504, "deadline_exceeded", message) from None
+            raise ApiError(504, "deadline_exceeded", message) from None
 
     @contextmanager
     def _place(self) -> Iterator[None]:
         if self._queued >= self._settings.max_queue:
-            raise RefusalError(429, "queue_full", f"The queue is full at {self._queued} requests. Try again shortly.")
+            raise ApiError(429, "queue_full", f"The queue is full at {self._queued} requests. Try again shortly.")
         self._queued += 1
         try:
             yield
@@ -96,4 +96,4 @@ class Endpoint:
     limit: int | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.admission.handle(self.route, self.handler, Exchange(scope, receive, send), self.limit)
+        await self.admission.handle(self.route, self.handler, ClientExchange(scope, receive, send), self.limit)

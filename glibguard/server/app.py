@@ -18,14 +18,14 @@ from glibguard.documents import Documents
 from glibguard.errors import GlibGuardError
 from glibguard.guard import GuardedGenerator
 from glibguard.server.admission import Admission, Endpoint
-from glibguard.server.apis.chat import Chat
-from glibguard.server.apis.completions import Completions
-from glibguard.server.apis.responses import Responses
+from glibguard.server.apis.chat import ChatApi
+from glibguard.server.apis.completions import CompletionsApi
+from glibguard.server.apis.responses import ResponsesApi
 from glibguard.server.documents import DocumentRoutes
+from glibguard.server.errors import ApiError
 from glibguard.server.feedback import Feedback
 from glibguard.server.handlers import Handlers
 from glibguard.server.metrics import Metrics
-from glibguard.server.refusals import RefusalError
 from glibguard.server.settings import ServerSettings
 from glibguard.turn.request import Request as GuardRequest
 
@@ -83,9 +83,9 @@ def build(guard: GuardedGenerator, settings: ServerSettings, own: Documents | No
     # FastAPI's own documentation pages load scripts from a CDN.
     app = FastAPI(title="glibguard", openapi_url=None, lifespan=lifespan)
     for path, endpoint in {
-        "/v1/chat/completions": Endpoint("chat", partial(handlers.ask, Chat), admission),
-        "/v1/completions": Endpoint("completions", partial(handlers.ask, Completions), admission),
-        "/v1/responses": Endpoint("responses", partial(handlers.ask, Responses), admission),
+        "/v1/chat/completions": Endpoint("chat", partial(handlers.ask, ChatApi), admission),
+        "/v1/completions": Endpoint("completions", partial(handlers.ask, CompletionsApi), admission),
+        "/v1/responses": Endpoint("responses", partial(handlers.ask, ResponsesApi), admission),
         "/v1/check": Endpoint("check", handlers.check, admission),
         "/v1/documents": Endpoint("documents", documents.read, admission, documents.file_limit),
         "/v1/passages": Endpoint("passages", documents.passages, admission, documents.question_limit),
@@ -102,7 +102,7 @@ def build(guard: GuardedGenerator, settings: ServerSettings, own: Documents | No
     @app.get("/v1/models/{name:path}", dependencies=keyed)
     async def one_model(name: str) -> dict[str, Any]:
         if name != model:
-            raise RefusalError(404, "model_not_found", f"This server has one model, {model}.", param="model")
+            raise ApiError(404, "model_not_found", f"This server has one model, {model}.", param="model")
         return card
 
     @app.get("/health")
@@ -113,14 +113,14 @@ def build(guard: GuardedGenerator, settings: ServerSettings, own: Documents | No
     async def scrape() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.exception_handler(RefusalError)
-    async def refused(_: Request, refusal: RefusalError) -> Response:
-        return refusal.response()
+    @app.exception_handler(ApiError)
+    async def refused(_: Request, failure: ApiError) -> Response:
+        return failure.response()
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:
         message = f"{error.detail}. POST to /v1/chat/completions, /v1/responses or /v1/check, or GET /v1/models."
-        response = RefusalError(error.status_code, "unknown_route", message).response()
+        response = ApiError(error.status_code, "unknown_route", message).response()
         response.headers.update(error.headers or {})
         return response
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from glibguard.server.refusals import RefusalError
+from glibguard.server.errors import ApiError
 
 T = TypeVar("T")
 # Describing every fault of a long list would hold up the event loop.
@@ -62,9 +62,9 @@ class Body(Part):
         return body
 
 
-def bad(param: str | None, message: str) -> RefusalError:
-    """The refusal of one parameter."""
-    return RefusalError(400, "invalid_parameter", message, param=param)
+def bad(param: str | None, message: str) -> ApiError:
+    """The error for one parameter."""
+    return ApiError(400, "invalid_parameter", message, param=param)
 
 
 class _Passage(Part):

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from glibguard.documents.choosing import Documents, choose
-from glibguard.documents.reading import read_file
+from glibguard.documents.files import read_file
+from glibguard.documents.selection import Documents, choose
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
 from glibguard.server.bodies import Body, Context, Items, bad
-from glibguard.server.exchange import Exchange
+from glibguard.server.exchange import ClientExchange
 from glibguard.server.messages import ChatMessage
 from glibguard.server.settings import ServerSettings
 from glibguard.turn.conversation import Passage, as_passages, read_turn
@@ -55,11 +55,11 @@ class DocumentRoutes:
         limits = {"max_document_bytes": self._settings.max_document_bytes, "max_document_characters": MAX_CHARACTERS}
         return limits | {"has_documents": bool(self._own)}
 
-    async def read(self, raw: bytes, exchange: Exchange) -> None:
+    async def read(self, raw: bytes, exchange: ClientExchange) -> None:
         """A file's passages. The file is not kept."""
         await exchange.reply(await asyncio.wrap_future(self._worker.submit(self._read, raw)))
 
-    async def passages(self, raw: bytes, exchange: Exchange) -> None:
+    async def passages(self, raw: bytes, exchange: ClientExchange) -> None:
         """The `context` for a conversation, from the client's documents and the operator's."""
         body = await asyncio.to_thread(_QuestionBody.parse, raw)
         worker = self._worker if body.documents else None
@@ -82,10 +82,10 @@ class DocumentRoutes:
             data = b64decode(body.data, validate=True)
         except (binascii.Error, ValueError):
             raise bad("data", "data must be the file in base64, with no line breaks.") from None
-        reading = read_file(body.name, data, max_bytes=self._settings.max_document_bytes)
-        if sum(len(passage.text) for passage in reading.passages) > MAX_CHARACTERS:
+        result = read_file(body.name, data, max_bytes=self._settings.max_document_bytes)
+        if sum(len(passage.text) for passage in result.passages) > MAX_CHARACTERS:
             raise InputError(f"{body.name} is over the limit of {MAX_CHARACTERS:,} characters. Add a part of it.")
-        return JSONResponse({"object": "document", "passages": _plain(reading.passages), "problems": reading.problems})
+        return JSONResponse({"object": "document", "passages": _plain(result.passages), "problems": result.problems})
 
     def _choose(self, body: _QuestionBody) -> JSONResponse:
         given = as_passages(body.model_dump(include={"documents"})["documents"])

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from glibguard.server.refusals import RefusalError
+from glibguard.server.errors import ApiError
 from glibguard.turn.images import is_image_part, source_in
 from glibguard.verdict import new_turn_id
 
@@ -19,10 +19,10 @@ T = TypeVar("T")
 # The last one asks nginx not to hold the stream back.
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 # Some JSON writers escape a slash.
-_PICTURE = re.compile(rb'url"\s{0,9}:\s{0,9}"data:[^,"]{0,200};base64,([\w+/\\]*+)')
+_IMAGE = re.compile(rb'url"\s{0,9}:\s{0,9}"data:[^,"]{0,200};base64,([\w+/\\]*+)')
 
 
-class Exchange:
+class ClientExchange:
     """A stream starts with its first event, so that a failure before that still gets its own status."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -33,14 +33,14 @@ class Exchange:
         self.headers: dict[str, str] = {}
         self._send = send
 
-    async def body(self, limit: int, picture_limit: int) -> bytes:
-        """The request's bytes: at most `limit` of them, besides the base64 of `picture_limit` bytes of pictures."""
+    async def body(self, limit: int, image_limit: int) -> bytes:
+        """The request's bytes: at most `limit` of them, besides the base64 of `image_limit` bytes of images."""
         headers = self.request.headers
         # A web page on another site can make a browser post any other type here without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise RefusalError(415, "not_json", "Send JSON, with the header 'Content-Type: application/json'.")
-        too_large = _too_large(f"{limit:,} bytes, and {picture_limit:,} more of pictures. Make it smaller.")
-        most = limit + picture_limit * 4 // 3
+            raise ApiError(415, "not_json", "Send JSON, with the header 'Content-Type: application/json'.")
+        too_large = _too_large(f"{limit:,} bytes, and {image_limit:,} more of images. Make it smaller.")
+        most = limit + image_limit * 4 // 3
         if int(headers.get("content-length", 0)) > most:
             raise too_large
         body = bytearray()
@@ -48,11 +48,11 @@ class Exchange:
             if len(body) + len(part) > most:
                 raise too_large
             body += part
-        encoded = sum(len(found) - found.count(b"\\") for found in _PICTURE.findall(body))
-        if encoded * 3 // 4 > picture_limit:
-            raise _too_large(f"{picture_limit:,} bytes of pictures. Scale them down.")
+        encoded = sum(len(found) - found.count(b"\\") for found in _IMAGE.findall(body))
+        if encoded * 3 // 4 > image_limit:
+            raise _too_large(f"{image_limit:,} bytes of images. Scale them down.")
         # The pattern bounds what there is to parse, but it also matches in a schema, which is text to the model.
-        if (excess := len(body) - limit) > 0 and (encoded < excess or _size_of_pictures(body) < excess):
+        if (excess := len(body) - limit) > 0 and (encoded < excess or _size_of_images(body) < excess):
             raise _too_large(f"{limit:,} bytes. Shorten it.")
         return bytes(body)
 
@@ -81,12 +81,12 @@ class Exchange:
         """End a stream that went well."""
         await self._write("[DONE]", more=False)
 
-    async def refuse(self, refusal: RefusalError) -> None:
+    async def fail(self, failure: ApiError) -> None:
         """End with an error. In a stream that has begun it is the last event, on which OpenAI's client raises."""
         if self.streaming:
-            await self._write(json.dumps(refusal.to_dict()), more=False)
+            await self._write(json.dumps(failure.to_dict()), more=False)
         else:
-            await self.reply(refusal.response())
+            await self.reply(failure.response())
 
     @property
     def _all_headers(self) -> dict[str, str]:
@@ -101,12 +101,12 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
 
-def _too_large(limit: str) -> RefusalError:
-    return RefusalError(413, "body_too_large", f"The body is over the limit of {limit}")
+def _too_large(limit: str) -> ApiError:
+    return ApiError(413, "body_too_large", f"The body is over the limit of {limit}")
 
 
-def _size_of_pictures(body: bytearray) -> int:
-    """The characters that the pictures in a request's messages take up, in any of the APIs."""
+def _size_of_images(body: bytearray) -> int:
+    """The characters that the images in a request's messages take up, in any of the APIs."""
 
     def listed(holder: object, *names: str) -> list[Any]:
         values = [holder.get(name) for name in names] if isinstance(holder, dict) else []

@@ -6,9 +6,9 @@ from fastapi.responses import JSONResponse
 
 from glibguard.errors import InputError
 from glibguard.server.bodies import Body
-from glibguard.server.exchange import Exchange
+from glibguard.server.errors import ApiError, log
+from glibguard.server.exchange import ClientExchange
 from glibguard.server.metrics import Metrics
-from glibguard.server.refusals import RefusalError, log
 from glibguard.server.settings import ServerSettings
 from glibguard.storage.turn_log import NotRecordedError, RatedTooOftenError, Rating, TurnLog, UnknownTurnError
 from glibguard.verdict import Verdict
@@ -39,20 +39,20 @@ class Feedback:
             return False
         return True
 
-    async def rate(self, raw: bytes, exchange: Exchange) -> None:
+    async def rate(self, raw: bytes, exchange: ClientExchange) -> None:
         """Thumbs up or down for a recorded turn."""
         if self._turns is None:
-            raise RefusalError(404, "not_recording", "This server takes no ratings. Start it with --record FILE.")
+            raise ApiError(404, "not_recording", "This server takes no ratings. Start it with --record FILE.")
         body = _FeedbackBody.parse(raw)
         try:
             self._turns.rate(body.turn_id, body.rating)
         except UnknownTurnError as error:
-            raise RefusalError(404, "turn_not_found", str(error), param="turn_id") from None
+            raise ApiError(404, "turn_not_found", str(error), param="turn_id") from None
         except RatedTooOftenError as error:
-            raise RefusalError(409, "rated_too_often", str(error)) from None
+            raise ApiError(409, "rated_too_often", str(error)) from None
         except NotRecordedError as error:
             self._report(error)
-            raise RefusalError(503, "not_recorded", "The rating could not be stored. See the server's log.") from None
+            raise ApiError(503, "not_recorded", "The rating could not be stored. See the server's log.") from None
         exchange.turn_id = body.turn_id
         await exchange.reply(JSONResponse({"object": "feedback", "turn_id": body.turn_id, "rating": body.rating}))
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
-from glibguard.server.refusals import RefusalError
+from glibguard.server.errors import ApiError
 
 _FIX = "Start it with --allow-host NAME (allowed_hosts in create_app), or give it an API key."
 
@@ -21,11 +21,11 @@ def require_known_site(headers: Mapping[str, str], allowed: Sequence[str]) -> No
     names = {"localhost", *(name.lower().removesuffix(".") for name in allowed)}
     host, origin = headers.get("host", ""), headers.get("origin")
     if (name := _name_in(f"//{host}")) not in names and _address(name) is None:
-        raise RefusalError(403, "host_not_allowed", f"This server does not answer to that host name. {_FIX}")
+        raise ApiError(403, "host_not_allowed", f"This server does not answer to that host name. {_FIX}")
     if origin is not None and origin.partition("://")[2].lower() != host.lower():
         address = _address(name := _name_in(origin))
         if name not in names and not (address and address.is_loopback):
-            raise RefusalError(403, "origin_not_allowed", f"This server does not answer pages from that site. {_FIX}")
+            raise ApiError(403, "origin_not_allowed", f"This server does not answer pages from that site. {_FIX}")
 
 
 def _name_in(url: str) -> str:

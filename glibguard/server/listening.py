@@ -12,7 +12,7 @@ from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from glibguard.errors import InputError
-from glibguard.server.refusals import log
+from glibguard.server.errors import log
 from glibguard.server.settings import KEY_VARIABLE
 
 # Time past the deadline for the last replies to be written out.

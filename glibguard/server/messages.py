@@ -12,12 +12,12 @@ from glibguard.turn.messages import Message
 Arguments = Annotated[Json[dict[str, Any]], BeforeValidator(lambda given: "{}" if given in ("", None) else given)]
 
 
-class _Called(Part):
+class _CalledFunction(Part):
     name: str
     arguments: Arguments
 
 
-class _Call(Part):
+class _ToolCall(Part):
     """A vendor's own fields, such as Gemini's `extra_content`, go on as they are."""
 
     model_config = ConfigDict(extra="allow")
@@ -26,7 +26,7 @@ class _Call(Part):
     index: Any = Field(default=None, exclude=True)
     id: str
     type: Literal["function"] = "function"
-    function: _Called
+    function: _CalledFunction
 
 
 class ChatMessage(Part):
@@ -37,7 +37,7 @@ class ChatMessage(Part):
     refusal: str | None = None
     reasoning_content: str | None = None
     name: str | None = None
-    tool_calls: Items[_Call] | None = None
+    tool_calls: Items[_ToolCall] | None = None
     tool_call_id: str | None = None
 
     @property
@@ -50,7 +50,7 @@ class ChatMessage(Part):
 
 
 def _part(part: Any) -> Any:
-    """A picture goes on as a data URL or not at all, since the guard would open a path."""
+    """An image goes on as a data URL or not at all, since the guard would open a path."""
     if is_image_part(part):
         return {"type": "image", "image": as_data_url(source_in(part)), "detail": detail_in(part)}
     return {"text": part["refusal"]} if isinstance(part, dict) and "refusal" in part else part

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from glibguard.runtime.streaming import TextEvent
-from glibguard.server.reply_options import AskBody, Offer
+from glibguard.server.reply_options import AskBody, ToolOffer
 from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, opens_json, tool_calls
 from glibguard.turn.generation import END_THINK, THINK, FinishReason, split_reasoning
@@ -45,7 +45,7 @@ def headers_for(field: Json) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Call:
+class ServedCall:
     """A tool call, with its arguments as JSON."""
 
     id: str
@@ -54,7 +54,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ServedReply:
     """All that is served. It has text, a refusal or calls, and perhaps the reasoning that led to them."""
 
     #: The `glibguard` field.
@@ -64,7 +64,7 @@ class Reply:
     #: It is never checked, so it is kept out of `text`.
     reasoning: str = ""
     refusal: str | None = None
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ServedCall, ...] = ()
     #: An abstention ends like any reply: OpenAI's client raises on "length" and "content_filter" in `.parse()`.
     finish_reason: FinishReason = FinishReason.STOP
     #: The draft's, if all of it is served.
@@ -94,8 +94,8 @@ class Reply:
         return replace(reply, text=text)
 
 
-class Sent:
-    """Parts the guard's stream into reasoning and text, and keeps what it has passed on of each."""
+class StreamSplitter:
+    """Splits the guard's stream into reasoning and text, and keeps what it has passed on of each."""
 
     def __init__(self) -> None:
         self._written = self._reasoning = self._text = ""
@@ -110,20 +110,20 @@ class Sent:
         # What may be the start of a tag waits for the rest of it.
         if THINK.startswith(text.lstrip()):
             reasoning, text = reasoning[: -len(END_THINK)], ""
-        return self._owed(reasoning, text)
+        return self._unsent(reasoning, text)
 
-    def rest(self, reply: Reply) -> tuple[str, str]:
+    def rest(self, reply: ServedReply) -> tuple[str, str]:
         """The reasoning and the text that are left to send of the finished reply."""
-        return self._owed("" if self._text else reply.reasoning, reply.text or "")
+        return self._unsent("" if self._text else reply.reasoning, reply.text or "")
 
-    def _owed(self, reasoning: str, text: str) -> tuple[str, str]:
+    def _unsent(self, reasoning: str, text: str) -> tuple[str, str]:
         pairs = ((reasoning, self._reasoning), (text, self._text))
         reasoning, text = (whole[len(sent) :] if whole.startswith(sent) else "" for whole, sent in pairs)
         self._reasoning, self._text = self._reasoning + reasoning, self._text + text
         return reasoning, text
 
 
-def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
+def _calls(verdict: Verdict, offer: ToolOffer) -> tuple[ServedCall, ...]:
     if not offer.tools:
         return ()
     # An abstention carries no calls, yet shadow mode must serve them.
@@ -133,6 +133,6 @@ def _calls(verdict: Verdict, offer: Offer) -> tuple[Call, ...]:
         else verdict.tool_calls
     )
     return tuple(
-        Call(verdict.call_id(index), call.name, json.dumps(call.arguments))
+        ServedCall(verdict.call_id(index), call.name, json.dumps(call.arguments))
         for index, call in enumerate(calls if offer.parallel else calls[:1])
     )

@@ -65,7 +65,7 @@ class Schema(Part):
 
 
 @dataclass(frozen=True)
-class Offer:
+class ToolOffer:
     """The tools that the model may call, in the chat API's form."""
 
     tools: Sequence[dict[str, Any]] = ()
@@ -91,7 +91,7 @@ class _StreamOptions(Part):
     include_usage: bool | None = None
 
 
-class _Grounds(Part):
+class _GuardField(Part):
     model_config = ConfigDict(extra="forbid")
 
     context: Context = None
@@ -110,7 +110,7 @@ class AskBody(Body):
     reasoning_effort: Effort | None = None
     max_reasoning_tokens: int | None = Field(default=None, ge=0)
     chat_template_kwargs: dict[_Word, bool | int | _Word] | None = Field(default=None, max_length=_MAX_SWITCHES)
-    glibguard: _Grounds | None = None
+    glibguard: _GuardField | None = None
 
     @property
     @abstractmethod
@@ -128,9 +128,9 @@ class AskBody(Body):
         return self.reasoning_effort
 
     @property
-    def offer(self) -> Offer:
+    def offer(self) -> ToolOffer:
         """The tools."""
-        return Offer()
+        return ToolOffer()
 
     @property
     def json_format(self) -> dict[str, Any] | None:
@@ -173,5 +173,5 @@ class AskBody(Body):
             **self.model_dump(include={"seed", "stop", "chat_template_kwargs"}),
             # A `top_p` of 0 leaves the likeliest token alone, as the default temperature does.
             **({} if self.top_p == 0 else self.model_dump(include={"temperature", "top_p"})),
-            **(self.glibguard or _Grounds()).model_dump(),
+            **(self.glibguard or _GuardField()).model_dump(),
         }

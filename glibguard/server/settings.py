@@ -22,9 +22,9 @@ class ServerSettings:
     api_key: str | None = field(default=None, repr=False)
     #: With no key, the names that the server answers to besides localhost and IP addresses. "*" is any.
     allowed_hosts: Sequence[str] = ()
-    #: For a request, less its pictures.
+    #: For a request, less its images.
     max_body_bytes: int = 2**20
-    #: For all the pictures of a request, as files.
+    #: For all the images of a request, as files.
     max_picture_bytes: int = 2**23
     #: For a file that a visitor adds. Unpacked, it may be five times this.
     max_document_bytes: int = 20_000_000

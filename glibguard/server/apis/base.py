@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-from glibguard.server.replies import Json, Reply
+from glibguard.server.replies import Json, ServedReply
 from glibguard.server.reply_options import AskBody
 
 
@@ -21,7 +21,7 @@ class Api(ABC):
         self._id, self._created = turn_id, int(time.time())
 
     @abstractmethod
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ServedReply) -> Json:
         """The reply that is not streamed."""
 
     def opening(self) -> Iterator[Json]:
@@ -42,11 +42,11 @@ class Api(ABC):
         """The events for more of the text."""
 
     @abstractmethod
-    def closing(self, reply: Reply) -> Iterator[Json]:
+    def closing(self, reply: ServedReply) -> Iterator[Json]:
         """The events that follow the text. One of them has the verdict."""
 
 
-def token_counts(reply: Reply) -> Json:
+def token_counts(reply: ServedReply) -> Json:
     """`usage`, as both kinds of completion give it."""
     prompt, draft = reply.usage.prompt_tokens, reply.usage.draft_tokens
     return {"prompt_tokens": prompt, "completion_tokens": draft, "total_tokens": prompt + draft}

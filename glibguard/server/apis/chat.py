@@ -7,8 +7,8 @@ from typing import Any, Literal
 from glibguard.server.apis.base import Api, token_counts
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import ChatMessage
-from glibguard.server.replies import Call, Json, Reply
-from glibguard.server.reply_options import AskBody, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.server.replies import Json, ServedCall, ServedReply
+from glibguard.server.reply_options import AskBody, Function, Limit, Mode, Named, Schema, ToolOffer
 from glibguard.turn.messages import Prompt
 
 
@@ -45,9 +45,9 @@ class _ChatBody(AskBody):
         return self.max_completion_tokens or self.max_tokens
 
     @cached_property
-    def offer(self) -> Offer:
+    def offer(self) -> ToolOffer:
         choice = self.tool_choice.function if isinstance(self.tool_choice, _Forced) else self.tool_choice
-        return Offer.of([tool.function for tool in self.tools or ()], choice, self.parallel_tool_calls)
+        return ToolOffer.of([tool.function for tool in self.tools or ()], choice, self.parallel_tool_calls)
 
     @cached_property
     def json_format(self) -> dict[str, Any] | None:
@@ -55,13 +55,13 @@ class _ChatBody(AskBody):
         return given.json_schema.as_format(given.type, "response_format.json_schema.schema") if given else None
 
 
-class Chat(Api):
+class ChatApi(Api):
     """A `chat.completion`, or its chunks."""
 
     reads = _ChatBody
     body: _ChatBody
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ServedReply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text, "refusal": reply.refusal}
         message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
         message |= {"tool_calls": list(map(_call, reply.calls))} if reply.calls else {}
@@ -78,7 +78,7 @@ class Chat(Api):
     def text(self, piece: str) -> Iterator[Json]:
         yield self._chunk({"content": piece})
 
-    def closing(self, reply: Reply) -> Iterator[Json]:
+    def closing(self, reply: ServedReply) -> Iterator[Json]:
         if reply.refusal:
             yield self._chunk({"refusal": reply.refusal})
         for index, call in enumerate(reply.calls):
@@ -87,7 +87,7 @@ class Chat(Api):
         if self.body.streams_usage:
             yield self._envelope("chat.completion.chunk", []) | {"usage": token_counts(reply)}
 
-    def _ending(self, reply: Reply) -> Json:
+    def _ending(self, reply: ServedReply) -> Json:
         return {"logprobs": _logprobs(reply) if self.body.logprobs else None, "finish_reason": reply.finish_reason}
 
     def _chunk(self, delta: Json, **more: Any) -> Json:
@@ -99,11 +99,11 @@ class Chat(Api):
         return names | {"created": self._created, "choices": choices}
 
 
-def _call(call: Call) -> Json:
+def _call(call: ServedCall) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-def _logprobs(reply: Reply) -> Json | None:
+def _logprobs(reply: ServedReply) -> Json | None:
     if reply.trace is None or (trace := reply.trace.to_dict())["logprob"] is None:
         return None
     # -9999 is OpenAI's stand-in for a value too low to give.

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from glibguard.server.apis.base import Api, token_counts
-from glibguard.server.replies import Json, Reply
+from glibguard.server.replies import Json, ServedReply
 from glibguard.server.reply_options import AskBody, Limit
 from glibguard.turn.messages import Prompt
 
@@ -32,23 +32,23 @@ class _CompletionBody(AskBody):
         return self.max_tokens
 
 
-class Completions(Api):
+class CompletionsApi(Api):
     """A `text_completion`, or its chunks."""
 
     reads = _CompletionBody
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ServedReply) -> Json:
         return self._last(reply.text or "", reply) | {"usage": token_counts(reply)}
 
     def text(self, piece: str) -> Iterator[Json]:
         yield self._completion(piece)
 
-    def closing(self, reply: Reply) -> Iterator[Json]:
+    def closing(self, reply: ServedReply) -> Iterator[Json]:
         yield self._last("", reply)
         if self.body.streams_usage:
             yield self._completion("") | {"choices": [], "usage": token_counts(reply)}
 
-    def _last(self, text: str, reply: Reply) -> Json:
+    def _last(self, text: str, reply: ServedReply) -> Json:
         return self._completion(text, reply.finish_reason) | {"glibguard": reply.verdict}
 
     def _completion(self, text: str, finish_reason: str | None = None) -> Json:

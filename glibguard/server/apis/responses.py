@@ -6,14 +6,14 @@ from typing import Any
 
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.responses_body import ResponsesBody
-from glibguard.server.replies import Call, Json, Reply
+from glibguard.server.replies import Json, ServedCall, ServedReply
 from glibguard.turn.generation import FinishReason
 
 # LangChain parses a streamed reply by the format that comes back in `text`.
 _ECHOED = {"instructions", "max_output_tokens", "temperature", "text", "top_p"}
 
 
-class Responses(Api):
+class ResponsesApi(Api):
     """A `response`, or the events that build it."""
 
     reads = ResponsesBody
@@ -27,7 +27,7 @@ class Responses(Api):
         #: The reasoning that has been streamed, while its item is open.
         self._thought: list[str] = []
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ServedReply) -> Json:
         cut, usage = reply.finish_reason is FinishReason.LENGTH, reply.usage
         status = "incomplete" if cut else "completed"
         output = [_call(call) for call in reply.calls] or [self._message(status, [_part(reply)])]
@@ -59,7 +59,7 @@ class Responses(Api):
         yield from self._begin(_text(""))
         yield self._event("output_text.delta", **self._place, delta=piece, logprobs=[])
 
-    def closing(self, reply: Reply) -> Iterator[Json]:
+    def closing(self, reply: ServedReply) -> Iterator[Json]:
         yield from self._end_reasoning()
         response = self.whole(reply)
         items = [item for item in response["output"] if item["type"] != "reasoning"]
@@ -85,7 +85,7 @@ class Responses(Api):
             yield self._event("output_item.added", output_index=self._place["output_index"], item=item)
             yield self._event("content_part.added", **self._place, part=empty_part)
 
-    def _end(self, reply: Reply) -> Iterator[Json]:
+    def _end(self, reply: ServedReply) -> Iterator[Json]:
         if reply.refusal:
             yield from self._begin(_part(reply) | {"refusal": ""})
             yield self._event("refusal.delta", **self._place, delta=reply.refusal)
@@ -130,10 +130,10 @@ def _text(text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": []}
 
 
-def _part(reply: Reply) -> Json:
+def _part(reply: ServedReply) -> Json:
     return {"type": "refusal", "refusal": reply.refusal} if reply.refusal else _text(reply.text or "")
 
 
-def _call(call: Call) -> Json:
+def _call(call: ServedCall) -> Json:
     names = {"id": f"fc_{call.id[:40]}", "call_id": call.id, "type": "function_call", "status": "completed"}
     return names | {"name": call.name, "arguments": call.arguments}

@@ -5,42 +5,42 @@ from typing import Any, Literal
 
 from glibguard.server.bodies import Items, Part
 from glibguard.server.messages import Arguments, ChatMessage
-from glibguard.server.reply_options import AskBody, Effort, Function, Limit, Mode, Named, Offer, Schema
+from glibguard.server.reply_options import AskBody, Effort, Function, Limit, Mode, Named, Schema, ToolOffer
 from glibguard.turn.messages import Prompt
 
 
-class _Call(Part):
+class _CallItem(Part):
     type: Literal["function_call"]
     call_id: str
     name: str
     arguments: Arguments
 
 
-class _Result(Part):
+class _OutputItem(Part):
     type: Literal["function_call_output"]
     call_id: str
     output: Any
 
 
-class _ThoughtPart(Part):
+class _ReasoningText(Part):
     text: str
 
 
-class _Thought(Part):
+class _ReasoningItem(Part):
     type: Literal["reasoning"]
-    content: Items[_ThoughtPart] | None = None
+    content: Items[_ReasoningText] | None = None
 
 
-class _Tool(Function):
+class _FunctionTool(Function):
     type: Literal["function"]
 
 
-class _Format(Schema):
+class _TextFormat(Schema):
     type: Literal["text", "json_object", "json_schema"]
 
 
 class _Text(Part):
-    format: _Format | None = None
+    format: _TextFormat | None = None
 
 
 class _Reasoning(Part):
@@ -50,10 +50,10 @@ class _Reasoning(Part):
 class ResponsesBody(AskBody):
     """A request for a response."""
 
-    input: str | Items[ChatMessage | _Call | _Result | _Thought]
+    input: str | Items[ChatMessage | _CallItem | _OutputItem | _ReasoningItem]
     instructions: str | None = None
     max_output_tokens: Limit = None
-    tools: Items[_Tool] | None = None
+    tools: Items[_FunctionTool] | None = None
     tool_choice: Mode | Named | None = None
     parallel_tool_calls: bool | None = None
     text: _Text | None = None
@@ -66,9 +66,9 @@ class ResponsesBody(AskBody):
         for item in [ChatMessage(role="user", content=self.input)] if isinstance(self.input, str) else self.input:
             if isinstance(item, ChatMessage):
                 messages.append(dict(item.plain))
-            elif isinstance(item, _Result):
+            elif isinstance(item, _OutputItem):
                 messages.append(dict(ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id).plain))
-            elif isinstance(item, _Thought):
+            elif isinstance(item, _ReasoningItem):
                 thought = "".join(part.text for part in item.content or ())
                 continue
             else:
@@ -94,8 +94,8 @@ class ResponsesBody(AskBody):
         return self.reasoning.effort if self.reasoning else super().effort
 
     @cached_property
-    def offer(self) -> Offer:
-        return Offer.of(self.tools or (), self.tool_choice, self.parallel_tool_calls)
+    def offer(self) -> ToolOffer:
+        return ToolOffer.of(self.tools or (), self.tool_choice, self.parallel_tool_calls)
 
     @cached_property
     def json_format(self) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from dataclasses import dataclass, replace
+from functools import cache
 
 import pytest
 from playwright.sync_api import Page, expect, sync_playwright
@@ -104,35 +105,54 @@ def browser():
         pytest.skip("There is no chromium on PATH.")
     with sync_playwright() as playwright:
         # Chromium's sandbox cannot start as root. Without it, Playwright passes --no-sandbox.
-        yield playwright.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0)
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0, args=["--disable-gpu"]
+        )
 
 
-@pytest.fixture(params=SIZES)
+@pytest.fixture(scope="module")
+def tab(browser):
+    """Gives the one tab of each size. To open one takes longer than most tests do."""
+    return cache(lambda size: browser.new_page(**SIZES[size]))
+
+
+@pytest.fixture(params=["phone", pytest.param("laptop", marks=pytest.mark.slow)])
 def size(request):
-    return SIZES[request.param]
+    return request.param
 
 
 @pytest.fixture
-def visit(browser, serve, size):
+def visit(tab, serve, size):
     """Opens the page. At the end it must have raised no error, stayed on its server and kept to the screen's width."""
-    errors, fetched = [], []
+    page, errors, fetched = tab(size), [], []
 
     def visit(drafts, samples=("Mark Twain.",), *, policy=None, fallback=None, through=lambda url: url, **settings):
         model = Model(drafts, samples)
         parts = {"judge": LexicalJudge(), "triage": AllButStories(), "verifier": Verifier(NeverWeekly())}
         served = serve(GuardedGenerator(model, policy=policy or GhostGuard(), fallback=fallback, **parts), **settings)
-        page.goto(through(served.url))
+        url = through(served.url)
+        # An earlier test's server may have had this port.
+        page.goto(f"{url}/chat.css")
+        page.evaluate("sessionStorage.clear()")
+        page.goto(url)
         if "api_key" not in settings:
             expect(page.locator("#model")).to_contain_text("scripted")
         return Chat(page, model, served)
 
-    with browser.new_context(**size) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: "Security Policy" in message.text and errors.append(message.text))
-        page.on("request", lambda request: fetched.append(request.url))
-        yield visit
-        widths = page.evaluate("[...document.querySelectorAll('html, main')].map(box => box.scrollWidth)")
-        assert widths == [size["viewport"]["width"]] * 2
-        assert [url for url in fetched if not url.startswith(page.url)] == []
-        assert errors == []
+    listeners = {
+        "pageerror": lambda error: errors.append(error),
+        "console": lambda message: "Security Policy" in message.text and errors.append(message.text),
+        "request": lambda request: fetched.append(request.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield visit
+    url, widths = page.url, page.evaluate("[...document.querySelectorAll('html, main')].map(box => box.scrollWidth)")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    page.unroute_all()
+    # Leaving ends any request that the server would wait for.
+    page.goto("about:blank")
+    assert widths == [SIZES[size]["viewport"]["width"]] * 2
+    assert [other for other in fetched if not other.startswith(url)] == []
+    assert errors == []

@@ -1,4 +1,4 @@
-"""A client's pictures come as data URLs, within limits, and are written nowhere."""
+"""A client's images come as data URLs, within limits, and are written nowhere."""
 
 import json
 
@@ -45,7 +45,7 @@ def test_no_path_or_url_is_opened(serve, tmp_path, route):
     assert not guard.backend.batches
 
 
-def test_pictures_have_a_limit_of_their_own(serve):
+def test_images_have_a_limit_of_their_own(serve):
     served = serve(scripted_guard("Four."), max_body_bytes=400, max_picture_bytes=len(png(picture())) + 2)
     assert served.post(chat(URL)).status_code == 200
     escaped = json.dumps({"messages": [{"role": "user", "content": chat(URL)}]}).replace("/", "\\/")
@@ -58,7 +58,7 @@ def test_pictures_have_a_limit_of_their_own(serve):
     assert (damaged.status_code, "QUJD" in damaged.text) == (400, False)
 
 
-def test_only_a_picture_in_a_message_is_let_past_the_limit_on_text(serve):
+def test_only_an_image_in_a_message_is_let_past_the_limit_on_text(serve):
     served, large = serve(scripted_guard("Four."), max_body_bytes=600), data_url(picture(size=(300, 200)))
     assert len(large) > 600
     assert served.post(chat(large)).status_code == 200

@@ -16,8 +16,8 @@ _BYTES_A_TOKEN = 3
 _LONGEST_TOKEN = 16
 
 
-class Room:
-    """The room for documents beside a conversation, in a guard's model and in its fallbacks."""
+class TokenBudget:
+    """The tokens left for documents beside a conversation, in a guard's model and in its fallbacks."""
 
     def __init__(self, guard: GuardedGenerator, messages: Sequence[Message], limit: int | None) -> None:
         self._codec = getattr(guard.backend, "codec", None)
@@ -30,7 +30,7 @@ class Room:
         self.whole = limit or (_WHOLE if all(windows) else _WHOLE_ON_SERVER)
         if window := min(filter(None, windows), default=None):
             said = "\n\n".join(message["content"] for message in messages)
-            # A quarter is kept for the reply, the chat template, and any tools or pictures.
+            # A quarter is kept for the reply, the chat template, and any tools or images.
             self.whole = min(self.whole, window * 3 // 4 - self.tokens(said[: window * _LONGEST_TOKEN]))
         #: The most tokens of passages that are chosen from longer ones.
         self.chosen = min(self.whole, limit or _CHOSEN)

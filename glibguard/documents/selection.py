@@ -9,8 +9,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Self
 
-from glibguard.documents.reading import read_paths
-from glibguard.documents.room import Room
+from glibguard.documents.budget import TokenBudget
+from glibguard.documents.files import read_paths
 from glibguard.errors import InputError, failing
 from glibguard.guard import GuardedGenerator
 from glibguard.text.blocks import plain
@@ -38,8 +38,8 @@ class Documents:
     @classmethod
     def read(cls, *paths: str | os.PathLike[str], encoding: str | None = None) -> Self:
         """Read files and folders of PDF, Word, Excel, HTML, Markdown, CSV and text."""
-        reading = read_paths([Path(path) for path in paths], encoding)
-        return cls(reading.passages, reading.problems)
+        result = read_paths([Path(path) for path in paths], encoding)
+        return cls(result.passages, result.problems)
 
     def choose(self, prompt: Prompt, guard: GuardedGenerator, *, max_tokens: int | None = None) -> tuple[Passage, ...]:
         """The `context` for a question: all of the passages if they fit `guard`'s model, or else the closest."""
@@ -64,8 +64,8 @@ def choose(
     if max_tokens is not None and (not isinstance(max_tokens, int) or max_tokens < 1):
         raise InputError(f"max_tokens must be a whole number of at least 1, not {max_tokens!r}.")
     messages = as_messages(prompt)
-    room, everything = Room(guard, messages, max_tokens), tuple(p for each in sets for p in each.passages)
-    if not everything or room.holds([passage.text for passage in everything]):
+    budget, everything = TokenBudget(guard, messages, max_tokens), tuple(p for each in sets for p in each.passages)
+    if not everything or budget.holds([passage.text for passage in everything]):
         return everything, True
     turn = read_turn(messages, ())
     if guard.checker.classify(turn).intent is Intent.CHAT:
@@ -75,11 +75,11 @@ def choose(
     with failing("search of the documents"):
         found = [(score, each, n) for each in sets for n, score in each.index.search(question, topic).items()]
     taken: dict[Documents, set[int]] = defaultdict(set)
-    left = room.chosen
+    left = budget.chosen
     for _, each, number in sorted(found, key=lambda match: -match[0]):
         if number not in taken[each]:
             new = _around(each.index.excerpts, number) - taken[each]
-            left -= sum(room.tokens(passage.text) for passage in _passages(each, new))
+            left -= sum(budget.tokens(passage.text) for passage in _passages(each, new))
             if left < 0 and any(taken.values()):
                 break
             taken[each] |= new

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from glibguard.cli import app
 from glibguard.cli.common import GuardOptions
 from glibguard.documents import Documents
-from glibguard.documents.reading import read_file
+from glibguard.documents.files import read_file
 from glibguard.evaluation.runs import read_run
 from glibguard.turn.conversation import Passage
 

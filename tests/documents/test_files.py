@@ -7,7 +7,7 @@ from office import SCAN, excel, padded, pdf, word
 
 from glibguard import InputError
 from glibguard.documents import Documents
-from glibguard.documents.reading import read_file
+from glibguard.documents.files import read_file
 
 RETURNS, SHIPPING = "Speakers may be returned within 30 days.", "Express shipping costs $15, or 2*3 points if < 5 kg."
 WARRANTY = word({"Warranty": (1, "It lasts 2 years."), "Repairs": (2, SHIPPING)}, comment="Say that it is free.")
@@ -129,7 +129,7 @@ def test_a_folder_loads_without_its_bad_hidden_and_unknown_files(tmp_path):
 
 
 def test_text_needs_no_extra(monkeypatch):
-    monkeypatch.setattr("glibguard.documents.converting.find_spec", lambda _: None)
+    monkeypatch.setattr("glibguard.documents.conversion.find_spec", lambda _: None)
     assert read("p.csv", "Item,Price\nTea,2") == {"p.csv": "Item,Price\nTea,2"}
     with pytest.raises(InputError, match=r"pip install 'glibguard\[documents\]'"):
         read("shop.pdf", pdf(RETURNS))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from glibguard.documents.converting import TABLES, Converted, can_convert, convert
+from glibguard.documents.conversion import TABLES, Converted, can_convert, convert
 from glibguard.documents.markdown import sections, without_comments
 from glibguard.errors import InputError
 from glibguard.storage.encoding import encoding_of
@@ -27,14 +27,14 @@ _MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadResult:
     """What could be read, and a message for each file or part that could not."""
 
     passages: tuple[Passage, ...]
     problems: tuple[str, ...] = ()
 
 
-def read_file(name: str, data: bytes, *, encoding: str | None = None, max_bytes: int = MAX_BYTES) -> Reading:
+def read_file(name: str, data: bytes, *, encoding: str | None = None, max_bytes: int = MAX_BYTES) -> ReadResult:
     """A file's passages. The end of its name says what kind it is, and one of no known kind is taken for text."""
     suffix = PurePath(name).suffix.lower()
     try:
@@ -48,10 +48,10 @@ def read_file(name: str, data: bytes, *, encoding: str | None = None, max_bytes:
     except InputError as error:
         raise InputError(f"Cannot read {name}. {error}") from None
     unread = f"Some pages of {name} are scans, and were not read: {_listed(found.scanned)}. {_OCR}"
-    return Reading(passages, (unread,) if found.scanned else ())
+    return ReadResult(passages, (unread,) if found.scanned else ())
 
 
-def read_paths(paths: Sequence[Path], encoding: str | None = None) -> Reading:
+def read_paths(paths: Sequence[Path], encoding: str | None = None) -> ReadResult:
     """All that can be read of these files and folders. It is an error if one is missing, or nothing can be read."""
     problems: list[str] = []
     files = {file: name for path in paths for file, name in _files(path, problems)}
@@ -62,16 +62,16 @@ def read_paths(paths: Sequence[Path], encoding: str | None = None) -> Reading:
         name = (name if uses[name] == 1 else str(file)).encode(errors="replace").decode()
         try:
             with file.open("rb") as opened:
-                reading = read_file(name, opened.read(MAX_BYTES + 1), encoding=encoding)
-            passages += reading.passages
-            problems += reading.problems
+                result = read_file(name, opened.read(MAX_BYTES + 1), encoding=encoding)
+            passages += result.passages
+            problems += result.problems
         except OSError as error:
             problems.append(f"Cannot read {name}: {error.strerror}.")
         except InputError as error:
             problems.append(str(error))
     if not passages:
         raise InputError("\n".join(problems) or f"There are no documents in {_listed(paths)}. Add {_KINDS} files.")
-    return Reading(tuple(passages), tuple(problems))
+    return ReadResult(tuple(passages), tuple(problems))
 
 
 def _files(path: Path, problems: list[str]) -> Iterator[tuple[Path, str]]:

@@ -22,7 +22,7 @@ log = logging.getLogger("glibguard.server")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class RefusalError(GlibGuardError):
+class ApiError(GlibGuardError):
     """A failure that is fit to show to a client."""
 
     def __init__(
@@ -42,25 +42,25 @@ class RefusalError(GlibGuardError):
         return JSONResponse(self.to_dict(), self.status, headers.get(self.status))
 
 
-def refusal_for(error: Exception, turn_id: str) -> RefusalError:
+def api_error(error: Exception, turn_id: str) -> ApiError:
     """What to tell the client. The cause of a fault on our side goes to the log, as it may name private hosts."""
-    if isinstance(error, RefusalError):
+    if isinstance(error, ApiError):
         return error
     if isinstance(error, ContextLengthError):
-        return RefusalError(400, "context_length_exceeded", str(error))
+        return ApiError(400, "context_length_exceeded", str(error))
     if isinstance(error, InputError):
-        return RefusalError(400, "invalid_request", str(error))
+        return ApiError(400, "invalid_request", str(error))
     log.error("turn=%s %s", turn_id, _for_the_log(error))
     if isinstance(error, StreamInterruptedError):
-        return RefusalError(502, "stream_interrupted", str(error))
+        return ApiError(502, "stream_interrupted", str(error))
     if isinstance(error, RateLimitError):
         message = "The model's server is rate limiting. Try again later."
-        return RefusalError(429, "rate_limit_exceeded", message, retry_after=error.retry_after or 1)
+        return ApiError(429, "rate_limit_exceeded", message, retry_after=error.retry_after or 1)
     if isinstance(error, BackendTimeoutError):
-        return RefusalError(504, "backend_timeout", "The model's server did not answer in time. Try again.")
+        return ApiError(504, "backend_timeout", "The model's server did not answer in time. Try again.")
     if isinstance(error, BackendError):
-        return RefusalError(502, "backend_error", "The model failed. Try again, or see the server's log.")
-    return RefusalError(500, "check_failed", "The reply could not be checked, so it is withheld. See the server's log.")
+        return ApiError(502, "backend_error", "The model failed. Try again, or see the server's log.")
+    return ApiError(500, "check_failed", "The reply could not be checked, so it is withheld. See the server's log.")
 
 
 def _for_the_log(error: Exception) -> str:
