@@ -41,7 +41,7 @@ def test_a_follow_up_keeps_its_subject_and_a_greeting_gets_no_passages(long, gua
     chat = [{"role": "user", "content": "Where is room 250?"}, {"role": "assistant", "content": "Upstairs."}]
     chosen = long.choose([*chat, {"role": "user", "content": "How many chairs does it have?"}], guard)
     assert any(FACT in passage.text for passage in chosen)
-    assert long.choose("Hello", guard) == ()
+    assert long.choose("Hello!", guard) == ()
 
 
 def test_a_row_from_deep_in_a_sheet_names_its_columns():
