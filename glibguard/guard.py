@@ -1,32 +1,49 @@
-"""`GuardedGenerator`: the ways of calling the guard. Each one drives the same `Checker.check`."""
+"""`GuardedGenerator`: the ways of calling the guard.
 
+Each one makes an `Attempt` of its request, has the driver run it on the model, and delivers the outcome in the caller's
+own thread or task.
+"""
+
+import asyncio
 import inspect
+import queue
+import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
-from glibguard.backends.base import Backend
-from glibguard.errors import InputError
+from glibguard.backends.base import Backend, cancellation
+from glibguard.backends.driver import batches, run_each
+from glibguard.errors import GlibGuardError, InputError
 from glibguard.judges import Judge
 from glibguard.locators import Locator
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.policy import GhostGuard
 from glibguard.risk.calibration import Calibration
+from glibguard.runtime.attempt import Attempt
 from glibguard.runtime.batcher import Batcher
 from glibguard.runtime.defaults import build_checker, server_verifier
-from glibguard.runtime.delivery import Delivery, as_rows
-from glibguard.runtime.runner import FallbackOn, Outcome, Runner
-from glibguard.runtime.streaming import Event
+from glibguard.runtime.streaming import Event, Gate, TextEvent, VerdictEvent
+from glibguard.runtime.tracing import trace_turn
 from glibguard.triage import Triage
 from glibguard.turn.conversation import Context, row_contexts
 from glibguard.turn.messages import Prompt
 from glibguard.turn.request import Request
-from glibguard.verdict import Verdict
+from glibguard.verdict import Action, Cause, Verdict
 from glibguard.verifier import Verifier
 
 if TYPE_CHECKING:
     from glibguard.grading.examples import Example
 
+T = TypeVar("T")
+
+Outcome = Verdict | GlibGuardError
+#: The mildest action that sends a turn to the fallback.
+FallbackOn = Literal["abstain", "flag"]
+#: Takes a stream's text as it is released, and then its outcome.
+Sink = Callable[[TextEvent | Outcome], object]
 #: A question, its answer and perhaps its context, in that order or under those names.
 Logged = Sequence[Any] | Mapping[str, Any]
 
@@ -56,7 +73,7 @@ class GuardedGenerator:
         fallback: "GuardedGenerator | None" = None,
         fallback_on: FallbackOn = "abstain",
     ) -> None:
-        """`model` is a transformers model, or a `Backend` with no `tokenizer`. For a model that reads pictures,
+        """`model` is a transformers model, or a `Backend` with no `tokenizer`. For a model that reads images,
         `tokenizer` is its processor. `allow_mismatch` accepts a calibration that was made for another model, judge or
         locator, and drops its promise. `fallback` answers in this model's place when it abstains, or with
         `fallback_on="flag"` also when it flags or trims."""
@@ -74,8 +91,7 @@ class GuardedGenerator:
         self.checker = build_checker(
             policy=policy, calibration=calibration, model=self.backend, allow_mismatch=allow_mismatch, **parts
         )
-        behind = fallback._runner.abstaining_with(self.policy.abstention_message) if fallback else None
-        self._runner: Runner = Runner(self.backend, self.checker, Batcher(self.backend), behind, fallback_on)
+        self._batcher = Batcher(self.backend)
 
     @classmethod
     def from_pretrained(
@@ -84,7 +100,7 @@ class GuardedGenerator:
         """Load a model by name or path, on the device and in the precision that suit this machine.
 
         `settings` that are not the guard's go to transformers: `device_map`, `quantization_config`, `revision`...
-        `image_options` go to the image processor of a model that reads pictures.
+        `image_options` go to the image processor of a model that reads images.
         """
         from glibguard.backends.local.backend import LocalBackend
 
@@ -136,11 +152,11 @@ class GuardedGenerator:
 
     def ask(self, prompt: Prompt, **options: Any) -> Verdict:
         """Guard the reply to a question or a list of chat messages."""
-        return self._delivery.one(Request.build(prompt, **options))
+        return self._one(Request.build(prompt, **options))
 
     def check(self, question: Prompt, answer: str, context: Context = None, **options: Any) -> Verdict:
         """Judge an answer that was written elsewhere, by this model's lights."""
-        return self._delivery.one(Request.for_answer(question, answer, context=context, **options))
+        return self._one(Request.for_answer(question, answer, context=context, **options))
 
     @overload
     def ask_many(
@@ -153,22 +169,22 @@ class GuardedGenerator:
 
         A flat `context` is shared by all rows. A list of lists and `None`s gives each row its own.
         """
-        asked = list(as_rows(prompts))
+        asked = list(_as_rows(prompts))
         rows = zip(asked, row_contexts(options.pop("context", None), len(asked)), strict=True)
         build: Callable[..., Request] = partial(Request.build, **_shared(options))
-        return list(self._delivery.many(rows, lambda row: build(row[0], context=row[1]), return_errors))
+        return list(self._many(rows, lambda row: build(row[0], context=row[1]), return_errors))
 
     def check_many(self, rows: Iterable[Logged], *, return_errors: bool = False, **options: Any) -> Iterator[Outcome]:
         """`check` in batches, lazily and in order, so that memory stays flat over any number of rows."""
-        return self._delivery.many(rows, partial(Request.for_row, **_shared(options)), return_errors)
+        return self._many(rows, partial(Request.for_row, **_shared(options)), return_errors)
 
     async def aask(self, prompt: Prompt, **options: Any) -> Verdict:
         """`ask` without blocking the event loop. Concurrent calls are batched, and cancelling one stops its work."""
-        return await self._delivery.awaited(Request.build(prompt, **options))
+        return await self._awaited(Request.build(prompt, **options))
 
     async def acheck(self, question: Prompt, answer: str, context: Context = None, **options: Any) -> Verdict:
         """`check`, in the manner of `aask`."""
-        return await self._delivery.awaited(Request.for_answer(question, answer, context=context, **options))
+        return await self._awaited(Request.for_answer(question, answer, context=context, **options))
 
     def stream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> Generator[Event, None, None]:
         """Text events, then one verdict. Each claim is released once the policy can no longer withhold it.
@@ -176,11 +192,11 @@ class GuardedGenerator:
         `live=True` releases every token as it is written, and needs a policy that only flags. `live=None` releases
         nothing before the verdict. Closing the stream stops it.
         """
-        return self._delivery.events(self._streamable(prompt, live, options), live)
+        return self._events(self._streamable(prompt, live, options), live)
 
     def astream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> AsyncGenerator[Event, None]:
         """`stream`, in the manner of `aask`."""
-        return self._delivery.aevents(self._streamable(prompt, live, options), live)
+        return self._aevents(self._streamable(prompt, live, options), live)
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         """In place of `model.generate`. An abstained row holds the abstention message, and nothing of its draft.
@@ -190,7 +206,7 @@ class GuardedGenerator:
         """
         from glibguard.runtime.generate import guarded_generate
 
-        return guarded_generate(self.backend, self._runner, self._delivery.deliver, args, kwargs)
+        return guarded_generate(self.backend, self.checker, self._deliver, args, kwargs)
 
     def pipeline(self, **options: Any) -> Any:
         """A transformers text-generation pipeline that writes through `generate`. `options` are the pipeline's."""
@@ -218,9 +234,112 @@ class GuardedGenerator:
         rows = gather(self.backend, self.checker, questions, answers, max_error, options, on_progress)
         return calibrate(self.checker, self.identity, rows, max_error=max_error)
 
-    @property
-    def _delivery(self) -> Delivery:
-        return Delivery(self._runner, self.on_verdict)
+    def _one(self, request: Request) -> Verdict:
+        started = time.perf_counter()
+        return self._deliver(self._run([Attempt(self.backend, self.checker, request)])[0], started, request)
+
+    def _many(self, rows: Iterable[T], build: Callable[[T], Request], return_errors: bool) -> Iterator[Outcome]:
+        for batch in batches(_as_rows(rows), self.backend.batch_size * self.backend.concurrency):
+            started, built = time.perf_counter(), [_or_error(build, row) for row in batch]
+            requests = [one for one in built if isinstance(one, Request)]
+            outcomes = iter(self._run([Attempt(self.backend, self.checker, request) for request in requests]))
+            for one in built:
+                request, outcome = (one, next(outcomes)) if isinstance(one, Request) else (None, one)
+                if return_errors and isinstance(outcome, GlibGuardError):
+                    self._trace(outcome, started, request)
+                    yield outcome
+                else:
+                    yield self._deliver(outcome, started, request)
+
+    def _run(self, attempts: Sequence[Attempt]) -> list[Outcome]:
+        """Each attempt's outcome, in order. Those that go on to the fallback go as one batch."""
+        outcomes = run_each(self.backend, attempts, Attempt.task)
+        retries = {i: retry for i, one in enumerate(attempts) if (retry := self._on_fallback(one, outcomes[i]))}
+        if self.fallback and retries:
+            for i, outcome in zip(retries, self.fallback._run(list(retries.values())), strict=True):
+                outcomes[i] = outcome
+        return outcomes
+
+    def _on_fallback(self, attempt: Attempt, outcome: Outcome) -> Attempt | None:
+        """The fallback's attempt, if it gets one. A reply that a provider's filter stopped is not sought elsewhere."""
+        if self.fallback is None or attempt.request.answer is not None or not isinstance(outcome, Verdict):
+            return None
+        if outcome.action not in (Action.ABSTAIN, self.fallback_on) or outcome.cause is Cause.FILTERED:
+            return None
+        # A conversation has one abstention message, so that later turns recognise it.
+        policy = replace(self.fallback.policy, abstention_message=attempt.checker.policy.abstention_message)
+        checker = replace(self.fallback.checker, policy=policy)
+        return Attempt(self.fallback.backend, checker, attempt.request, outcome, attempt.needs_check)
+
+    async def _awaited(self, request: Request) -> Verdict:
+        async with aclosing(self._aevents(request, None)) as events:
+            (verdict,) = [event.verdict async for event in events if isinstance(event, VerdictEvent)]
+        return verdict
+
+    def _events(self, request: Request, live: bool | None) -> Generator[Event, None, None]:
+        started, inbox = time.perf_counter(), queue.SimpleQueue[TextEvent | Outcome]()
+        with self._in_background(request, inbox.put, live, started):
+            while isinstance(item := inbox.get(), TextEvent):
+                yield item
+        yield VerdictEvent(self._deliver(item, started, request))
+
+    async def _aevents(self, request: Request, live: bool | None) -> AsyncGenerator[Event, None]:
+        started, inbox = time.perf_counter(), asyncio.Queue[TextEvent | Outcome]()
+        loop = asyncio.get_running_loop()
+
+        def put(item: TextEvent | Outcome) -> None:
+            # The caller's loop may have closed, which must not fail the rest of the batch.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+        with self._in_background(request, put, live, started):
+            while isinstance(item := await inbox.get(), TextEvent):
+                yield item
+        yield VerdictEvent(self._deliver(item, started, request))
+
+    @contextmanager
+    def _in_background(self, request: Request, sink: Sink, live: bool | None, started: float) -> Iterator[None]:
+        """Run a request on a worker thread. It is cancelled if the caller stops reading before it has an outcome."""
+        self._submit(Attempt(self.backend, self.checker, request), sink, live)
+        try:
+            yield
+        except BaseException:
+            self._trace(cancellation(), started, request)
+            raise
+        finally:
+            request.cancelled.set()
+
+    def _submit(self, attempt: Attempt, sink: Sink, live: bool | None) -> None:
+        gate = Gate(attempt.needs_check, sink, live=bool(live))
+
+        def on_done(outcome: Outcome) -> None:
+            if self.fallback and not gate.released and (retry := self._on_fallback(attempt, outcome)):
+                self.fallback._submit(retry, sink, live)
+            else:
+                gate.end(outcome)
+
+        # If a flag sends the turn to the fallback, the last claim can still replace the whole reply.
+        by_claim = live is False and not (self.fallback and self.fallback_on == "flag")
+        task = attempt.task(gate.passed if by_claim else None)
+        request = task.request if live is None else replace(task.request, on_token=gate.token)
+        self._batcher.submit(replace(task, request=request, on_done=on_done))
+
+    def _deliver(self, outcome: Outcome | None, started: float, request: Request | None = None) -> Verdict:
+        """Raise an error, or time a verdict and pass it to `on_verdict`."""
+        assert outcome is not None, "The driver gives every task an outcome."
+        seconds = self._trace(outcome, started, request)
+        if not isinstance(outcome, Verdict):
+            raise outcome
+        verdict = replace(outcome, usage=replace(outcome.usage, seconds=seconds))
+        if self.on_verdict:
+            self.on_verdict(verdict)
+        return verdict
+
+    def _trace(self, outcome: Outcome, started: float, request: Request | None) -> float:
+        """Write the turn's span. Returns the seconds that the turn took."""
+        seconds = time.perf_counter() - started
+        trace_turn(request, outcome, seconds, getattr(self.backend, "url", None))
+        return seconds
 
     def _streamable(self, prompt: Prompt, live: bool | None, options: Mapping[str, Any]) -> Request:
         if live and not self.streams_live:
@@ -235,3 +354,16 @@ def _shared(options: dict[str, Any]) -> dict[str, Any]:
     if options.get("turn_id") is not None:
         raise InputError("Each row gets a turn id of its own. Leave turn_id out.")
     return options
+
+
+def _as_rows(rows: Iterable[T]) -> Iterable[T]:
+    if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
+        raise InputError("Pass a list of rows. For one, call ask() or check().")
+    return rows
+
+
+def _or_error(build: Callable[[T], Request], row: T) -> Request | GlibGuardError:
+    try:
+        return build(row)
+    except GlibGuardError as error:
+        return error

@@ -64,7 +64,7 @@ class _Session:
     backend: ScriptedBackend
     requests: list
 
-    def run(self, on_written):
+    def run(self, on_written, arrivals=None):
         for i, request in enumerate(self.requests):
             sampling = on_written(i, self._draft(i, request))
             while sampling:

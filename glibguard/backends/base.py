@@ -1,7 +1,7 @@
-"""What the engine asks of a back end."""
+"""What the driver asks of a back end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from glibguard.errors import GlibGuardError, RequestCancelledError
 from glibguard.turn.generation import Generation
@@ -24,19 +24,12 @@ def cancellation() -> RequestCancelledError:
 class Session(Protocol):
     """A batch of requests, with whatever their drafts and samples share."""
 
-    def run(self, on_written: OnWritten) -> None:
+    def run(self, on_written: OnWritten, arrivals: Arrivals | None = None) -> None:
         """Write each request's draft, or score its `answer`, and then whatever `on_written` asks for.
 
         An error that belongs to one request goes to `on_written`. If one is raised, the batch is split and tried again.
+        A session that batches continuously takes in `arrivals` between steps, and they get the next places, in order.
         """
-
-
-@runtime_checkable
-class OpenSession(Session, Protocol):
-    """A session that requests can join while it runs."""
-
-    def serve(self, on_written: OnWritten, arrivals: Arrivals) -> None:
-        """`run`, taking in `arrivals` between passes until nothing is left. They get the next places, in order."""
 
 
 class Backend(Protocol):

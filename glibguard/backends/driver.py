@@ -1,39 +1,20 @@
-"""Runs per-request programs against a back end, batching their drafts and their waves of samples."""
+"""Runs per-request programs against a back end, batching their drafts and their rounds of samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
-from glibguard.backends.base import Backend, OpenSession, Written, cancellation
+from glibguard.backends.base import Backend, Written, cancellation
 from glibguard.errors import BackendError, GlibGuardError
-from glibguard.turn.conversation import Turn
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
-from glibguard.turn.sampling import Program, SampleRequest, Sampling
-from glibguard.verdict import Verdict
+from glibguard.turn.sampling import Program, Sampling
 
 R = TypeVar("R")
 T = TypeVar("T")
-
-
-class Inspector(Protocol):
-    """What takes drafts to verdicts, for a back end that writes its drafts in its own way."""
-
-    @property
-    def may_sample(self) -> bool:
-        """Whether a draft might need samples."""
-
-    def needs_check(self, turn: Turn) -> bool:
-        """Whether the turn asks for facts."""
-
-    def prefetch(self, request: Request, needed: Callable[[], bool], starts_thinking: bool) -> SampleRequest | None:
-        """The samples that are worth starting before there is a draft."""
-
-    def check(self, request: Request, draft: Generation, needed: bool | None = None) -> Program[Verdict]:
-        """The program for one draft. `needed` is the result of `needs_check`, if that is known."""
 
 
 @dataclass
@@ -84,8 +65,9 @@ def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]])
             started.append(start(row))
         except GlibGuardError as error:
             started.append(error)
-    groups = batches((task for task in started if isinstance(task, Task)), backend.batch_size)
-    if backend.concurrency == 1:
+    groups = list(batches((task for task in started if isinstance(task, Task)), backend.batch_size))
+    if backend.concurrency == 1 or len(groups) == 1:
+        # In the caller's own thread, where Ctrl-C reaches it.
         for group in groups:
             run(backend, group)
     else:
@@ -95,13 +77,13 @@ def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]])
 
 
 def run(backend: Backend, tasks: Sequence[Task[Any]], more: More | None = None) -> None:
-    """Give every task an outcome, and also those that `more` gives, if the back end's sessions can be joined.
+    """Give every task an outcome, and also those that `more` gives, if the back end batches continuously.
 
     If a session fails, for memory or for one bad row, its unfinished tasks are halved and tried again. Nothing joins
     those, so that the halving comes to an end.
     """
     runner = ProgramRunner(tasks)
-    failure = _attempt(backend, runner, more)
+    failure = _run_session(backend, runner, more)
     if failure is None:
         return
     left = [task for task in runner.unfinished.values() if task.still_wanted()]
@@ -113,13 +95,10 @@ def run(backend: Backend, tasks: Sequence[Task[Any]], more: More | None = None) 
         run(backend, half)
 
 
-def _attempt(backend: Backend, runner: "ProgramRunner", more: More | None) -> GlibGuardError | None:
+def _run_session(backend: Backend, runner: "ProgramRunner", more: More | None) -> GlibGuardError | None:
+    arrivals = more and (lambda: runner.take(more(backend.batch_size - len(runner.unfinished))))
     try:
-        session = backend.open([task.request for task in runner.unfinished.values()])
-        if more and isinstance(session, OpenSession):
-            session.serve(runner, lambda: runner.take(more(backend.batch_size - len(runner.unfinished))))
-        else:
-            session.run(runner)
+        backend.open([task.request for task in runner.unfinished.values()]).run(runner, arrivals)
     except GlibGuardError as error:
         return error
     except Exception as error:

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from glibguard.backends.base import Backend
 from glibguard.errors import GlibGuardError
 from glibguard.judges.cached import CachedJudge
 from glibguard.pipeline import Checker
@@ -35,25 +36,24 @@ def can_preview(request: Request) -> bool:
 
 
 class DraftMonitor:
-    """A `Monitor`. `on_passed` is given the start of the verdict's text, each time that more of it may be certain.
+    """A `Monitor`. `on_passed` is given the start of the verdict's text, each time that more of it is certain.
 
-    `has_logprobs` says whether the back end's finished drafts have log-probabilities. An `eager` one goes on reading
-    after the reply is sure to be served.
+    An `eager` one goes on checking claims after the reply is sure to be served.
     """
 
     def __init__(
         self,
+        backend: Backend,
         checker: Checker,
         request: Request,
         needed: Callable[[], bool],
-        has_logprobs: Callable[[], bool],
         on_passed: Callable[[str], None] | None = None,
         *,
         eager: bool = False,
     ) -> None:
         self._checker = replace(checker, judge=CachedJudge(checker.judge))
         self._request, self._needed, self._on_passed, self._eager = request, needed, on_passed, eager
-        self._has_logprobs = cache(has_logprobs)
+        self._has_logprobs = cache(lambda: "logprob" in backend.identity["signals"])
         self._start_over()
 
     def _start_over(self) -> None:
@@ -72,7 +72,7 @@ class DraftMonitor:
     def add(self, position: int, token: Generation) -> None:
         if position == 0:
             self._start_over()
-        # A server's finished draft may have the numbers that its stream lacks, and would be judged by them.
+        # A server's finished draft may have log-probabilities that its stream lacks, and would be judged by them.
         self._watching = self._watching and (token.trace.logprob is not None or not self._has_logprobs())
         if not self._watching:
             return

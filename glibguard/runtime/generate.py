@@ -6,14 +6,14 @@ A plain greedy call is decoded as `ask` would do it, so that its samples share t
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from glibguard.backends.base import Backend
-from glibguard.backends.driver import Inspector, ProgramRunner, Task
+from glibguard.backends.driver import ProgramRunner, Task
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.energy_log import CallRecord
 from glibguard.backends.local.generate_call import Recorder
@@ -26,6 +26,8 @@ from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tree import TreeDecoder
 from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
 from glibguard.errors import GlibGuardError, InputError
+from glibguard.pipeline import Checker
+from glibguard.runtime.attempt import Attempt
 from glibguard.runtime.generate_output import HeldStreamer, served_tokens, withhold
 from glibguard.turn.conversation import as_choices, as_passages, read_turn
 from glibguard.turn.generation import FinishReason, Generation
@@ -48,7 +50,7 @@ _POSITIONAL = (
 
 def guarded_generate(
     backend: Backend,
-    checker: Inspector,
+    checker: Checker,
     deliver: Callable[[Verdict | GlibGuardError | None, float], Verdict],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
@@ -89,7 +91,7 @@ def guarded_generate(
 class _Call:
     """One call of `generate`, from its arguments to an outcome for each row."""
 
-    def __init__(self, backend: LocalBackend, checker: Inspector, options: dict[str, Any]) -> None:
+    def __init__(self, backend: LocalBackend, checker: Checker, options: dict[str, Any]) -> None:
         self._backend, self._checker = backend, checker
         context, choices, seed = (options.pop(name, None) for name in ("context", "choices", "seed"))
         self._options, self._decoding = options, Decoding(seed=seed)
@@ -99,8 +101,7 @@ class _Call:
         passages = as_passages(context)
         self._messages = _conversations(backend, self._prompts, options)
         self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
-        self._needs_check = cache(checker.needs_check)
-        self.recorder = Recorder(backend.model, options, len(self._prompts), checker.may_sample)
+        self.recorder = Recorder(backend.model, options, len(self._prompts), checker.policy.max_samples > 0)
         # Samples get the user's constraints as they were before the draft moved them on.
         self._constraints = {
             name: copied(
@@ -112,7 +113,7 @@ class _Call:
 
     def may_flow(self) -> bool | None:
         """`None` if tokens must be held, and otherwise whether they begin inside a reasoning block."""
-        if len(self._turns) > 1 or self._needs_check(self._turns[0]):
+        if len(self._turns) > 1 or self._checker.needs_check(self._turns[0]):
             return None
         return self._backend.codec.opens_thinking(self._prompts[0])
 
@@ -126,9 +127,9 @@ class _Call:
     def decode(self) -> Verdict | GlibGuardError | None:
         """The outcome of a plain call's one row."""
         model, job = self._backend.model, self._job(self.recorder.record, 0, 0)
-        needed = partial(self._needs_check, job.request.turn)
-        request = replace(job.request, prefetch=partial(self._checker.prefetch, job.request, needed))
-        task = Task(request, partial(self._checker.check, request, needed=needed()))
+        attempt = Attempt(self._backend, self._checker, job.request)
+        request = replace(job.request, prefetch=attempt.prefetch)
+        task = Task(request, attempt.check)
         jobs = [replace(job, request=request, one_budget=True)]
         LocalSession(jobs, model.device, lambda _: TreeDecoder.prefill(model, self._prompts)).run(ProgramRunner([task]))
         return task.outcome
@@ -139,10 +140,7 @@ class _Call:
         traces = record.traces(getattr(output, "sequences", output), after_eos=False)
         jobs = [self._job(record, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
         jobs = [replace(job, draft=self._draft(record, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
-        tasks = [
-            Task(job.request, partial(self._checker.check, job.request, needed=self._needs_check(job.request.turn)))
-            for job in jobs
-        ]
+        tasks = [Task(job.request, Attempt(self._backend, self._checker, job.request).check) for job in jobs]
         device = input_device(self._backend.model)
         LocalSession(jobs, device, lambda rows: self.recorder.decoder(traces, list(rows))).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]

@@ -1,11 +1,10 @@
 """The events of a stream, and the rule for when text may leave."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
 
-from glibguard.errors import BackendError
+from glibguard.errors import BackendError, GlibGuardError
 from glibguard.text.calls import MARKUP
 from glibguard.text.structure import answer_start
 from glibguard.text.words import first_word
@@ -40,11 +39,6 @@ Event = TextEvent | VerdictEvent
 class StreamInterruptedError(BackendError):
     """Text was released, and is not the reply. Its message is fit to show to an end user."""
 
-    @classmethod
-    def because(cls, reason: str) -> Self:
-        """The error, with one sentence that says why."""
-        return cls(f"The stream broke off. {reason} Discard its text, and ask again.")
-
 
 def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
     """Whether a draft that begins like this can no longer turn out to be empty or a call, which may be withheld."""
@@ -55,52 +49,74 @@ def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
 
 
 class Gate:
-    """Releases a draft's tokens as they are written if the policy cannot withhold them, and otherwise what passes."""
+    """Decides when a stream's text may leave, and gives it to `sink`, followed by the verdict or an error.
 
-    def __init__(self, needs_check: Callable[[], bool], *, live: bool) -> None:
-        self._needs_check, self._live = needs_check, live
-        self._released: list[str] = []
+    Tokens leave as they are written if the policy cannot withhold them. Otherwise only claims that have passed do.
+    """
+
+    def __init__(
+        self,
+        needs_check: Callable[[], bool],
+        sink: Callable[[TextEvent | Verdict | GlibGuardError], object],
+        *,
+        live: bool,
+    ) -> None:
+        self._needs_check, self._sink, self._live = needs_check, sink, live
+        #: What has left: single tokens, or the text of the claims that passed.
+        self._tokens: list[str] = []
+        self._passed = ""
         self._held: list[Trace] = []
-        self._text = self._passed = ""
+        self._text = ""
         self._starts_thinking = self._diverged = False
 
-    def token(self, position: int, token: Generation) -> Iterator[TextEvent]:
-        """What to release now. A batch that is tried again starts over, and goes on only if it writes the same."""
+    @property
+    def released(self) -> str:
+        """The text that has left."""
+        return self._passed or "".join(self._tokens)
+
+    def token(self, position: int, token: Generation) -> None:
+        """Take the draft's next token. A draft that is retried starts over, and goes on only if it repeats itself."""
         if not self._live and self._needs_check():
             return
         if position == 0:
             self._held, self._text, self._diverged = [], "", False
             self._starts_thinking = token.starts_thinking
-        if position < len(self._released):
-            # Even with the same seed, a batch of another size can round its way to another token.
-            self._diverged |= token.text != self._released[position]
+        if position < len(self._tokens):
+            # Even with the same seed, rounding in a batch of another size can lead to another token.
+            self._diverged |= token.text != self._tokens[position]
         elif not self._diverged:
             self._held.append(token.trace)
             self._text += token.text
-            if self._released or may_flow(self._text, starts_thinking=self._starts_thinking, live=self._live):
-                events = [TextEvent(held.tokens[0], held, self._starts_thinking) for held in self._held]
+            if self._tokens or may_flow(self._text, starts_thinking=self._starts_thinking, live=self._live):
+                for trace in self._held:
+                    self._tokens.append(trace.tokens[0])
+                    self._sink(TextEvent(trace.tokens[0], trace, self._starts_thinking))
                 self._held = []
-                self._released += [event.text for event in events]
-                yield from events
 
-    def passed(self, text: str) -> Iterator[TextEvent]:
-        """What to release, now that the reply is sure to start with `text`."""
+    def passed(self, text: str) -> None:
+        """Release what is new, now that the reply is sure to start with `text`."""
         if text.startswith(self._passed) and (new := text[len(self._passed) :]):
             self._passed = text
-            yield TextEvent(new)
+            self._sink(TextEvent(new))
 
-    def end(self, verdict: Verdict) -> Iterator[Event | StreamInterruptedError]:
-        """The rest of the text and the verdict, or an error if what was released is not the start of that text."""
-        released = self._passed or "".join(self._released)
+    def end(self, outcome: Verdict | GlibGuardError) -> None:
+        """Release the rest of the text and the verdict, or an error if what has left is not the start of that text."""
+        if isinstance(outcome, Verdict):
+            if reason := self._mismatch(outcome):
+                outcome = StreamInterruptedError(f"The stream broke off. {reason} Discard its text, and ask again.")
+            elif not (self._tokens and outcome.withholds) and (rest := outcome.text[len(self.released) :]):
+                self._sink(TextEvent(rest))
+        self._sink(outcome)
+
+    def _mismatch(self, verdict: Verdict) -> str | None:
+        """Why the text that has left is not the start of the verdict's, if it is not."""
+        released = self.released
         if self._passed and (verdict.action is Action.ABSTAIN or not verdict.text.startswith(released)):
-            yield StreamInterruptedError.because("The finished reply does not begin as it seemed to.")
-        elif self._released and verdict.withholds:
+            return "The finished reply does not begin as it seemed to."
+        if self._tokens and verdict.withholds:
             # A model's own "I don't know" is an abstention that keeps nothing back.
             whole = released[answer_start(released, self._starts_thinking) :].strip() == verdict.text.strip()
-            yield VerdictEvent(verdict) if whole else StreamInterruptedError.because(verdict.reason)
-        elif not verdict.text.startswith(released):
-            yield StreamInterruptedError.because("The model failed, and wrote another reply when it was tried again.")
-        else:
-            if rest := verdict.text[len(released) :]:
-                yield TextEvent(rest)
-            yield VerdictEvent(verdict)
+            return None if whole else verdict.reason
+        if not verdict.text.startswith(released):
+            return "The model failed, and wrote another reply when it was tried again."
+        return None

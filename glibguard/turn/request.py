@@ -6,15 +6,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from uuid import uuid4
 
 from glibguard.errors import InputError
 from glibguard.turn.conversation import Asked, Context, Turn, as_choices, read_turn
 from glibguard.turn.generation import Generation
 from glibguard.turn.messages import Message, Prompt, as_messages, as_texts, last_asked, parts_of, with_parts
-from glibguard.turn.monitor import Monitor
-from glibguard.turn.sampling import SampleRequest
+from glibguard.turn.sampling import SampleRequest, Sampling
 
 DEFAULT_MAX_NEW_TOKENS = 256
 #: A reasoning model sets out its working again in its reply, and gives the result last.
@@ -96,6 +95,24 @@ class Decoding:
         """A reply's `limit` if the model reasons first. It grows only where it is the default."""
         is_default = limit == DEFAULT_MAX_NEW_TOKENS and "max_new_tokens" not in self.given
         return DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING if is_default else limit
+
+
+class Monitor(Protocol):
+    """Checks a draft while a back end writes it. The reply is the same if the back end ignores it."""
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the turn is settled, so that the draft should be handed over as it stands."""
+
+    @property
+    def wanted(self) -> Sampling | None:
+        """The samples that it needs in order to go on. Forks are at tokens that it has been given."""
+
+    def add(self, position: int, token: Generation) -> None:
+        """Take the draft's next token. At position 0 it starts over."""
+
+    def give(self, drawn: Sequence[Generation]) -> None:
+        """Take the answer to `wanted`."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Echo:
         self.asked += self.batch
         return self
 
-    def run(self, on_written):
+    def run(self, on_written, arrivals=None):
         for i, text in enumerate(self.batch):
             on_written(i, Generation(text))
 

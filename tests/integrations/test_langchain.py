@@ -120,7 +120,7 @@ async def test_a_batch_shares_passes_and_keeps_callbacks_order_and_errors(asynch
         # The first pass lasts until the other inputs wait, as a real model's would.
         deadline = time.monotonic() + 20
         while len(guard.backend.batches) == 1 and time.monotonic() < deadline:
-            if len(guard.backend.batches[0]) + len(guard._runner.batcher._waiting) == len(numbers):
+            if len(guard.backend.batches[0]) + len(guard._batcher._waiting) == len(numbers):
                 break
             time.sleep(0.001)
         return written(f"Number {request.turn.question}.")

@@ -166,7 +166,7 @@ def test_on_a_server_claims_are_verified_while_the_next_is_written(concurrency, 
     def open_and_mark(requests):
         session = opening(requests)
         run = session.run
-        session.run = lambda on_written: run(lambda *written: finished.append(True) or on_written(*written))
+        session.run = lambda on_written, _: run(lambda *written: finished.append(True) or on_written(*written))
         return session
 
     guard.backend.open = open_and_mark

@@ -47,11 +47,13 @@ def test_a_retried_batch_writes_the_same_sampled_drafts(tokenizer):
     ],
 )
 def test_a_stream_is_never_spliced_from_two_drafts(first, second, shown, completes):
-    gate, events = Gate(lambda: False, live=False), []
+    events = []
+    gate = Gate(lambda: False, events.append, live=False)
     for attempt in (first, second):
         for position, token in enumerate(written(attempt).trace.tokens):
-            events += gate.token(position, written(token))
-    *texts, last = [*events, *gate.end(scripted_guard(second, triage=FixedTriage(False)).ask("A poem."))]
+            gate.token(position, written(token))
+    gate.end(scripted_guard(second, triage=FixedTriage(False)).ask("A poem."))
+    *texts, last = events
     assert "".join(event.text for event in texts) == shown
     assert isinstance(last, BackendError) is not completes
 

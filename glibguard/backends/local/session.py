@@ -45,7 +45,7 @@ _IDLE_SECONDS = 0.005
 
 @dataclass(frozen=True)
 class LocalSession:
-    """An `OpenSession`. `read` gives the decoder for a group of jobs."""
+    """A `Session`. `read` gives the decoder for a group of jobs."""
 
     jobs: Sequence[Job | GlibGuardError]
     device: torch.device
@@ -53,11 +53,8 @@ class LocalSession:
     #: Makes a job of a further request. A `generate` call can take none.
     prepare: Callable[[Request], Job | GlibGuardError] | None = None
 
-    def run(self, on_written: OnWritten) -> None:
-        self.serve(on_written, None)
-
     @torch.no_grad()
-    def serve(self, on_written: OnWritten, arrivals: Arrivals | None) -> None:
+    def run(self, on_written: OnWritten, arrivals: Arrivals | None = None) -> None:
         inline = arrivals is None or self.device.type in INLINE_DEVICES
         # Leaving this waits for the worker, so that no check is still running when a failed batch is tried again.
         with nullcontext() if inline else ThreadPoolExecutor(1, thread_name_prefix="glibguard-check") as worker:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from glibguard.backends.local.jobs import Job
 from glibguard.turn.generation import Generation
-from glibguard.turn.monitor import Monitor
+from glibguard.turn.request import Monitor
 from glibguard.turn.sampling import Sampling
 
 #: On a CPU a check would only take cores from the decode loop, and two teams of OpenMP threads slow each other badly.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from glibguard.backends.base import OnWritten
+from glibguard.backends.base import Arrivals, OnWritten
 from glibguard.backends.remote.chat import Chat
 from glibguard.backends.remote.dialect import COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.drafts import write_draft
@@ -157,7 +157,7 @@ class RemoteSession:
     backend: RemoteBackend
     requests: Sequence[Request]
 
-    def run(self, on_written: OnWritten) -> None:
+    def run(self, on_written: OnWritten, arrivals: Arrivals | None = None) -> None:
         for i, request in enumerate(self.requests):
             with closing(self.backend.sampler(request)) as sampler:
                 draft = _outcome(self.backend.draft, request, sampler)

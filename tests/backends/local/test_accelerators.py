@@ -76,7 +76,7 @@ def test_one_requests_check_does_not_hold_up_anothers_tokens(with_worker):
     def on_written(i, draft):
         waited[i] = written.wait(20)
 
-    with_worker.open([Request.build(QUESTIONS[0], max_new_tokens=1), long]).serve(on_written, list)
+    with_worker.open([Request.build(QUESTIONS[0], max_new_tokens=1), long]).run(on_written, list)
     assert waited == {0: True, 1: True}
 
 
@@ -104,7 +104,7 @@ def test_a_slow_monitor_holds_up_no_token_and_is_answered_once(monkeypatch):
 
     monitor, drafts = Monitor(), []
     request = Request.build(QUESTIONS[0], max_new_tokens=200, min_new_tokens=200)
-    backend.open([replace(request, monitor=monitor, on_token=on_token)]).serve(lambda _, one: drafts.append(one), list)
+    backend.open([replace(request, monitor=monitor, on_token=on_token)]).run(lambda _, one: drafts.append(one), list)
     (drawn,), (_, expected) = monitor.given, write(backend, [request], branches)[0]
     assert [sample.trace.token_ids for sample in drawn] == [sample.trace.token_ids for sample in expected]
     assert 5 < len(drafts[0].trace) < 200

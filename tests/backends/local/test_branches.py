@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 from models import assert_matches, forced_logits, tiny, write
-from scripted import ScriptedBackend, written
+from scripted import FixedTriage, ScriptedBackend, written
 
+from glibguard import GuardedGenerator
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.tokens import Codec, Transcript
-from glibguard.runtime.generate import guarded_generate
+from glibguard.runtime.attempt import Attempt
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import Branches, Fork, Poll, SampleRequest, replay
-from glibguard.verdict import Action
 
 QUESTIONS = ["Who wrote Middlemarch, and in which year?", "Why?"]
 POLL = Poll(("Is it Eliot?", "Is it true that Charles Dickens wrote it?", "Is it Eliot?", "So?"))
@@ -67,33 +67,23 @@ def test_after_a_draft_and_after_a_given_answer(family, tokenizer):
             assert_polled(model, tokenizer, question, second)
 
 
-class Asking:
-    """An inspector that polls, branches, and keeps what it is handed."""
-
-    may_sample, action = True, Action.ANSWER
-
-    def __init__(self):
-        self.handed = {}
-
-    def needs_check(self, turn):
-        return True
-
-    def check(self, request, draft, needed=None):
-        self.handed[request.turn.question] = draft, (yield POLL), (yield BRANCHES)
-        return self
-
-
 @pytest.mark.parametrize(
     ("family", "options"),
     [("llama", {}), ("llama", {"num_beams": 2}), ("llama", {"cache_implementation": "static"}), ("lfm2", {})],
 )
-def test_in_generate(family, options, tokenizer):
-    model, asking = tiny(family), Asking()
+def test_in_generate(family, options, tokenizer, monkeypatch):
+    model, handed, check = tiny(family), {}, Attempt.check
+
+    def poll_and_branch(attempt, draft):
+        handed[attempt.request.turn.question] = draft, (yield POLL), (yield BRANCHES)
+        return (yield from check(attempt, draft))
+
+    monkeypatch.setattr(Attempt, "check", poll_and_branch)
     inputs = tokenizer.pad({"input_ids": [chat(tokenizer, question) for question in QUESTIONS]}, return_tensors="pt")
     options = {**inputs, **options, "max_new_tokens": 5}
-    guarded_generate(LocalBackend(model, tokenizer), asking, lambda outcome, _: outcome, (), options)
+    GuardedGenerator(model, tokenizer, triage=FixedTriage(checks=False)).generate(**options)
     for question in QUESTIONS:
-        draft, answers, samples = asking.handed[question]
+        draft, answers, samples = handed[question]
         assert_polled(model, tokenizer, question, answers)
         assert_branched(model, tokenizer, question, draft, samples)
 
