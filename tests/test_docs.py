@@ -2,8 +2,10 @@
 
 Python blocks share a namespace. `print(...)  # text` must print that text, unless the comment starts with "e.g.", which
 marks output that depends on the model. Every `glibguard` command is parsed, and then run unless it is listed below.
+A fake on loopback stands in for each model's server. Running the pages is slow, so `make test` only parses them.
 """
 
+import ast
 import logging
 import os
 import queue
@@ -15,15 +17,16 @@ import threading
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import cache
+from importlib import import_module
 from io import StringIO
 from pathlib import Path
 from string import Template
 
 import pytest
 import typer
-from backends.remote.fake_server import FakeServer
 from markdown_it import MarkdownIt
 from scripted import SMOL
+from verifiers.judging import JudgingServer
 from vision_models import SMOL_VLM, tiny_vision
 
 from glibguard.backends.local.backend import LocalBackend
@@ -34,6 +37,8 @@ from glibguard.turn.request import Decoding
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "training/README.md"]
+HOSTED = "https://api.openai.com"
 CLI = typer.main.get_command(app)
 MOST_TOKENS, EVAL_SAMPLES = 12, 2
 
@@ -41,10 +46,7 @@ MOST_TOKENS, EVAL_SAMPLES = 12, 2
 ONLY_PARSED = {
     "results.md": "Its measurements take hours, on data that is not distributed.",
     "speed.md": "Its measurements need an idle machine and minutes each.",
-    "eval triviaqa --limit": "It downloads a data set.",
-    "--host 0.0.0.0": "It would listen to other machines.",
     "opentelemetry-instrument": "It needs a collector. test_tracing.py covers the spans.",
-    "--allow-mismatch": "It needs a calibration of a local model, which thresholds.md makes and loads.",
 }
 #: Shell lines that start with these programs are skipped.
 SKIPPED = {
@@ -69,6 +71,17 @@ def shell_lines(code):
             yield words
 
 
+def write_file(code):
+    """Save a block whose first line is a comment with its file's name."""
+    Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+
+
+def parse(words):
+    """The name, the arguments and the options' values of a `glibguard` command."""
+    name, *arguments = words[words.index("glibguard") + 1 :]
+    return name, arguments, CLI.commands[name].make_context(name, list(arguments)).params
+
+
 class Reader:
     """Follows one page, with a free port in place of each one that the page names."""
 
@@ -76,6 +89,8 @@ class Reader:
         self.page, self.swaps, self.stack, self.servers = page, swaps, stack, servers
         self.names, self.variables = {"__name__": "page", "print": self.print}, {}
         self.printed = defaultdict(str)
+        #: The real address of each server that the page has started, by the address that it shows.
+        self.addresses = {}
 
     def follow(self, fence):
         code = fence.content
@@ -87,13 +102,20 @@ class Reader:
             for words in shell_lines(code):
                 self.shell([Template(self.addressed(word)).safe_substitute(self.variables) for word in words])
         elif fence.info == "toml":
-            Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+            write_file(code)
         else:
             assert fence.info in ("", "text", "csv", "json"), f"Nothing runs a block of {fence.info}."
 
     def addressed(self, text):
-        """A page may call only a server that it has started."""
-        return re.sub(r"http://127\.0\.0\.1:(\d+)", lambda found: self.names[f"url {found[1]}"], text)
+        """A page may call only the hosted API, which is faked, or a server that it has started."""
+        if HOSTED in text and HOSTED not in self.addresses:
+            self.fake(HOSTED)
+        return re.sub(r"https?://[\w.:-]+", lambda found: self.addresses[found[0]], text)
+
+    def fake(self, address):
+        server = JudgingServer()
+        self.stack.callback(server.close)
+        self.addresses[address] = server.url.removesuffix("/v1")
 
     def print(self, *values, file=None, **options):
         shown = StringIO()
@@ -118,9 +140,7 @@ class Reader:
                 os.chdir(folder)
             case ["vllm", "serve", *options]:
                 # make test-servers runs the guard against vLLM itself.
-                server = FakeServer()
-                self.stack.callback(server.close)
-                self.names[f"url {options[options.index('--port') + 1]}"] = server.url.removesuffix("/v1")
+                self.fake(f"http://127.0.0.1:{options[options.index('--port') + 1]}")
             case [program, *_] if program in SKIPPED:
                 pass
             case _:
@@ -128,12 +148,11 @@ class Reader:
 
     def glibguard(self, words):
         assert "glibguard" in words, f"Nothing runs {words[0]}. Add it to SKIPPED, with the reason."
-        name, *arguments = words[words.index("glibguard") + 1 :]
-        context = CLI.commands[name].make_context(name, list(arguments))
+        name, arguments, options = parse(words)
         if any(text in shlex.join([self.page.name, *words]) for text in ONLY_PARSED):
             return
         if name == "serve":
-            self.serve(arguments, context.params["port"])
+            self.serve(arguments, options["port"])
         else:
             assert not CLI.main([name, *arguments], standalone_mode=False)
 
@@ -148,7 +167,7 @@ class Reader:
         thread.start()
         if isinstance(started := self.servers.get(timeout=300), BaseException):
             raise started
-        server, self.names[f"url {port}"] = started
+        server, self.addresses[f"http://127.0.0.1:{port}"] = started
         self.stack.callback(thread.join)
         self.stack.callback(setattr, server, "should_exit", True)
 
@@ -217,10 +236,27 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdin", StringIO("What is the capital of France?\n"))
     for name in [name for name in os.environ if name.startswith(("GLIBGUARD_", "LANGSMITH_", "LANGCHAIN_"))]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
     for name in vars(Settings):
         monkeypatch.setattr(Settings, name, None)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_of_a_page_parses(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for fence in fences(page):
+        if fence.info == "python":
+            imports = [node for node in ast.parse(fence.content).body if isinstance(node, ast.ImportFrom)]
+            for node in (node for node in imports if node.module.startswith("glibguard")):
+                assert all(hasattr(import_module(node.module), alias.name) for alias in node.names), node.module
+        elif fence.info == "toml":
+            write_file(fence.content)
+        elif fence.info in ("bash", "sh"):
+            for words in (words for words in shell_lines(fence.content) if "glibguard" in words):
+                parse(words)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, small_models, servers, clone):
     with ExitStack() as stack:
@@ -229,12 +265,14 @@ def test_the_code_of_a_page_runs(page, small_models, servers, clone):
             reader.follow(fence)
 
 
-def test_a_wrong_output_or_option_is_noticed():
+def test_a_wrong_output_option_or_address_is_noticed():
     reader = Reader(ROOT / "README.md", {}, None, None)
     with pytest.raises(AssertionError, match=r"README\.md:4"):
         reader.python("print(1 + 1)  # 3", 3)
     with pytest.raises(Exception, match="No such option"):
-        reader.shell(["glibguard", "serve", "--host", "0.0.0.0", "--colour"])
+        reader.shell(["glibguard", "serve", "--colour"])
+    with pytest.raises(KeyError):
+        reader.addressed("http://127.0.0.1:8001/v1")
 
 
 def anchors(page):
@@ -242,7 +280,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files_and_headings_that_exist(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -253,3 +291,10 @@ def test_links_lead_to_files_and_headings_that_exist(page):
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\(docs/(\w+\.md)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
     assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_contributors_map_has_every_room_and_names_only_files_that_exist():
+    named = set(re.findall(r"`([\w/]+(?:/|\.py|\.json|\.toml|\.md))`", (ROOT / "CONTRIBUTING.md").read_text()))
+    assert [path for path in named if not ((ROOT / path).exists() or (ROOT / "glibguard" / path).exists())] == []
+    rooms = {path.parent.name for path in ROOT.glob("glibguard/*/__init__.py")}
+    assert rooms <= {path.partition("/")[0] for path in named}
