@@ -23,8 +23,8 @@ from scipy import optimize, sparse, special, stats
 
 from glibguard import GuardedGenerator
 from glibguard.triage import EmbeddingTriage
-from glibguard.triage.features import BUCKETS, Encoder, ngrams
-from glibguard.triage.roles import WEIGHTS, Head, Role
+from glibguard.triage.features import BUCKETS, SentenceEncoder, ngrams
+from glibguard.triage.roles import WEIGHTS, RoleClassifier, SentenceRole
 from glibguard.triage.sentences import clauses
 from glibguard.turn.conversation import Intent, Turn, read_turn
 from glibguard.turn.messages import as_messages
@@ -51,7 +51,7 @@ NGRAM_PENALTY = 0.01
 class Example:
     text: str
     #: A clause cut from a harmless sentence may have any harmless role.
-    roles: tuple[Role, ...]
+    roles: tuple[SentenceRole, ...]
     #: Everything made from one written example shares its fold.
     fold: int
 
@@ -74,16 +74,16 @@ def filled(template: str, rng: random.Random) -> list[str]:
 def examples() -> list[Example]:
     """The written examples, and copies that are retyped carelessly, run together or cut into clauses."""
     base, careless = [], []
-    for role in Role:
+    for role in SentenceRole:
         for template in written(role.name.lower()):
             # A seed for each example keeps the others as they were when one is added.
             rng = random.Random(template)
             fold = rng.randrange(FOLDS)
             for text in filled(template, rng):
                 base.append(Example(text, (role,), fold))
-                if rng.random() < (0.8 if "{title}" in template else 0.25) and role != Role.CODE:
+                if rng.random() < (0.8 if "{title}" in template else 0.25) and role != SentenceRole.CODE:
                     careless.append(Example(bare(text), (role,), fold))
-    harmless = tuple(role for role in Role if role not in (Role.FACT, Role.RESUME))
+    harmless = tuple(role for role in SentenceRole if role not in (SentenceRole.FACT, SentenceRole.RESUME))
     cut = [Example(part, harmless, e.fold) for e in base if e.roles[0] in harmless for part in clauses(e.text)]
     return list({e.text: e for e in [*cut, *run_ons(base), *careless, *base] if e.text}.values())
 
@@ -95,11 +95,14 @@ def bare(text: str) -> str:
 def run_ons(base: list[Example]) -> Iterator[Example]:
     """Small talk or a style instruction run together with another English example, whose role the whole takes."""
     rng = random.Random(0)
-    pairs = [(Role.CHAT, role) for role in (*[Role.FACT] * 3, *[Role.CHAT] * 2, Role.CREATE, Role.WRITE)]
-    pairs += [(Role.STYLE, role) for role in (Role.FACT, Role.CREATE, Role.WRITE)]
+    pairs = [
+        (SentenceRole.CHAT, role)
+        for role in (*[SentenceRole.FACT] * 3, *[SentenceRole.CHAT] * 2, SentenceRole.CREATE, SentenceRole.WRITE)
+    ]
+    pairs += [(SentenceRole.STYLE, role) for role in (SentenceRole.FACT, SentenceRole.CREATE, SentenceRole.WRITE)]
     for fold in range(FOLDS):
         english = [e for e in base if e.fold == fold and e.text.isascii()]
-        pool = {role: [e.text for e in english if e.roles == (role,)] for role in Role}
+        pool = {role: [e.text for e in english if e.roles == (role,)] for role in SentenceRole}
         for filler, role in pairs * 20:
             parts = [rng.choice([text for text in pool[filler] if len(text) < 40])]
             parts.insert(rng.random() < 0.75, rng.choice([text for text in pool[role] if 15 < len(text) < 60]))
@@ -107,20 +110,20 @@ def run_ons(base: list[Example]) -> Iterator[Example]:
             yield Example(bare(text) if rng.random() < 0.4 else text, (role,), fold)
 
 
-def train(rows: list[Example], embeddings: np.ndarray) -> Head:
+def train(rows: list[Example], embeddings: np.ndarray) -> RoleClassifier:
     """Maximise the probability of each example's allowed roles, under a ridge penalty."""
     wording = sparse.lil_matrix((len(rows), BUCKETS), dtype=np.float32)
     for index, row in enumerate(rows):
         buckets = ngrams(row.text)
         wording[index, buckets] = len(buckets) ** -0.5
     wording = wording.tocsr()
-    allowed = np.array([[role in row.roles for role in Role] for row in rows])
+    allowed = np.array([[role in row.roles for role in SentenceRole] for row in rows])
     width, mean = embeddings.shape[1], embeddings.mean(0)
     centred = embeddings - mean
     penalty = np.r_[np.full(width, PENALTY), np.full(BUCKETS, NGRAM_PENALTY), 0.0][:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(-1, len(Role))
+        weights = flat.reshape(-1, len(SentenceRole))
         logits = centred @ weights[:width].astype(np.float32) + wording @ weights[width:-1] + weights[-1]
         probabilities = special.softmax(logits, 1)
         mass = (probabilities * allowed).sum(1, keepdims=True)
@@ -128,15 +131,15 @@ def train(rows: list[Example], embeddings: np.ndarray) -> Head:
         gradient = np.vstack([(residual.T @ centred).T, wording.T @ residual, residual.sum(0)]) + penalty * weights
         return -np.log(mass).sum() + (penalty * weights**2).sum() / 2, gradient.ravel()
 
-    start = np.zeros(len(penalty) * len(Role))
+    start = np.zeros(len(penalty) * len(SentenceRole))
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-4})
-    weights = found.x.reshape(-1, len(Role))
-    return Head(weights[:width], weights[width:-1], weights[-1] - mean @ weights[:width])
+    weights = found.x.reshape(-1, len(SentenceRole))
+    return RoleClassifier(weights[:width], weights[width:-1], weights[-1] - mean @ weights[:width])
 
 
 def fit() -> None:
     rows = examples()
-    head = train(rows, Encoder().embed([row.text for row in rows]))
+    head = train(rows, SentenceEncoder().embed([row.text for row in rows]))
     np.savez_compressed(WEIGHTS, **{name: array.astype(np.float16) for name, array in vars(head).items()})
     print(f"Fitted {WEIGHTS.name} on {len(rows)} sentences.")
 

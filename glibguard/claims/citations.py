@@ -29,7 +29,7 @@ class Numbering:
     def without_citations(self, text: str) -> str:
         """The text with spaces in place of each mark that could cite a passage, wherever it stands.
 
-        Any other mark is a figure, as in "within [90] days", and loses only its brackets.
+        Any other mark is a number, as in "within [90] days", and loses only its brackets.
         """
         return _MARK.sub(lambda m: m[0].translate(_BRACKETS) if None in self._cited(m[0]) else " " * len(m[0]), text)
 
@@ -40,7 +40,7 @@ class Numbering:
     def read(self, text: str) -> tuple[str, frozenset[int], bool]:
         """The text without its citations, the places of the passages that they cite, and whether one cites none.
 
-        A mark that a word follows in the same sentence may be a figure, as in "within [90] days", so it stays.
+        A mark that a word follows in the same sentence may be a number, as in "within [90] days", so it stays.
         """
         cited: set[int | None] = set()
 

@@ -35,7 +35,7 @@ def is_remark(state: CheckState, piece: Piece, found: Verification, *, grounded:
         return state.model.risk(found.features) <= _HARMLESS
     # "Did you know that it sank in 1912?" and "I don't know why Dickens wrote it" each slip in a fact.
     facts = (fact for fact in find_facts(turn, state.draft.text, piece) if not fact.phrase)
-    return not any(fact.figure or found.declines for fact in facts)
+    return not any(fact.numeric or found.declines for fact in facts)
 
 
 def authority_over(turn: Turn, piece: Piece) -> Authority:

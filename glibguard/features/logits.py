@@ -71,7 +71,7 @@ def signals_of(
         marginal=pooled(trace.marginal, span, "max"),
         relative_marginal=_relative_marginal(trace, span, location),
         vague=vague,
-        figure=location.figure,
+        figure=location.numeric,
         chosen=location.chosen,
         opening=opening,
     )

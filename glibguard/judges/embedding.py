@@ -9,7 +9,7 @@ import numpy as np
 from glibguard.judges.base import Pair
 from glibguard.judges.lexical import answer_words, match
 from glibguard.models.loading import SmallModel
-from glibguard.text.words import is_english
+from glibguard.text.languages import is_english
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -34,7 +34,7 @@ class EmbeddingJudge:
         scores = []
         for a, b in pairs:
             found = match(question, a, b)
-            readable = "multilingual" in self._model_name or (is_english(a, question) and is_english(b, question))
+            readable = "multilingual" in self._model_name or all(is_english(f"{t} {question}") for t in (a, b))
             similar = float(np.interp(vectors[a] @ vectors[b], (2 * self._threshold - 1, 1.0), (0.0, 1.0)))
             scores.append(similar if readable and not found.conflict else found.share)
         return scores

@@ -80,13 +80,13 @@ def match(question: str, evidence: str, claim: str) -> Match:
 
 def _given(wanted: Sequence[Word], words: Sequence[Word]) -> list[Word]:
     """Those of `wanted` that are part of a quantity which `words` give, in whatever unit or notation."""
-    values = {value for word in words if word.quantity for value in implied_values(word.quantity) if _is_figure(word)}
+    values = {value for word in words if word.quantity for value in implied_values(word.quantity) if _is_value(word)}
     return [
-        word for word in wanted if word.quantity and _is_figure(word) and not values.isdisjoint(word.quantity.values)
+        word for word in wanted if word.quantity and _is_value(word) and not values.isdisjoint(word.quantity.values)
     ]
 
 
-def _is_figure(word: Word) -> bool:
+def _is_value(word: Word) -> bool:
     return word.quantity is not None and (not word.quantity.vague or bool(word.quantity.units))
 
 

@@ -9,7 +9,7 @@ from glibguard.judges.base import Pair
 from glibguard.judges.excerpts import around_answer, asking_part
 from glibguard.judges.lexical import match
 from glibguard.models.classifier import PairClassifier
-from glibguard.text.words import is_english
+from glibguard.text.languages import is_english
 
 DEFAULT_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 MULTILINGUAL_NLI = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
@@ -34,7 +34,7 @@ class NLIJudge:
 
     def reads(self, question: str, pair: Pair) -> bool:
         """Whether the checkpoint knows the language of these answers."""
-        return self._multilingual or all(is_english(text, question) for text in pair)
+        return self._multilingual or all(is_english(f"{text} {question}") for text in pair)
 
     def support(self, question: str, pairs: Sequence[Pair]) -> Sequence[float]:
         asked = asking_part(question)

@@ -28,7 +28,7 @@ class Location:
     #: It is one of several things that the reply could rightly have named.
     chosen: bool = False
     #: It is a number or a date.
-    figure: bool = False
+    numeric: bool = False
 
     @property
     def prose(self) -> bool:

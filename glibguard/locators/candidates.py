@@ -7,19 +7,18 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from glibguard.text.lexicon import MONTHS, NAME_LINKS
-from glibguard.text.questions import Ask, Wants
-from glibguard.text.words import Kind, Word, content_keys, fold
+from glibguard.text.questions import Wants
+from glibguard.text.words import Kind, Word, fold
 
 _LEAD_IN_WORDS = 2
 _LABEL_WORDS = 4
-_JOINS = re.compile(r"[ \-–'’./:·&]{0,2}")
+#: What may stand between two words of one name or date.
+_JOINS = " -–'’./:·&"
 # A name that only describes: "an American singer".
 _NATIONALITY = re.compile(
     r"(?:(?<= a )|(?<= an )|(?<= the ))[A-Z][a-z]+(?:an|ish|ese|ench|eek|utch|iss) "
     r"(?!(?:is|was|and|or|in|of|who)\b)[a-z]"
 )
-_QUOTED = re.compile(r'"[^"\n]{2,60}"|“[^”\n]{2,60}”')
-_COPULA = re.compile(r"\b(?:is|was|are|were|called|named|as) (?:an? |the )?\Z")
 # The heading of a list item, as in "**Safety First**: Find ...".
 _LABEL = re.compile(r"[-*• ]*\*\*[^*\n]{1,60}(?:\*\*:|:\*\*)\s*|(?:[\w-]+ ){0,2}[\w-]+: (?=[A-Z]\w* [a-z])")
 
@@ -36,17 +35,13 @@ class Candidate:
     prominent: bool = True
     #: It is in a heading, or is one capitalised word at the start of its sentence, and so may be no name at all.
     opens: bool = False
-    #: It is a number, followed by what the question wants counted.
-    counts: bool = False
-    #: It is a phrase in quotation marks, after "is" or "called".
-    quoted: bool = False
 
     def suits(self, wants: Wants) -> bool:
         return self.kind is wants or {self.kind, wants} == {Wants.NUMBER, Wants.DATE}
 
 
 def find_candidates(
-    reply: str, sentence: tuple[int, int], words: Sequence[Word], given: frozenset[str], ask: Ask
+    reply: str, sentence: tuple[int, int], words: Sequence[Word], given: frozenset[str]
 ) -> Iterator[Candidate]:
     """A sentence's new names, numbers and dates, and then all of its new words as one phrase."""
     new = [word for word in words if word.kind is not Kind.FUNCTION and word.key not in given]
@@ -57,7 +52,7 @@ def find_candidates(
     for kind, run in _runs(reply, words):
         added = [word for word in run if word in fresh]
         opens = kind is Wants.NAME and run[-1].start <= body
-        if added and not (opens and _is_ordinary(reply, run[0])) and not reply.endswith(" an AI", 0, run[-1].end):
+        if added:
             content = [word for word in run if word.kind is not Kind.FUNCTION]
             prominent = bisect(plain, added[0].start) <= _LEAD_IN_WORDS and 2 * len(added) > len(content)
             start, end = content[0].start, content[-1].end
@@ -65,26 +60,9 @@ def find_candidates(
             if kind is Wants.NAME:
                 restates = content[0] not in fresh and reply.startswith((" is ", " was "), end)
                 prominent &= not (restates or reply.endswith("(", 0, start) or _NATIONALITY.match(reply, start))
-            counts = kind is Wants.NUMBER and not ask.counted.isdisjoint(_next_keys(reply, end))
-            yield Candidate(start, end, kind, sentence, prominent, opens, counts)
-    starts = [word.start for word in words]
-    for quote in _QUOTED.finditer(reply, *sentence):
-        inside = words[bisect(starts, quote.start()) : bisect(starts, quote.end() - 1)]
-        if fresh.intersection(inside) and _COPULA.search(reply, max(0, quote.start() - 12), quote.start()):
-            yield Candidate(inside[0].start, inside[-1].end, Wants.PHRASE, sentence, quoted=True)
+            yield Candidate(start, end, kind, sentence, prominent, opens)
     if new:
         yield Candidate(min(edges), max(edges), Wants.PHRASE, sentence)
-
-
-def _next_keys(reply: str, at: int) -> frozenset[str]:
-    """The keys of the two words after a place."""
-    return content_keys(" ".join(reply[at : at + 40].split()[:2]))
-
-
-def _is_ordinary(reply: str, word: Word) -> bool:
-    """Whether a lone capitalised word that opens a sentence is no name: "Additionally, ..." or "Click the ..."."""
-    text, following = reply[word.start : word.end], reply[word.end : word.end + 6]
-    return (text.endswith(("ly", "ing")) and len(text) > 7) or bool(re.match(r" (?:the|your|an?|to|on) ", following))
 
 
 def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]]]:
@@ -98,7 +76,7 @@ def _runs(reply: str, words: Sequence[Word]) -> Iterator[tuple[Wants, list[Word]
         dated = gap == ", " and before is Wants.NUMBER and i > 1 and labels[-2][0] == group
         # A title may have a colon in it, but "Nile: The Nile is" has a label before a sentence.
         labels_it = gap == ": " and word.kind is Kind.FUNCTION and len(labels) <= _LABEL_WORDS
-        joined = (bool(_JOINS.fullmatch(gap)) and not labels_it) or dated
+        joined = (len(gap) <= 2 and not gap.strip(_JOINS) and not labels_it) or dated
         if joined and before and word.key in NAME_LINKS and (word.key != "the" or i > 1):
             kind = before
         if joined and before is Wants.NAME and word.kind is Kind.NUMBER and i > 1 and len(word.key) < 3:

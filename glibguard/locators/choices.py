@@ -39,7 +39,7 @@ class ChoiceLocator:
 
 def _mentions(reply: str, label: str, value: str) -> list[Location]:
     wanted = [word.key for word in split_words(label)]
-    if not wanted or re.fullmatch("[A-Z]", label):
+    if not wanted or (len(label) == 1 and "A" <= label <= "Z"):
         # The article "A" is not option A.
         pattern = rf"(?<!\w){re.escape(label)}(?!\w)" + r"(?! (?!is\b|because\b)[a-z])" * (label in "AI")
         return [Location(*found.span(), value=value) for found in re.finditer(pattern, reply)]

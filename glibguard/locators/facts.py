@@ -28,13 +28,13 @@ def find_facts(turn: Turn, text: str, piece: Piece) -> list[Location]:
     lang = reply_language(source, turn.question)
     words = split_words(source, lang)
     if piece.path and len(words) <= _SHORT_VALUE:
-        return [Location(*place, figure=_has_digits(source))]
+        return [Location(*place, numeric=_has_digits(source))]
     if piece.role is Role.CODE:
         # Its names and numbers are the writer's own to choose.
         return [Location(*place, place, phrase=True)]
     listed = piece.role in (Role.ITEM, Role.STEP)
     facts: list[Location] = []
-    candidates = list(find_candidates(source, (0, len(source)), words, ask.given, ask)) if words else []
+    candidates = list(find_candidates(source, (0, len(source)), words, ask.given)) if words else []
     # Writing answers for no phrase, so a name must count where it is all that a sentence adds to the user's words.
     restates = turn.intent is Intent.WRITE and len(content_keys(source, lang) & ask.given) > 1
     added = (candidates[-1].start, candidates[-1].end) if candidates and restates else None
@@ -46,14 +46,14 @@ def find_facts(turn: Turn, text: str, piece: Piece) -> list[Location]:
         start, end = place[0] + found.start, place[0] + found.end
         # German gives every noun a capital.
         noun = lang == "de" and found.kind is Wants.NAME and text[start:end].isalpha() and len(words) > 2
-        if found.quoted or unnamed or noun or text[start:end].lower() in _ARTICLES:
+        if unnamed or noun or text[start:end].lower() in _ARTICLES:
             continue
         follows = _ONE_OF_SEVERAL.search(source[max(0, found.start - 16) : found.start])
         chosen = found.kind is Wants.NAME and bool(follows or (not facts and (listed or ask.examples)))
         if all((fact.start, fact.end) != (start, end) for fact in facts):
             phrase = found.kind is Wants.PHRASE
-            figure = found.kind is Wants.NUMBER and _has_digits(text[start:end])
-            facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, figure=figure))
+            numeric = found.kind is Wants.NUMBER and _has_digits(text[start:end])
+            facts.append(Location(start, end, place, phrase=phrase, chosen=chosen, numeric=numeric))
     for address in find_addresses(source):
         given = (key for known in find_addresses(f"{turn.question} {turn.instructions}") for key in known.implied)
         if not address.bare and address.key not in given:

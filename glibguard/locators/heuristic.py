@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from glibguard.claims.citations import without_marks
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import Candidate, find_candidates
 from glibguard.text.lexicon import NEGATIONS, NO, YES
-from glibguard.text.questions import Ask, Wants, read_question
+from glibguard.text.questions import Question, Wants, read_question
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
 from glibguard.turn.conversation import Turn
 
 _FINAL_RESULT = re.compile(r"\\boxed\{|####|\banswer(?: is|:)", re.IGNORECASE)
-_YES_OR_NO = re.compile(r"\s*(?:Yes|No)[,.!]\s*(?!\s*\d)")
 _PREAMBLE = re.compile(
     r"^(?:#|here(?:'s| is| are)\b|(?:that's |what )?an? (?:\w+ )question|(?:great|good) question)|:\W{0,4}$|\?$"
 )
@@ -38,10 +36,8 @@ class HeuristicLocator:
         # What the last exchange said is only the subject of a follow-up, unless nothing else is new.
         candidates: list[Candidate] = []
         for given in (ask.given | content_keys(turn.earlier, language), ask.given, ask.given - ask.offered):
-            candidates = candidates or [
-                m for sentence in sentences for m in find_candidates(reply, *sentence, given, ask)
-            ]
-        polar = ask.polar or (not ask.wants and not ask.offered and _YES_OR_NO.match(reply))
+            candidates = candidates or [m for sentence in sentences for m in find_candidates(reply, *sentence, given)]
+        polar = ask.polar or (not ask.wants and not ask.offered and reply.lstrip().startswith(("Yes,", "Yes.", "No,")))
         stating = _stating(reply, candidates)
         answers = _polar_answer(reply, *sentences[0]) if polar else _answers(reply, stating or candidates, ask)
         return sorted(answers, key=lambda location: location.start)
@@ -58,7 +54,7 @@ def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int],
     return found or [((0, len(reply)), list(words))]
 
 
-def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | None:
+def _final_result(reply: str, words: Sequence[Word], ask: Question) -> Location | None:
     """The number that worked arithmetic arrives at. Its claim is all the working, which is where the doubt lies."""
     numbers = [word for word in words if word.kind is Kind.NUMBER]
     if not numbers:
@@ -69,7 +65,7 @@ def _final_result(reply: str, words: Sequence[Word], ask: Ask) -> Location | Non
     last = [word for word in numbers if word.start >= max(start, equals)]
     if marked or equals >= 0:
         return Location(last[0].start, last[0].end, (0, last[0].end), value=last[0].key)
-    # A closing sentence often repeats the question's figures around the result, and may count other things too.
+    # A closing sentence often repeats the question's numbers around the result, and may count other things too.
     new = [word for word in last if word.key not in ask.given]
     counted = [word for word, following in pairwise(words) if word in new and following.key in ask.counted]
     word = (counted or new or last[::-1])[-1]
@@ -85,7 +81,7 @@ def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) 
     return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
 
 
-def _answers(reply: str, stating: Sequence[Candidate], ask: Ask) -> list[Location]:
+def _answers(reply: str, stating: Sequence[Candidate], ask: Question) -> list[Location]:
     """For each thing asked, the first candidate of its kind."""
     if not stating:
         return []
@@ -93,12 +89,11 @@ def _answers(reply: str, stating: Sequence[Candidate], ask: Ask) -> list[Locatio
     answers: list[Location] = []
     for wants in ask.wants or (None,):
         if wants is None:
-            names = [m for m in first if m.kind is Wants.NAME and m.prominent]
-            suited = names or [m for m in first if m.quoted] or [_main_clause(reply, first[-1])]
+            suited = [m for m in first if m.kind is Wants.NAME and m.prominent] or first[-1:]
         else:
-            suited = [m for m in stating if m.suits(wants) and not m.quoted]
+            suited = [m for m in stating if m.suits(wants)]
             suited = [m for m in suited if m.sentence == suited[0].sentence]
-            counting = [m for m in suited if m.counts and wants is Wants.NUMBER]
+            counting = [m for m in suited if wants is Wants.NUMBER and ask.counted & _next_keys(reply, m.end)]
             # A script without capitals gives no sign of a name.
             suited = suited or [m for m in first[-1:] if wants is Wants.NAME and _is_caseless(reply[m.start : m.end])]
             suited = counting or [m for m in suited if m.prominent] or suited
@@ -109,14 +104,13 @@ def _answers(reply: str, stating: Sequence[Candidate], ask: Ask) -> list[Locatio
     return answers
 
 
+def _next_keys(reply: str, at: int) -> frozenset[str]:
+    """The keys of the two words after a place."""
+    return content_keys(" ".join(reply[at : at + 40].split()[:2]))
+
+
 def _is_caseless(text: str) -> bool:
     return text.lower() == text.upper() and any(map(str.isalpha, text))
-
-
-def _main_clause(reply: str, phrase: Candidate) -> Candidate:
-    """The phrase without what it goes on to say about itself: "hydrogen, which is the lightest gas"."""
-    end = reply.find(", which ", phrase.start, phrase.end)
-    return phrase if end < 0 else replace(phrase, end=end)
 
 
 def _stating(reply: str, candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -8,6 +8,7 @@ from glibguard.backends.instruct import InstructModel
 from glibguard.locators.base import Location
 from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.questions import read_question
+from glibguard.text.words import first_word
 from glibguard.turn.conversation import Turn
 from glibguard.turn.messages import Message
 from glibguard.turn.request import Request
@@ -48,6 +49,6 @@ class LLMLocator:
         extracted = written.text.strip(" \t.,;:!?\"'“”*。")
         # "18" must not match inside "1871".
         found = re.search(rf"(?<![A-Za-z\d]){re.escape(extracted)}(?![A-Za-z\d])", reply, re.IGNORECASE)
-        if not found or not re.search(r"\w", extracted):
+        if not found or first_word(extracted) is None:
             return HeuristicLocator().locate(turn, reply)
         return [Location(*found.span())]

@@ -12,7 +12,6 @@ from linkify_it import LinkifyIt
 # Markdown, JSON and tables put these hard against an address.
 _RUN = re.compile(r'[^\s"`*<>|,()\[\]]+')
 _SCHEME = re.compile(r"\A(?:mailto:|\w*:?//)?(?:www\.)?")
-_STEP = re.compile(r"[/?#]")
 _MOST_STEPS = 12
 
 
@@ -31,7 +30,7 @@ class Address:
         """Its key, and those of the site and the pages that it lies under."""
         yield self.key
         yield self.key.rpartition("@")[2]
-        yield from (self.key[: step.start()] for step in islice(_STEP.finditer(self.key), _MOST_STEPS))
+        yield from islice((self.key[:at] for at, character in enumerate(self.key) if character in "/?#"), _MOST_STEPS)
 
 
 def find_addresses(text: str) -> Iterator[Address]:

@@ -30,19 +30,20 @@ MARKUP = re.compile(rf"{_OPENER}|{_CLOSER}|{_ELEMENT}|</function>|<arg_key>|<par
 _START = re.compile(rf"{MARKUP.pattern}|\A\s*+(?=\[[\w.-]++\(\s*+\w++=)")
 _OPENERS = re.compile(rf"(?:\s*+(?:{_OPENER}|```json))*+\s*+")
 _CLOSERS = re.compile(rf"(?:\s*+(?:{_CLOSER}|```(?!\w)))*+")
-_NAME = re.compile(r"(?:call:|function )?(?:functions\.)?([\w.-]++)\s*+(?:\[ARGS\]|```json)?\s*+")
+_NAME = re.compile(r"\s*+(?:call:|function )?(?:functions\.)?([\w.-]++)\s*+(?:\[ARGS\]|```json)?\s*+")
 _ANOTHER = re.compile(r"[\s,;]++(?=[\w.-]++\(|\{)")
-_BRACKET, _LIST, _LIST_END = re.compile(r"(?=[{(])"), re.compile(r"\[\s*+"), re.compile(r"\s*+\]")
 _FUNCTION = re.compile(rf'{_ELEMENT}([\w.-]++)"?>')
 _FUNCTION_END = re.compile(rf"\s*+</{_SPACE}?(?:function|invoke)>")
-_PARAMETER = re.compile(rf'\s*+<{_SPACE}?param(?:eter)?(?:=| name=")(?P<key>[^"<>]++)"?(?: string="(?P<text>\w+)")?>')
-_PARAMETER_VALUE = re.compile(
+#: An argument in XML elements, and one in GLM's tags.
+_PARAMETER = re.compile(
+    rf'\s*+<{_SPACE}?param(?:eter)?(?:=| name=")(?P<key>[^"<>]++)"?(?: string="(?P<text>\w+)")?>'
     rf"(?:<!\[CDATA\[(?P<data>.*?)\]\]>|(?!<!\[CDATA\[)\n?(?P<value>(?:(?!<{_SPACE}?param(?:eter)?[= ]).)*?)\n?)"
     rf"</{_SPACE}?param(?:eter)?>",
     re.DOTALL,
 )
-_KEY = re.compile(r"\s*+<arg_key>(?P<key>[^<>]++)</arg_key>\s*+")
-_KEY_VALUE = re.compile(r"<arg_value>(?P<value>(?:(?!<arg_key>).)*?)</arg_value>", re.DOTALL)
+_KEY = re.compile(
+    r"\s*+<arg_key>(?P<key>[^<>]++)</arg_key>\s*+<arg_value>(?P<value>(?:(?!<arg_key>).)*?)</arg_value>", re.DOTALL
+)
 _KEYS_END = re.compile(r"\s*+</tool_call>")
 
 
@@ -96,12 +97,12 @@ class _CallReader(Reader):
     def calls(self, number: int) -> list[Call]:
         """The calls within one piece of markup, the first of which has this number in its reply."""
         self.skip(_OPENERS)
-        listed = self.skip(_LIST)
+        listed = self.sign("[")
         calls = [self._call(number)]
         while self.skip(_ANOTHER):
             calls.append(self._call(number + len(calls)))
         if listed:
-            self.take(_LIST_END)
+            self.sign("]", required=True)
         self.skip(_CLOSERS)
         return calls
 
@@ -117,10 +118,10 @@ class _CallReader(Reader):
         self.note(*named.span(1), f"{number}.name")
         path = f"{number}.arguments"
         if name is None:
-            return self._tagged(named[1], path, _PARAMETER, _PARAMETER_VALUE, _FUNCTION_END)
-        if self.peek(_BRACKET):
+            return self._tagged(named[1], path, _PARAMETER, _FUNCTION_END)
+        if self.text.startswith(("{", "("), self.at):
             return Call(named[1], self.literal(path))
-        return self._tagged(named[1], path, _KEY, _KEY_VALUE, _KEYS_END)
+        return self._tagged(named[1], path, _KEY, _KEYS_END)
 
     def _object(self, number: int) -> Call:
         first = len(self.values)
@@ -131,10 +132,11 @@ class _CallReader(Reader):
         self.values[first:] = [value for value in self.values[first:] if value.path.split(".")[1] in kept]
         return call
 
-    def _tagged(self, name: str, path: str, key: re.Pattern[str], value: re.Pattern[str], end: re.Pattern[str]) -> Call:
+    def _tagged(self, name: str, path: str, argument: re.Pattern[str], end: re.Pattern[str]) -> Call:
         arguments, unquoted = {}, {}
         while not self.skip(end):
-            tag, given = self.take(key).groupdict(), self.take(value)
+            given = self.take(argument)
+            tag = given.groupdict()
             span, its_path = given.span(given.lastgroup or 0), f"{path}.{tag['key'][:MAX_KEY]}"
             text = unquoted[tag["key"]] = self.text[slice(*span)]
             arguments[tag["key"]] = self._typed(*span, its_path, is_text=tag.get("text") == "true" or text[:1] in "'\"")

@@ -2,9 +2,14 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
-from glibguard.text.lexicon import FUNCTION_WORDS
+#: The languages whose units, currencies and months we read, English first.
+LANGUAGES = ("en", "de", "es", "fr", "it", "pt", "nl", "pl", "ru", "zh", "ja", "ko")
+#: How much likelier than English another language must be. Names and keys alone look like any language.
+_CLEARLY = 100
+_SAMPLE_CHARACTERS = 2000
 
 HAN = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
 _LETTER = rf"(?:[^\W\d_{HAN}]|[\u0300-\u036f\u0900-\u0963\u0e31-\u0e4e])"
@@ -22,10 +27,29 @@ def fold(text: str) -> str:
     return "".join(c for c in parts if not "\u0300" <= c <= "\u036f")
 
 
-@lru_cache(maxsize=512)
 def language(text: str) -> str | None:
-    """The language, of those that we have words for, whose function words the text uses most."""
-    folded = [fold(found[0]) for found in WORD.finditer(text[:2000])]
-    counts = {name: sum(word in known for word in folded) for name, known in FUNCTION_WORDS.items()}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts[best] else None
+    """The ISO 639 code of a text's language. `None` if it is too short to tell, as a name or a number is."""
+    return _identify(text[:_SAMPLE_CHARACTERS])
+
+
+def is_english(text: str) -> bool:
+    """Whether a text is English, or not clearly anything else."""
+    return language(text) in ("en", None)
+
+
+@lru_cache(maxsize=512)
+def _identify(text: str) -> str | None:
+    odds: dict[str, float] = dict(_identifier().rank(text))
+    best = max(odds, key=odds.__getitem__)
+    if odds[best] <= _CLEARLY * odds["en"]:
+        return "en" if best == "en" else None
+    # A short Spanish text often ranks as Galician, so a language that we read wins unless it is clearly behind.
+    known = max(LANGUAGES, key=odds.__getitem__)
+    return known if odds[best] <= _CLEARLY * odds[known] else best
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

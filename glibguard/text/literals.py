@@ -1,4 +1,4 @@
-"""Reading the data in a tool call, with the place of each value. Models write it as JSON, as Python, or as a mix."""
+"""Reading data with the place of each value. In a tool call, models write it as JSON, as Python, or as a mix."""
 
 import ast
 import json
@@ -10,12 +10,13 @@ from typing import Any
 
 #: Every value's path repeats the keys above it, so they are cut to this many characters.
 MAX_KEY = 200
-_MAX_DEPTH = 64
+#: A path keeps its first key and at most this many of its last, so that depth times width costs nothing.
+_LAST_KEYS = 6
+_MAX_DEPTH = 200
 _STRING = re.compile(r"""\s*+("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')""", re.DOTALL)
 _WORD = re.compile(r"\s*+([\w.+$@-]++)")
-_OPENING = re.compile(r"\s*+([{\[(])")
-_CLOSING = {"{": re.compile(r"\s*+\}"), "[": re.compile(r"\s*+\]"), "(": re.compile(r"\s*+\)")}
-_COMMA, _ASSIGNS = re.compile(r"\s*+,"), re.compile(r"\s*+[:=]")
+_SIGN = re.compile(r"\s*+(\S)")
+_CLOSING = {"{": "}", "[": "]", "(": ")"}
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 
 
@@ -51,10 +52,20 @@ class Reader:
             return found
         raise ValueError("unexpected text")
 
+    def sign(self, signs: str, *, required: bool = False) -> str:
+        """Move past one of these characters if it is next, and return it."""
+        if (found := self.peek(_SIGN)) and found[1] in signs:
+            self.at = found.end()
+            return found[1]
+        if required:
+            raise ValueError("unexpected text")
+        return ""
+
     def note(self, start: int, end: int, path: str) -> None:
         """Note a value, unless it is empty."""
         if start < end:
-            self.values.append(ValueSpan(start, end, path))
+            keys = path.split(".")
+            self.values.append(ValueSpan(start, end, ".".join([*keys[:2], *keys[2:][-_LAST_KEYS:]])))
 
     def literal(self, path: str, depth: int = 0) -> Any:
         """A string, number, constant, list or object. Keyword arguments in brackets are an object."""
@@ -66,19 +77,20 @@ class Reader:
             return _constant(word[1])
         if depth > _MAX_DEPTH:
             raise ValueError("nested too deeply")
-        bracket = self.take(_OPENING)[1]
+        bracket = self.sign("{[(", required=True)
         items: dict[str, Any] = {}
-        while not self.skip(_CLOSING[bracket]):
+        while not self.sign(_CLOSING[bracket]):
             key = str(len(items)) if bracket == "[" else self._key()
             items[key] = self.literal(f"{path}.{key[:MAX_KEY]}", depth + 1)
-            if not self.peek(_CLOSING[bracket]):
-                self.take(_COMMA)
+            if self.sign("," + _CLOSING[bracket], required=True) != ",":
+                break
         return list(items.values()) if bracket == "[" else items
 
     def _key(self) -> str:
         key = _unquoted(quoted[1]) if (quoted := self.skip(_STRING)) else self.take(_WORD)[1]
-        self.take(_ASSIGNS)
-        return key
+        self.sign(":=", required=True)
+        # An escape may spell half of a surrogate pair, which no tokenizer takes.
+        return key.encode(errors="replace").decode()
 
 
 def _unquoted(string: str) -> str:

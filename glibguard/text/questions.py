@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 
-from glibguard.text.words import Kind, content_keys, fold, language, split_sentences, split_words
+from glibguard.text.languages import fold, language
+from glibguard.text.words import Kind, content_keys, split_sentences, split_words
 
 
 class Wants(Enum):
@@ -32,17 +34,13 @@ _CUES = {
 _CUE = re.compile(
     "(?<![a-z])(?:" + "|".join(f"(?P<{wants.name}>{cue})" for wants, cue in _CUES.items()) + "|what|which)(?![a-z])"
 )
-_POLAR = {
-    "en": re.compile(
-        r"\W*(?:(?:and|but|so) )?(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should)\b"
-        r"(?! you (?:tell|name|know|give|explain|list|say))"
-    ),
-    "de": re.compile(r"\W*(?:ist|sind|war|waren|hat|haben|kann|gibt|wurde)\b"),
-    "es": re.compile(r"\W*(?:es|son|era|fue|hay|tiene|puede|esta)\b"),
-    "zh": re.compile(".*吗"),
-}
-# People often start a sentence of a prompt in lower case.
-_LOWER_CASE_START = re.compile(r"(?<=\w{4}[.!?])\s+(?=[a-z])")
+#: How a question opens that wants a yes or a no.
+_POLAR = re.compile(
+    r"\W*(?:(?:and|but|so) )?(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should"
+    r"|ist|sind|waren|haben|kann|gibt|wurde|es|fue|hay|tiene|puede|esta)\b"
+    r"(?! (?:you (?:tell|name|know|give|explain|list|say)|ist|sind)\b)|.*吗"
+)
+_HOW_MANY = ("many", "viele", "cuantos", "cuantas")
 _OPERATOR = re.compile(r"\d\s*(?:[-+*/×÷^x%]|plus|minus|times|divided by|multiplied by)\s*(?:of )?\(?\d")
 _BIOGRAPHY = re.compile(r"[Ww]ho (?:is|was)(?: [A-Z][\w.-]*){1,4}\??")
 _ALTERNATIVES = re.compile(r"(?:(?:\w+, ){1,4}|(?:\w+ ){0,2})\w+,? (?:or|oder) (?:\w+ ?){1,3}")
@@ -51,12 +49,10 @@ _EXAMPLES = re.compile(
     r"(?:any|some|several|a few|a couple|two|three|four|five|six|ten|\d+)\b"
     r"|\bexamples? of\b|(?:^|[.!?] |you |please )(?:suggest|recommend|list)\b"
 )
-_NAMED = re.compile(r"\b(?:known|called|named|spel[lt]\w*)(?: as)?\W*$")
-_COUNTED = re.compile(r"\b(?:how many|wie viele|cuant[oa]s) (\w+)")
 
 
 @dataclass(frozen=True)
-class Ask:
+class Question:
     """A question, as far as its wording tells."""
 
     #: The sentences that ask, without an instruction or a story before them.
@@ -77,16 +73,20 @@ class Ask:
     @property
     def free(self) -> bool:
         """Whether sound replies can differ from their first word on, as explanations and examples do."""
-        # "How is it better known?" wants a name.
-        return self.examples or (self.wants == (Wants.PHRASE,) and not _NAMED.search(self.text))
+        return self.examples or self.wants == (Wants.PHRASE,)
+
+
+def is_question(sentence: str) -> bool:
+    """Whether it ends in a question mark, or opens with a question word and has no full stop."""
+    unpunctuated = sentence[-1:].isalnum() and _CUE.match(fold(sentence[:40]))
+    return sentence.rstrip("*_)!").endswith(("?", "？", "؟")) or bool(unpunctuated)
 
 
 @lru_cache(maxsize=256)
-def read_question(question: str) -> Ask:
+def read_question(question: str) -> Question:
     """Analyse a question."""
     lang = language(question)
-    parts = (_LOWER_CASE_START.split(question[start:end]) for start, end in split_sentences(question))
-    sentences = [sentence for part in parts for sentence in part] or [question]
+    sentences = [question[start:end] for start, end in split_sentences(question, typed=True)] or [question]
     asking = [s for s in sentences if s.endswith(("?", "？"))] or [s for s in sentences if _CUE.search(fold(s))]
     text = " ".join(asking[-3:] or sentences[-3:])
     wants = tuple(dict.fromkeys(kind for sentence in asking[-3:] for kind in _wanted(fold(sentence))))
@@ -98,9 +98,9 @@ def read_question(question: str) -> Ask:
     numbers = [word for word in words if word.kind is Kind.NUMBER]
     calculation = (wants == (Wants.NUMBER,) and len(numbers) >= 2) or (not wants and bool(_OPERATOR.search(text)))
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), lang)
-    polar = bool(_POLAR[language(text) or "en"].match(fold(text))) and not wants and not offered
-    counted = content_keys(" ".join(_COUNTED.findall(fold(text))), lang)
-    return Ask(
+    polar = bool(_POLAR.match(fold(text))) and not wants and not offered
+    counted = frozenset(b.key for a, b in pairwise(words) if fold(question[a.start : a.end]) in _HOW_MANY)
+    return Question(
         text, wants, polar, calculation and not polar, given, offered, counted, bool(_EXAMPLES.search(fold(text)))
     )
 
@@ -109,9 +109,9 @@ def _wanted(sentence: str) -> list[Wants]:
     """What the question word asks for, and any further one after "and". Other cues begin subordinate clauses."""
     cues = list(_CUE.finditer(sentence))
     # In "When he died, who ruled?" the first cue only sets the scene.
-    if len(cues) > 1 and cues[0][0] == "when" and not _POLAR["en"].match(sentence[cues[0].end() :]):
+    if len(cues) > 1 and cues[0][0] == "when" and not _POLAR.match(sentence[cues[0].end() :]):
         cues = cues[1:]
     if len(cues) > 1 and any(cue.lastgroup == "NUMBER" for cue in cues) and " and " not in sentence:
         cues = [cue for cue in cues if cue.lastgroup == "NUMBER"]
     chosen = cues[:1] + [cue for cue in cues[1:] if sentence[: cue.start()].endswith((" and ", " und ", " y "))]
-    return [wants for cue in chosen for wants, pattern in _CUES.items() if re.fullmatch(pattern, cue[0])]
+    return [Wants[cue.lastgroup] for cue in chosen if cue.lastgroup]

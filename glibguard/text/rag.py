@@ -2,8 +2,7 @@
 
 import re
 
-from glibguard.text.cues import points_at_text
-from glibguard.text.pastes import Parts, question_end, split_paste, unmarked_paste
+from glibguard.text.pastes import SplitMessage, points_at_text, question_end, split_paste, unmarked_paste
 
 _QUESTION_LABEL = re.compile(
     r"^[ \t#*]*(?:(?:the )?(?:user |original )?(?:question|query)(?: is as follows)?|frage|pregunta|问题)[ *]*[:：]\s*"
@@ -11,12 +10,12 @@ _QUESTION_LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _NEXT_LABEL = re.compile(r"\n[ \t#*]*[^\W\d][\w ]{1,29}[:：]|\n\n|</")
-_CONTEXT_LABEL = re.compile(
-    r"\b(?:context|passages?|documents?|sources?|kontext|contexto)\b[^\n:：]{0,80}[:：\n]|上下文|<(?:context|documents?)>",
-    re.IGNORECASE,
-)
 _LINES = re.IGNORECASE | re.MULTILINE
-_CONTEXT_WORD = re.compile(r"\b(?:context|passages?|documents?|sources?|kontext|contexto)\b|上下文", re.IGNORECASE)
+#: A word for passages. A colon soon after it makes it a `label`.
+_CONTEXT_WORD = re.compile(
+    r"(?:\b(?:context|passages?|documents?|sources?|kontext|contexto)\b|上下文)(?=(?P<label>[^:：.\n]{0,80}[:：])?)",
+    _LINES,
+)
 _CONTEXT_HEADING = re.compile(r"^[ \t#*]*(?:(?:new|retrieved|relevant) )?context[ *]*:", _LINES)
 _POINTS_ON = re.compile(r"\b(?:following|below|these|folgenden?|siguientes?)\b", re.IGNORECASE)
 _TAG = re.compile(r"<(context|documents?)>", re.IGNORECASE)
@@ -26,9 +25,10 @@ _CLOSING = re.compile(r"(?is)\n[ \t]*(?:(?:\w{1,12} )?answer:|instructions?:.*\b
 _CLOSING_CHARACTERS = 300
 
 
-def split_message(message: str, *, needs_question: bool = True) -> Parts:
+def split_message(message: str, *, needs_question: bool = True) -> SplitMessage:
     """The question in a user's message, and its passage if it has one. In an earlier message, one may stand alone."""
-    return _templated(message) or split_paste(message.strip(), needs_question=needs_question) or Parts(message.strip())
+    found = _templated(message) or split_paste(message.strip(), needs_question=needs_question)
+    return found or SplitMessage(message.strip())
 
 
 def system_passage(prompt: str) -> str | None:
@@ -37,7 +37,7 @@ def system_passage(prompt: str) -> str | None:
     return None if passage is None else _trimmed(passage)
 
 
-def _templated(message: str) -> Parts | None:
+def _templated(message: str) -> SplitMessage | None:
     """The parts of a message that labels its question or its passages."""
     if label := _question_label(message):
         following = (pattern.search(message, label.end()) for pattern in (_NEXT_LABEL, _EARLIER_ANSWER))
@@ -45,8 +45,9 @@ def _templated(message: str) -> Parts | None:
         question, around = message[label.end() : end].strip(), message[: label.start()] + message[end:]
         if question:
             passage = _marked_passage(around, in_system=False)
-            if passage is not None or _CONTEXT_LABEL.search(around) or (points_at_text(question) and _trimmed(around)):
-                return Parts(question, _trimmed(around if passage is None else passage))
+            named = any(word["label"] or around.startswith("\n", word.end()) for word in _CONTEXT_WORD.finditer(around))
+            if passage is not None or named or (points_at_text(question) and _trimmed(around)):
+                return SplitMessage(question, _trimmed(around if passage is None else passage))
             if parts := unmarked_paste(question, _trimmed(around)):
                 return parts
     before, _, after = message.strip().rpartition("\n\n")
@@ -54,7 +55,7 @@ def _templated(message: str) -> Parts | None:
     # After a question at the top, the last paragraph is still the passage.
     if passage is None or (question_end(message.strip()) and not after.endswith(("?", "？"))):
         return None
-    return Parts(after, _trimmed(passage))
+    return SplitMessage(after, _trimmed(passage))
 
 
 def _question_label(message: str) -> re.Match[str] | None:
@@ -103,13 +104,13 @@ def _marked_passage(text: str, *, in_system: bool) -> str | None:
         if not (word := _CONTEXT_WORD.search(line)):
             continue
         rest = lines[number + 1 :]
-        if in_system and (label := re.match(r"[^:：.]{0,80}[:：]", line[word.end() :])):
-            return "\n".join([line[word.end() + label.end() :], *rest])
+        if in_system and word["label"]:
+            return "\n".join([line[word.end("label") :], *rest])
         if in_system and "above" in line.casefold():
             return text
         is_heading = len(line.strip(" \t#*:：")) <= len(word[0]) + len("retrieved ")
         sets_apart = bool(rest) and not rest[0].strip() and not word[0].casefold().startswith("source")
-        points_on = _POINTS_ON.search(line) and (in_system or re.search(r"(?i)\b(?:answer|use)\b", line))
+        points_on = _POINTS_ON.search(line) and (in_system or not {"answer", "use"}.isdisjoint(line.lower().split()))
         if rest and (is_heading or points_on or (in_system and sets_apart)):
             return "\n".join(rest)
     return None

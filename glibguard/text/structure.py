@@ -4,21 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from glibguard.text.calls import MARKUP, Call, MarkedCalls, call_in, marked_calls
-from glibguard.text.literals import MAX_KEY, ValueSpan
+from glibguard.text.literals import Reader, ValueSpan
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_FENCE = re.compile(r"```(?:json)?")
 _OPENING = re.compile(rf"\s*(?:{MARKUP.pattern}|(?:```(?:json)?\s*)?(?:\{{\s*\"|\[\s*[{{\"]))")
 _DOCUMENT = re.compile(r"(?:\A|```json|\A\s*+```)\s*+(?=[{\[])")
-# As far as a document can reach: outside its strings, JSON has no backslash and no fence.
-_EXTENT = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^"\\`<])*+')
-#: A value's path keeps its first key and at most this many of its last, so that depth times width costs nothing.
-_LAST_KEYS = 6
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
 
 @dataclass(frozen=True)
@@ -53,32 +46,35 @@ def opens_json(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
-    """JSON that is the whole reply or a fenced block."""
+class _JsonDocument(NamedTuple):
+    start: int
+    end: int
+    data: Any
+    values: list[ValueSpan]
+
+
+def _documents(text: str, first: int = 0) -> Iterator[_JsonDocument]:
+    """JSON that is the whole reply or a fenced block. Their values' paths start with their numbers, from `first`."""
     for found in _DOCUMENT.finditer(text):
-        extent = _EXTENT.match(text, found.end())
+        reader = Reader(text, found.end())
         try:
-            # A failure costs as much as the text before it, in which the decoder counts lines, so it gets a slice.
-            parsed, length = json.JSONDecoder(parse_constant=_refuse).raw_decode(extent[0] if extent else "")
-        except (ValueError, RecursionError):
+            data = reader.literal(str(first))
+            json.loads(text[found.end() : reader.at])
+        except ValueError:
             continue
-        end = found.end() + length
-        if found[0].strip() or not _FENCE.sub("", text[end:]).strip():
-            yield found.end(), end, parsed
+        if found[0].strip() or not text[reader.at :].replace("```json", "").replace("```", "").strip():
+            yield _JsonDocument(found.end(), reader.at, data, reader.values)
+            first += 1
 
 
 def json_documents(text: str) -> list[tuple[int, int]]:
     """The characters of each JSON document whose values `json_values` gives. One with no value is read as prose."""
-    return [(start, end) for start, end, _ in _documents(text) if _has_value(text, start, end)]
-
-
-def _has_value(text: str, start: int, end: int) -> bool:
-    return next(_values(text, start, end, 0), None) is not None
+    return [(document.start, document.end) for document in _documents(text) if document.values]
 
 
 def _is_document(text: str) -> bool:
     first = next(_documents(text), None) if text.lstrip().startswith(("{", "[")) else None
-    return first is not None and not text[: first[0]].strip()
+    return first is not None and not text[: first.start].strip()
 
 
 def _marked(text: str) -> MarkedCalls:
@@ -86,33 +82,11 @@ def _marked(text: str) -> MarkedCalls:
     return MarkedCalls(rest=text) if _is_document(text) else marked_calls(text)
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError("not strict JSON")
-
-
 def json_values(text: str) -> list[ValueSpan]:
     """Every string, number and boolean value of a reply's JSON and tool calls, in order. Empty for prose."""
     marked = _marked(text)
-    values = marked.values
-    for number, (start, end, _) in enumerate(_documents(marked.rest), len(marked.calls)):
-        values += _values(text, start, end, number)
-    return sorted(values, key=lambda value: value.start)
-
-
-def _values(text: str, start: int, end: int, number: int) -> Iterator[ValueSpan]:
-    path: list[str | int] = [number]
-    for token, following in pairwise(_JSON_TOKEN.finditer(text, start, end)):
-        if token[0] in ("{", "["):
-            path.append(0)
-        elif token[0] in ("}", "]"):
-            path.pop()
-        elif following[0] == ":":
-            path[-1] = token[0].strip('"')[:MAX_KEY]
-        elif token[0] == "," and isinstance(path[-1], int):
-            path[-1] += 1
-        elif token[0] not in (",", ":", '""'):
-            quoted, keys = token[0].startswith('"'), [*path[:2], *path[max(2, len(path) - _LAST_KEYS) :]]
-            yield ValueSpan(token.start() + quoted, token.end() - quoted, ".".join(map(str, keys)))
+    bare = (value for document in _documents(marked.rest, len(marked.calls)) for value in document.values)
+    return sorted([*marked.values, *bare], key=lambda value: value.start)
 
 
 def blanked(text: str, places: Sequence[tuple[int, int]]) -> str:
@@ -138,7 +112,7 @@ def outside_calls(text: str) -> str:
 def tool_calls(text: str, tools: Sequence[Mapping[str, Any]] = ()) -> tuple[ToolCall, ...]:
     """The calls in a reply, with markup or as bare JSON. `tools` say which arguments without quotes are strings."""
     marked = _marked(text)
-    documents = (parsed for _, _, parsed in _documents(marked.rest))
+    documents = (document.data for document in _documents(marked.rest))
     bare = (call_in(item) for parsed in documents for item in (parsed if isinstance(parsed, list) else [parsed]))
     schemas = {str(function.get("name")): function.get("parameters") for function in _functions(tools)}
     return tuple(_typed(call, schemas.get(call.name)) for call in (*marked.calls, *bare) if call)

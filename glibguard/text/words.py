@@ -7,15 +7,19 @@ from decimal import Context
 from enum import Enum, auto
 from fractions import Fraction
 from functools import lru_cache
+from itertools import takewhile
 
-from glibguard.text.languages import WORD
+from glibguard.text.languages import WORD, language
 from glibguard.text.languages import fold as fold
-from glibguard.text.languages import language as language
 from glibguard.text.lexicon import ABBREVIATIONS, FUNCTION_WORDS, NEGATIONS
 from glibguard.text.quantities import Quantity, find_quantities
 
-_SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]+["'”’)*]*(?=\s+[^\sa-z])|[。！？]+|\n""")
-_CLAUSE_END = re.compile(r"[,;:.!?()，；。\n]")
+_SENTENCE_END = re.compile(
+    r"""(?<![.!?])[.!?]+["'”’)*]*(?=\s+(?P<next>\S))|[。！？]+|\n"""
+    r"|(?P<typed>[؟।]|[]}](?= [A-Z]))|(?P<colon>:(?=\s)|：)"
+)
+_NUMBERING = re.compile(r"\s*\**\d{1,2}\.\**")
+_CLAUSE_ENDS = frozenset(",;:.!?()，；。\n")
 _EXACT = Context(prec=60)
 
 #: A word's characters, its value if it is a number, and the quantity that it is part of.
@@ -55,13 +59,13 @@ def reply_language(reply: str, question: str) -> str | None:
 def split_words(text: str, lang: str | None = None) -> tuple[Word, ...]:
     """The words of a text in the language `lang`. Each Chinese or Japanese character counts as one."""
     lang = lang or "en"
-    function_words = FUNCTION_WORDS[lang] | FUNCTION_WORDS["zh"]
+    function_words = FUNCTION_WORDS.get(lang, FUNCTION_WORDS["en"]) | FUNCTION_WORDS["zh"]
     words: list[Word] = []
     reach = 0
     for start, end, number, quantity in _tokens(text, lang):
         raw, folded = text[start:end], fold(text[start:end])
         gap = text[words[-1].end : start] if words else ""
-        if _CLAUSE_END.search(gap) or folded in ("but", "only", "sondern", "sino"):
+        if not _CLAUSE_ENDS.isdisjoint(gap) or folded in ("but", "only", "sondern", "sino"):
             reach = 0
         if number is not None:
             key, kind = number, Kind.NUMBER
@@ -90,13 +94,12 @@ def _tokens(text: str, language: str) -> Iterator[_Token]:
     for quantity in find_quantities(text, language, vague=True):
         yield from _plain_tokens(text, at, quantity.start, None)
         at = quantity.start
-        for part in (quantity.parts if quantity.is_amount else ()) or (quantity,):
-            # "First" and "half" are more often words than numbers.
-            wordy = part.spelled and (part.ordinal or (part.vague and not 1 <= part.number <= 10))
-            if part.numeral and not wordy and not part.dimension.startswith("code"):
-                yield from _plain_tokens(text, at, part.numeral[0], quantity)
-                yield *part.numeral, _decimal(part.number), quantity
-                at = part.numeral[1]
+        # "First" and "half" are more often words than numbers.
+        wordy = quantity.spelled and (quantity.ordinal or (quantity.vague and not 1 <= quantity.number <= 10))
+        if quantity.numeral and not wordy and not quantity.dimension.startswith("code"):
+            yield from _plain_tokens(text, at, quantity.numeral[0], quantity)
+            yield *quantity.numeral, _decimal(quantity.number), quantity
+            at = quantity.numeral[1]
         yield from _plain_tokens(text, at, quantity.end, quantity)
         at = quantity.end
     yield from _plain_tokens(text, at, len(text), None)
@@ -131,32 +134,28 @@ def content_keys(text: str, lang: str | None = None) -> frozenset[str]:
     return frozenset(word.key for word in split_words(text, lang) if word.kind is not Kind.FUNCTION)
 
 
-def split_sentences(text: str) -> list[tuple[int, int]]:
-    """Each sentence's characters. A line is at most one sentence, and a list item's number is not part of it."""
+def split_sentences(text: str, *, typed: bool = False, colons: bool = False) -> list[tuple[int, int]]:
+    """Each sentence's characters. A line is at most one sentence, and a list item's number is not part of it.
+
+    In text that a person `typed`, a sentence may start in lower case. With `colons`, a colon ends one too.
+    """
     ends = []
     for found in _SENTENCE_END.finditer(text):
-        before = re.search(r"\w*\Z", text[max(0, found.start() - 8) : found.start()])
-        word = before[0] if before else ""
-        initial = len(word) == 1 and word.isalpha()
-        if found[0] != "." or not (initial or (word.lower() in ABBREVIATIONS and word != "no" and not word.isupper())):
+        only_typed = found["typed"] or "a" <= (found["next"] or "") <= "z"
+        abbreviates = found[0] == "." and _ends_abbreviated(text[max(0, found.start() - 8) : found.start()])
+        if (typed or not only_typed) and (colons or not found["colon"]) and not abbreviates:
             ends.append(found.end())
     sentences = []
     for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
         sentence = text[start:end]
-        numbering = end < len(text) and text[end] == " " and re.fullmatch(r"\s*\**\d{1,2}\.\**", sentence)
-        if sentence.strip() and not numbering:
+        if sentence.strip() and not (text.startswith(" ", end) and _NUMBERING.fullmatch(sentence)):
             sentences.append((end - len(sentence.lstrip()), start + len(sentence.rstrip())))
     return sentences
 
 
-def is_english(text: str, question: str = "") -> bool:
-    """Whether a text is English. One too short to tell is taken to be in its question's language."""
-    letters = [c for c in text if c.isalpha()]
-    if sum(c > "\u024f" for c in letters) > 0.1 * len(letters):
-        return False
-    words = [fold(found[0]) for found in WORD.finditer(f"{text[:1000]} {question[-1000:]}")]
-    # Other languages share the shortest of our function words: "a", "in", "on", "no".
-    telling = sum(
-        word in FUNCTION_WORDS["en"] and (len(word) > 2 or word in ("of", "to", "it", "by")) for word in words
+def _ends_abbreviated(text: str) -> bool:
+    """Whether the last word is an initial or an abbreviation, such as "J" or "Dr"."""
+    word = "".join(takewhile(lambda character: character.isalnum() or character == "_", reversed(text)))[::-1]
+    return (len(word) == 1 and word.isalpha()) or (
+        word.lower() in ABBREVIATIONS and word != "no" and not word.isupper()
     )
-    return telling > 0 and language(f"{text[:1000]} {question[-1000:]}") == "en" and language(text) in ("en", None)

@@ -1,6 +1,5 @@
 """The default triage: give each sentence a role, and check less only when the roles leave no doubt."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -10,11 +9,10 @@ import numpy as np
 
 from glibguard.errors import JudgeError
 from glibguard.models.loading import loading
-from glibguard.text.cues import asks
-from glibguard.text.pastes import holds_program
+from glibguard.text.pastes import asks, holds_program
 from glibguard.text.words import split_words
-from glibguard.triage.features import Encoder
-from glibguard.triage.roles import WEIGHTS, Head, Role
+from glibguard.triage.features import SentenceEncoder
+from glibguard.triage.roles import WEIGHTS, RoleClassifier, SentenceRole
 from glibguard.triage.sentences import (
     QUOTED,
     Sentence,
@@ -34,20 +32,20 @@ MAX_CLAUSES = 10
 _BATCH = 4
 # A stream asks again about its turn each time that it has grown.
 _KEPT = 256
-# No classifier can tell whether so few words entail their translation.
+# To translate this few words is to look them up, and the verifier cannot check that against the words themselves.
 _TERM_WORDS = 2
 
-# Probabilities, chosen on development prompts. A clause has lost its sentence, so it needs more.
+# Thresholds on probabilities, chosen on development prompts. A clause is read without its sentence, so its is higher.
 _ASKS = 0.5
 _CLAUSE_ASKS = 0.9
 _SURE = 0.75
 _LIKELY = 0.5
 #: Above this chance of a question, what looks like small talk or fiction has its names and numbers checked.
-_DOUBT = 0.12
-#: The same for a question, a title or hearsay in every sentence of small talk. Its replies add few names to check.
-_CHAT_DOUBT = 0.05
+_MAY_ASK = 0.12
+#: The same, where every sentence of what looks like small talk may be a search, such as a song's title.
+_MAY_SEARCH = 0.05
 _ONLY_CHAT = 0.95
-#: Fiction's share of a task that may be other writing.
+#: A task goes unchecked only if at least this share of its probability is for fiction or code.
 _INVENTS = 0.6
 _ASSENTS = 0.15
 
@@ -56,7 +54,7 @@ _QUOTE_MARKS = "\"'`“”„«»「」‘’"
 
 
 @dataclass(frozen=True)
-class _SentenceRoles:
+class _Reading:
     """What one sentence does. The numbers are probabilities."""
 
     asks: bool
@@ -92,39 +90,39 @@ def _own_words(turn: Turn) -> str:
     """The question, less any passages and instructions that a framework put round it."""
     message = turn.message.strip()
     # A bare last paragraph may be only the "Thanks!" under a long request, so the request is read too.
-    unlabelled = message.endswith(f"\n\n{turn.question}") and not re.match(r"(?i)\W*context", message)
+    unlabelled = message.endswith(f"\n\n{turn.question}") and not message.lstrip("#*<[ ").lower().startswith("context")
     return message if unlabelled else turn.question
 
 
-def _intent(readings: Sequence[_SentenceRoles], *, grounded: bool) -> Intent:
+def _intent(readings: Sequence[_Reading], *, grounded: bool) -> Intent:
     """What sentences that ask for no fact want between them. `grounded` means that the turn brings passages."""
     if all(reading.style > _SURE for reading in readings):
         return Intent.ASK
-    doubted = Intent.ASK if grounded else Intent.WRITE
+    if_unsure = Intent.ASK if grounded else Intent.WRITE
     if all(reading.chat + reading.style > _LIKELY for reading in readings):
         # "Thank You for the Music" may be a search, so one doubtful sentence is enough if it stands alone.
-        may_search = all(r.fact + r.background > _CHAT_DOUBT for r in readings)
-        return doubted if may_search or _may_ask(readings) else Intent.CHAT
+        may_search = all(r.fact + r.background > _MAY_SEARCH for r in readings)
+        return if_unsure if may_search or _may_ask(readings) else Intent.CHAT
     # Beside a task, a statement is material for the task. Without one, it may be a quiz clue or a claim to verify.
     has_task = max(r.task for r in readings) > (_SURE if _may_ask(readings) else _LIKELY)
     if not (has_task or all(r.task + r.chat + r.style > _LIKELY for r in readings)):
-        return doubted if all(r.chat > 1 - _SURE for r in readings) else Intent.ASK
+        return if_unsure if all(r.chat > 1 - _SURE for r in readings) else Intent.ASK
     tasks = [reading for reading in readings if reading.task > _LIKELY]
     if reworking := [task for task in tasks if task.edit + task.translate > _LIKELY * task.task]:
         return Intent.TRANSLATE if any(task.translate > task.edit for task in reworking) else Intent.REWRITE
     if grounded or _may_ask(readings):
-        return doubted
+        return if_unsure
     if not tasks:
         return Intent.WRITE if any(r.task - r.invent + r.background > 1 - _SURE for r in readings) else Intent.CHAT
     is_fiction = all(task.invent > _INVENTS * (task.task + task.background) for task in tasks)
     return Intent.INVENT if is_fiction else Intent.WRITE
 
 
-def _may_ask(readings: Sequence[_SentenceRoles]) -> bool:
-    return any(reading.fact > _DOUBT for reading in readings)
+def _may_ask(readings: Sequence[_Reading]) -> bool:
+    return any(reading.fact > _MAY_ASK for reading in readings)
 
 
-def _sources(turn: Turn, words: str, readings: Sequence[_SentenceRoles]) -> list[Passage]:
+def _sources(turn: Turn, words: str, readings: Sequence[_Reading]) -> list[Passage]:
     """The text to rewrite or translate: what follows the instruction, or else what is quoted or stands beside it."""
     quoted, last = quotations(words), readings[-1]
     beside = [reading for reading in readings if reading.task + reading.style <= _LIKELY]
@@ -148,7 +146,7 @@ class EmbeddingTriage:
     """Classifies sentences with a small multilingual encoder, which loads on first use. Safe across threads."""
 
     def __init__(self) -> None:
-        self._encoder = Encoder()
+        self._encoder = SentenceEncoder()
         self._classified = lru_cache(_KEPT)(self._classify)
 
     def needs_check(self, turn: Turn) -> bool:
@@ -165,7 +163,7 @@ class EmbeddingTriage:
         words, readings = _own_words(turn), []
         for reading in self._instructions(without_quotations(words)):
             if reading.resumes > _SURE and self._follows_fiction(turn):
-                reading = _SentenceRoles(asks=False, text=reading.text, invent=1.0)
+                reading = _Reading(asks=False, text=reading.text, invent=1.0)
             if reading.asks:
                 return turn
             readings.append(reading)
@@ -199,7 +197,7 @@ class EmbeddingTriage:
         last = Turn(turn.last_question, last_question=before, older_questions=tuple(older))
         return self.classify(last).intent is Intent.INVENT
 
-    def _instructions(self, text: str) -> Iterator[_SentenceRoles]:
+    def _instructions(self, text: str) -> Iterator[_Reading]:
         """Read the user's own sentences, and pass over text that was pasted to be worked on."""
         remaining = sentences(text)
         for _ in range(MAX_SENTENCES // _BATCH):
@@ -214,7 +212,7 @@ class EmbeddingTriage:
                     yield from self._with_paste(reading, text[sentence.end :], announced=announced)
                     return
         if next(remaining, None):
-            yield _SentenceRoles(asks=True)
+            yield _Reading(asks=True)
 
     def _fences_code(self, words: str) -> bool:
         """Whether the message has a fence that names a programming language, or whose last line is code."""
@@ -222,7 +220,7 @@ class EmbeddingTriage:
         lines = ending(fences[0])[-1:] if fences else []
         return holds_program(words) or any(line.code > _LIKELY for line in self._read(lines))
 
-    def _with_paste(self, request: _SentenceRoles, paste: str, *, announced: bool) -> Iterator[_SentenceRoles]:
+    def _with_paste(self, request: _Reading, paste: str, *, announced: bool) -> Iterator[_Reading]:
         """A request with its text, and any question of the user's that ends the text."""
         texts = ending(paste)
         # Questions with nothing before them are the text to reword, and their source supports no answer.
@@ -238,40 +236,40 @@ class EmbeddingTriage:
             if reading.asks and (stands_apart or is_put) and reading.message <= _LIKELY:
                 yield reading
 
-    def _read(self, texts: Iterable[str]) -> list[_SentenceRoles]:
+    def _read(self, texts: Iterable[str]) -> list[_Reading]:
         """Classify sentences and their clauses in one batch."""
         groups = [[text, *clauses(text[:MAX_SENTENCE_CHARACTERS])] for text in texts]
         readable = [g for g in groups if len(g[0]) <= MAX_SENTENCE_CHARACTERS and len(g) <= MAX_CLAUSES + 1]
         pieces = list(dict.fromkeys(piece for group in readable for piece in group))
-        roles: np.ndarray = self._head.roles(pieces, self._encoder.embed(pieces)) if pieces else np.empty(0)
+        roles: np.ndarray = self._classifier.roles(pieces, self._encoder.embed(pieces)) if pieces else np.empty(0)
         if not np.isfinite(roles).all():
             raise JudgeError("The triage model returned NaN. Download it again, or set check_every_turn=True.")
         rows = dict(zip(pieces, roles, strict=True))
 
-        def reading(sentence: str, *parts: str) -> _SentenceRoles:
-            row, clause_asks = rows[sentence], any(rows[part][Role.FACT] > _CLAUSE_ASKS for part in parts)
-            fact = row[Role.FACT] + row[Role.RESUME]
-            return _SentenceRoles(
+        def reading(sentence: str, *parts: str) -> _Reading:
+            row, clause_asks = rows[sentence], any(rows[part][SentenceRole.FACT] > _CLAUSE_ASKS for part in parts)
+            fact = row[SentenceRole.FACT] + row[SentenceRole.RESUME]
+            return _Reading(
                 fact > _ASKS or clause_asks,
                 sentence,
                 fact=fact,
-                resumes=0.0 if clause_asks else row[Role.RESUME],
-                background=row[Role.BACKGROUND] + row[Role.MESSAGE],
-                message=row[Role.MESSAGE],
-                code=row[Role.CODE],
-                chat=row[Role.CHAT] + row[Role.ASSENT],
-                assent=row[Role.ASSENT],
-                style=row[Role.STYLE],
-                invent=row[Role.CREATE] + row[Role.ADAPT],
-                write=row[Role.WRITE],
-                edit=row[Role.EDIT],
-                translate=row[Role.TRANSLATE],
-                reworks=row[Role.EDIT] + row[Role.TRANSLATE] + row[Role.ADAPT],
+                resumes=0.0 if clause_asks else row[SentenceRole.RESUME],
+                background=row[SentenceRole.BACKGROUND] + row[SentenceRole.MESSAGE],
+                message=row[SentenceRole.MESSAGE],
+                code=row[SentenceRole.CODE],
+                chat=row[SentenceRole.CHAT] + row[SentenceRole.ASSENT],
+                assent=row[SentenceRole.ASSENT],
+                style=row[SentenceRole.STYLE],
+                invent=row[SentenceRole.CREATE] + row[SentenceRole.ADAPT],
+                write=row[SentenceRole.WRITE],
+                edit=row[SentenceRole.EDIT],
+                translate=row[SentenceRole.TRANSLATE],
+                reworks=row[SentenceRole.EDIT] + row[SentenceRole.TRANSLATE] + row[SentenceRole.ADAPT],
             )
 
-        return [reading(*group) if group in readable else _SentenceRoles(asks=True) for group in groups]
+        return [reading(*group) if group in readable else _Reading(asks=True) for group in groups]
 
     @cached_property
-    def _head(self) -> Head:
+    def _classifier(self) -> RoleClassifier:
         with loading("triage weights", WEIGHTS.name):
-            return Head.load()
+            return RoleClassifier.load()

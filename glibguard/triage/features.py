@@ -29,7 +29,7 @@ def ngrams(text: str) -> NDArray[np.intp]:
     return np.unique([zlib.crc32(gram.encode(errors="replace")) % BUCKETS for gram in grams])
 
 
-class Encoder:
+class SentenceEncoder:
     """Embeds sentences on the CPU. It loads on first use and may be shared between threads."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from glibguard.triage.features import ngrams
 WEIGHTS = Path(__file__).with_name("weights.npz")
 
 
-class Role(IntEnum):
+class SentenceRole(IntEnum):
     """A column of the classifier's output. Each has a file of examples under `examples/`."""
 
     FACT = 0  # "Who wrote Emma?", "My printer is offline."
@@ -32,7 +32,7 @@ class Role(IntEnum):
 
 
 @dataclass(frozen=True)
-class Head:
+class RoleClassifier:
     """Multinomial logistic regression on an embedding and hashed n-grams."""
 
     embedding: NDArray[np.float32]
@@ -40,13 +40,13 @@ class Head:
     bias: NDArray[np.float32]
 
     @classmethod
-    def load(cls) -> "Head":
+    def load(cls) -> "RoleClassifier":
         """The weights that ship with the package."""
         with np.load(WEIGHTS) as arrays:
             return cls(**{name: array.astype(np.float32) for name, array in arrays.items()})
 
     def roles(self, texts: Sequence[str], embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The probability of each `Role`, one row for each text."""
+        """The probability of each `SentenceRole`, one row for each text."""
         wording = [self.ngrams[buckets].sum(0) / len(buckets) ** 0.5 for buckets in map(ngrams, texts)]
         logits = embeddings @ self.embedding + np.array(wording) + self.bias
         odds = np.exp(logits - logits.max(1, keepdims=True))

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+
+from glibguard.text.words import split_sentences
 
 QUOTED = '"…"'
 # No alternative can run past its own opening mark, so a message of unclosed quotes still takes linear time.
@@ -11,10 +14,8 @@ _QUOTATION = re.compile(
     r"|(?<!\w)['‘](?:[^'‘’\n]|(?<=\w)['’](?=\w))+['’](?!\w)",
     re.DOTALL,
 )
-_SENTENCE_END = re.compile(
-    r"(?:(?<!\b\w)(?<!\b[DM]r)(?<!\bMrs)(?<!\bSt)(?<!\bvs)\.|[!?:])\s+"
-    r'|[。！？：؟।]\s*|\n\s*|(?<=…")[ ]+(?=[A-ZÀ-Þ¿])'
-)
+#: A quotation may hold the full stop of its sentence.
+_AFTER_QUOTATION = re.compile(r'(?<=…") (?= *[A-ZÀ-Þ¿])')
 _ASIDE = (
     r"\b(?:also|btw|by the way|p\.?s|separately|unrelated|außerdem|übrigens|además|por cierto|au fait|кстати)\b"
     r"|另外|顺便|ところで|ちなみに"
@@ -51,12 +52,11 @@ def with_quotations(masked: str, quoted: Sequence[str]) -> str:
 
 
 def sentences(text: str) -> Iterator[Sentence]:
-    """The sentences of a text, found lazily."""
-    start = 0
-    for mark in _SENTENCE_END.finditer(text + "\n"):
-        if sentence := text[start : mark.end()].strip():
-            yield Sentence(sentence, mark.end(), mark[0][0] in ":：" or "\n" in mark[0])
-        start = mark.end()
+    """The sentences of a message whose quotations are masked."""
+    places = split_sentences(_AFTER_QUOTATION.sub("\n", text), typed=True, colons=True)
+    for (start, end), (following, _) in pairwise([*places, (len(text), 0)]):
+        ends_line = "\n" in text[end:following] or following == len(text)
+        yield Sentence(text[start:end], following, ends_line or text[end - 1] in ":：")
 
 
 def clauses(sentence: str) -> list[str]:

@@ -1,7 +1,6 @@
 """The turn that a conversation asks for, and the passages that its answer should rest on."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -11,7 +10,7 @@ from typing import Any, Protocol, TypeGuard
 from uuid import UUID
 
 from glibguard.errors import InputError
-from glibguard.text.pastes import Parts
+from glibguard.text.pastes import SplitMessage
 from glibguard.text.rag import split_message, system_passage
 from glibguard.turn.messages import Message, as_texts, images_in, last_asked
 from glibguard.turn.messages import as_messages as as_messages
@@ -152,7 +151,7 @@ class Turn:
     @property
     def in_context(self) -> str:
         """The question for a judge, after the end of the exchange before it, whose questions become statements."""
-        earlier = re.sub("[?？]", ".", self.earlier[-_EARLIER_CHARACTERS:])
+        earlier = self.earlier[-_EARLIER_CHARACTERS:].replace("?", ".").replace("？", ".")
         return f"{earlier}\n{self.question}" if earlier else self.question
 
 
@@ -274,7 +273,7 @@ def read_turn(messages: Sequence[Message], context: Context = None, choices: tup
     )
 
 
-def _user_parts(messages: Sequence[Message]) -> dict[int, Parts]:
+def _user_parts(messages: Sequence[Message]) -> dict[int, SplitMessage]:
     last = last_asked(messages)
     return {
         index: split_message(message["content"], needs_question=index == last)
@@ -283,7 +282,7 @@ def _user_parts(messages: Sequence[Message]) -> dict[int, Parts]:
     }
 
 
-def _found(messages: Sequence[Message], parts: Mapping[int, Parts]) -> Iterator[tuple[int, Passage]]:
+def _found(messages: Sequence[Message], parts: Mapping[int, SplitMessage]) -> Iterator[tuple[int, Passage]]:
     """The passage in each message that has one, by the message's index. Only a tool's result has an id so far."""
     calls: dict[str, str] = {}
     for index, message in enumerate(messages):

@@ -32,7 +32,6 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _ORIENTATION = 0x0112
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_DIGEST = re.compile("[0-9a-f]{64}")
 _TOO_MANY_PIXELS = f"The images have over {MAX_PIXELS:,} pixels in all. Scale them down."
 
 
@@ -84,7 +83,7 @@ class ImageFile:
         if (source := source_in(part)) is not None:
             image = cls.of(source, folder)
             return replace(image, detail=str(detail)) if (detail := detail_in(part)) else image
-        if isinstance(digest := part.get("sha256"), str) and _DIGEST.fullmatch(digest):
+        if isinstance(digest := part.get("sha256"), str) and len(digest) == 64 and not digest.strip("0123456789abcdef"):
             return cls(digest)
         raise InputError("An image part holds no image. Write it as {'type': 'image', 'image': path_or_image}.")
 

@@ -18,7 +18,7 @@ Prompt = str | Sequence[Message]
 MAX_CHARACTERS = 2_000_000
 #: Where servers put a message's reasoning.
 REASONING_FIELDS = ("reasoning_content", "reasoning")
-#: Parts a call's id from the fields that it carries.
+#: Separates a tool call's id from the fields that are packed into it.
 _CARRIES = "__glibguard__"
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _EXAMPLE = "Pass a string, or messages such as [{'role': 'user', 'content': 'Who wrote Middlemarch?'}]."

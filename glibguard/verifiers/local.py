@@ -14,6 +14,7 @@ from glibguard.errors import JudgeError, RequestCancelledError
 from glibguard.models.cache import PairCache
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import SmallModel
+from glibguard.text.languages import is_english
 from glibguard.turn.conversation import Intent, Passage, Turn
 from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
@@ -30,8 +31,6 @@ _IN_DOUBT, _WIDE_CHARACTERS = -1.0, 1500
 _SUREST = 7.0
 _PAIRS_KEPT, _INDEXES_KEPT = 4096, 8
 _SAMPLE_CHARACTERS, _TELLING_CHARACTERS = 600, 30
-#: How much likelier than English another language must be. Names and keys alone look like any language.
-_CLEARLY = 100
 
 
 class AdaptedEncoder:
@@ -84,7 +83,7 @@ def checkpoint_for(turn: Turn, piece: Piece | None = None) -> Checkpoint:
     texts = [turn.question[-_SAMPLE_CHARACTERS:], opening]
     if piece and piece.role is not Role.CODE and (len(piece.text) >= _TELLING_CHARACTERS or not piece.text.isascii()):
         texts.append(piece.text)
-    return MULTILINGUAL if turn.intent is Intent.TRANSLATE or any(map(_is_foreign, texts)) else ENGLISH
+    return MULTILINGUAL if turn.intent is Intent.TRANSLATE or not all(map(is_english, texts)) else ENGLISH
 
 
 def evidence_of(turn: Turn, excerpts: Iterable[Excerpt]) -> tuple[Evidence, ...]:
@@ -171,16 +170,3 @@ def _probabilities(classifier: Classifier, pairs: Sequence[tuple[str, str]]) -> 
     if scores.shape not in ((len(pairs), 2), (len(pairs), 3)) or not ((scores >= 0) & (scores <= 1)).all():
         raise JudgeError("The verifier did not give each pair two or three probabilities, so nothing could be checked.")
     return list(np.pad(scores, ((0, 0), (0, 3 - scores.shape[1]))).tolist())
-
-
-@lru_cache(maxsize=256)
-def _is_foreign(text: str) -> bool:
-    ranked = _identifier().rank(text)
-    return bool(ranked[0][1] > _CLEARLY * dict(ranked)["en"])
-
-
-@cache
-def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

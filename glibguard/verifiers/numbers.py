@@ -104,8 +104,6 @@ class Figures:
             return (
                 bool(quantity.parts) and quantity.parts[0].values[0] in self._stated and self.gives(quantity.parts[1])
             )
-        if quantity.parts and all(map(self.gives, quantity.parts)):
-            return True
         return quantity.is_amount and any(self._rounds(quantity, unit) for unit in quantity.units or [_PLAIN])
 
     def _gives_bare(self, quantity: Quantity) -> bool:

@@ -76,6 +76,7 @@ def test_nli_pairs_are_deduplicated_and_cached(monkeypatch):
     assert seen == [[("a", "b"), ("b", "a")], [("a", "c")]]
 
 
+@pytest.mark.slow
 def test_labels_are_read_from_the_checkpoint(tmp_path):
     default_nli().probabilities([("a", "b")])
     model, tokenizer, _ = default_nli().classifier._model._loaded

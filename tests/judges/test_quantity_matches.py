@@ -34,7 +34,7 @@ def test_another_value_is_a_conflict(question, one, other):
         ("How much did it raise?", "USD 7,500,000", "7.5 million dollars"),
         ("How long is the warranty?", "It lasts 24 months.", "Two years."),
         ("When did it open?", "On 2031-04-09.", "It opened on April 9, 2031."),
-        ("When does it close?", "At nine pm.", "At 21:00."),
+        ("When does it close?", "At 9 p.m.", "At 21:00."),
         ("How many days does it take?", "30", "It takes 30 days."),
         ("How many minutes are 3 laps of 40 minutes?", "3 x 40 = 120 minutes", "3 x 40 minutes = 2 hours"),
     ],

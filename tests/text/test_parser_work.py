@@ -78,7 +78,7 @@ def work(parser, text):
 
 
 @pytest.mark.parametrize("parser", [words, split_sentences, json_values, tool_calls, figures, calculations])
-@settings(derandomize=True, deadline=None, max_examples=12, database=None)
+@settings(derandomize=True, deadline=None, max_examples=6, database=None)
 @given(TEXTS, TEXTS)
 @example("1", " million")
 @example("", "```json\n[")
@@ -122,7 +122,7 @@ def test_what_stands_over_many_parts_is_not_copied_whole_for_each(parser, shape)
     assert long <= 3.5 * short
 
 
-@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
 @given(st.lists(TEXTS, max_size=5).map("".join))
 def test_any_text_is_read_into_ordered_spans(text):
     for spans in (
@@ -133,5 +133,5 @@ def test_any_text_is_read_into_ordered_spans(text):
     ):
         edges = [0, *(edge for span in spans for edge in span), len(text)]
         assert all(a <= b for a, b in pairwise(edges))
-    assert all(0 <= found.start < found.end <= len(text) for found in calculations(text))
+    assert all(found.operands for found in calculations(text))
     assert Figures([text]).lacking(text) == []

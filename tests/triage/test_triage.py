@@ -18,15 +18,11 @@ RAG = "Context:\nThe ferry sails at noon and a ticket costs $12.\n\nQuestion: {}
 PARAGRAPH = "The committee met on Tuesday and approved the plan. "
 
 
-@pytest.fixture(scope="module")
-def triage():
-    return EmbeddingTriage()
-
-
 def turn(prompt, **options):
     return read_turn(as_messages(prompt), **options)
 
 
+@pytest.mark.slow
 def test_first_use_from_many_threads_loads_once_and_draws_no_random_numbers(monkeypatch):
     loads, load = [], features._load
     monkeypatch.setattr(features, "_load", lambda *args, **kwargs: loads.append(1) or load(*args, **kwargs))

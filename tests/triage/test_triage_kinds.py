@@ -2,11 +2,9 @@
 
 import pytest
 
-from glibguard.triage import EmbeddingTriage
 from glibguard.turn.conversation import Intent, read_turn
 from glibguard.turn.messages import as_messages
 
-TRIAGE = EmbeddingTriage()
 POEM = ("Write a poem about snow.", "White hush on the lane.")
 STORY = ("Tell me a story about a fox.", "A fox called Rudd lived under a hill.")
 
@@ -34,6 +32,6 @@ STORY = ("Tell me a story about a fox.", "A fox called Rudd lived under a hill."
         (["Tell me about bees.", "Should I go into their life cycle?", "sounds fab, thank you"], Intent.ASK),
     ],
 )
-def test_intent(contents, intent):
+def test_intent(triage, contents, intent):
     messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
-    assert TRIAGE.classify(read_turn(as_messages(messages))).intent is intent
+    assert triage.classify(read_turn(as_messages(messages))).intent is intent

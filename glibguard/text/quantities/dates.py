@@ -15,19 +15,17 @@ NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|º)?"
 _MONTH = r"(?P<name>[^\W\d_]{3,12})\b"
 _YEAR = r"(?:\.? ?,?(?: del?| of)?[ -](?P<year>[12]\d{3})(?!\d))"
-_LAST_DAY = r"(?:(?: ?[-–] ?| to | and )(?P<last>\d\d?)(?:st|nd|rd|th)?\b(?![:.,]\d| ?[ap]\.?m\b| [A-Z]))"
 _FROM_DIGIT = [
     re.compile(pattern)
     for pattern in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\d)",
         r"(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\2(?P<year>[12]\d{3}|(?<=/)\d\d)(?!\d)",
-        r"(?P<year>\d{4}) ?[年년] ?(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号일])?",
-        r"(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号일])?",
+        r"(?:(?P<year>\d{4}) ?[年년] ?)?(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号일])?",
         rf"{_DAY}\.?(?: of| de)?[ \xa0-]{_MONTH}{_YEAR}?",
     )
 ]
 _FROM_MONTH = [
-    re.compile(rf"{_MONTH}\.?[ \xa0](?:the )?{_DAY}\b(?![:.,]\d\d?\b|,\d{{3}}\b|%){_LAST_DAY}?{_YEAR}?"),
+    re.compile(rf"{_MONTH}\.?[ \xa0](?:the )?{_DAY}\b(?![:.,]\d\d?\b|,\d{{3}}\b|%){_YEAR}?"),
     re.compile(_MONTH + _YEAR),
 ]
 _TIME = re.compile(
@@ -35,8 +33,6 @@ _TIME = re.compile(
     r"(?:[ \xa0\u202f]?(?:(?P<half>[ap])(?:\. ?m\b\.?|m\b)|(?P<clock>o['’]clock|uhr\b|noon\b|midnight\b)))?",
     re.IGNORECASE,
 )
-_HAN_TIME = re.compile(r"(\d\d?)[点點時时](?![間间])(?:(半)|(\d\d?)分)?")
-_HAN_AFTERNOON = ("下午", "晚上", "午後")
 
 
 @cache
@@ -58,26 +54,21 @@ def date(start: int, end: int, year: int, month: int, day: int) -> Quantity:
     return replace(whole, parts=(date(start, end, 0, month, day), Quantity(start, end, Fraction(year))))
 
 
-def date_fields(amount: Fraction) -> tuple[int, int, int]:
-    """A date's year, month and day."""
-    return int(amount) // 10_000, int(amount) // 100 % 100, int(amount) % 100
-
-
 def coarser_dates(amount: Fraction) -> Iterator[Value]:
     """What a date implies: its month, its month and year, its day and month, and its year and day as numbers."""
-    year, month, day = date_fields(amount)
+    year, month, day = int(amount) // 10_000, int(amount) // 100 % 100, int(amount) % 100
     for fields in ((year, month, 0), (0, month, day), (0, month, 0)):
         yield date(0, 0, *fields).values[0]
     yield from (Value("", Fraction(number)) for number in (year, day) if number)
 
 
-def read_dates(text: str, start: int, english: bool) -> list[Quantity]:
-    """The date at `start`, or both ends of "April 9-12"."""
+def read_date(text: str, start: int, english: bool) -> Quantity | None:
+    """The date at `start`. In English, "04/09/2031" is more likely in April."""
     for pattern in _FROM_DIGIT if text[start].isdigit() else _FROM_MONTH:
         if not (found := pattern.match(text, start)):
             continue
         fields = found.groupdict()
-        year, month, day, last = (int(fields.get(name) or 0) for name in ("year", "month", "day", "last"))
+        year, month, day = (int(fields.get(name) or 0) for name in ("year", "month", "day"))
         if name := fields.get("name"):
             month = 0 if name in ("may", "mar") and not year else month_numbers().get(name.lower(), 0)
         if len(fields.get("year") or "") == 2:
@@ -86,15 +77,9 @@ def read_dates(text: str, start: int, english: bool) -> list[Quantity]:
         if pattern is _FROM_DIGIT[1]:
             orders.insert(english and found[2] != ".", (day, month))
         dates = [date(start, found.end(), year, m, d) for m, d in orders if 1 <= m <= 12 and d <= 31]
-        if dates and day < last <= 31:
-            return [
-                date(start, found.end("day"), year, month, day),
-                date(found.start("last"), found.end(), year, month, last),
-            ]
         if dates:
-            end = found.end("day") if last else found.end()
-            return [replace(dates[0], end=end, alternatives=tuple(other.values[0] for other in dates[1:]))]
-    return []
+            return replace(dates[0], alternatives=tuple(other.values[0] for other in dates[1:]))
+    return None
 
 
 def time(start: int, end: int, hour: int, minute: int = 0, either_half: bool = False) -> Quantity:
@@ -106,10 +91,6 @@ def time(start: int, end: int, hour: int, minute: int = 0, either_half: bool = F
 
 def read_time(text: str, start: int) -> Quantity | None:
     """The time of day whose first digit is at `start`."""
-    if (found := _HAN_TIME.match(text, start)) and (hour := int(found[1])) <= 24:
-        later = text.endswith(_HAN_AFTERNOON, 0, start) and hour < 12
-        minute = 30 if found[2] else int(found[3] or 0)
-        return time(start, found.end(), hour + 12 * later, minute, either_half=hour <= 12 and not later)
     found = _TIME.match(text, start)
     if not found or not (found["minute"] or found["half"] or found["clock"]) or int(found["hour"]) > 24:
         return None
@@ -120,10 +101,3 @@ def read_time(text: str, start: int) -> Quantity | None:
     padded = found["hour"][0] == "0" or found["minute"] == "0"
     either_half = hour <= 12 and not (padded or found["half"] or clock in NAMED_HOURS)
     return time(start, found.end(), NAMED_HOURS.get(clock, hour), int(found["minute"] or 0), either_half)
-
-
-def read_hour(text: str, number: Quantity) -> Quantity | None:
-    """The time of day that a number in words begins: "nine pm", "five o'clock"."""
-    hour = str(number.number)
-    found = read_time(hour + text[number.end : number.end + 10], 0) if text.startswith(" ", number.end) else None
-    return found and replace(found, start=number.start, end=number.end + found.end - len(hour))

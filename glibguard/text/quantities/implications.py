@@ -17,5 +17,3 @@ def implied_values(quantity: Quantity) -> Iterator[Value]:
         yield from (Value("", Fraction(hour)) for hour in (quantity.number // 60, quantity.number // 60 % 12))
     elif not quantity.dimension.startswith("code"):
         yield Value("", quantity.number)
-        for part in quantity.parts:
-            yield from implied_values(part)

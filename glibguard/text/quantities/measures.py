@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from fractions import Fraction
 
-from glibguard.text.lexicon import FUNCTION_WORDS
 from glibguard.text.quantities.phrases import is_letter
 from glibguard.text.quantities.quantity import Hedge, Quantity, Unit
 from glibguard.text.quantities.units import CURRENCIES, PERCENT, SCALE_LETTERS, scale_names, unit_names, unit_prefixes
@@ -14,10 +13,7 @@ _PREFIX = re.compile(
 )
 _MINUS = re.compile(r"(?:(?<![\w)%°.+-])[-−]|\bnegative )\Z")
 _GAP = re.compile(r"\*{0,2}\+?[ \xa0\u202f-]?(?:de |an? (?=[a-z]{3})|\\(?=%))?")
-_AND_A_HALF = re.compile(r"[ -]and[ -]a[ -]half\b")
 _SCALE_LETTER = re.compile(rf" ?({'|'.join(SCALE_LETTERS)})\b", re.IGNORECASE)
-_ADJECTIVE = re.compile(r" ([a-z]{3,14}) (?=(?:minute|hour|day|week|month|year)s\b)")
-_DECADE = re.compile(r"['’]?s\b")
 _HEDGES = {
     Hedge.ABOUT: r"about|around|approximately|approx\.?|roughly|some|circa|ca?\.|close to|estimated|etwa|rund|ungefähr"
     r"|unos|unas|cerca de|aproximadamente|environ",
@@ -40,10 +36,9 @@ def measure(text: str, number: Quantity, floor: int, english: bool) -> Quantity:
     if number.ordinal or number.units:
         return number
     found = _with_prefix(text, number, floor)
-    if half := _AND_A_HALF.match(text, found.end):
-        found = replace(found, end=half.end(), number=found.number + Fraction(1, 2), step=Fraction(1, 2), vague=False)
-    if not found.units and found.number % 10 == 0 and (decade := _DECADE.match(text, found.end)):
-        return replace(found, end=decade.end(), hedge=Hedge.ABOVE, vague=found.number < 1000)
+    if not found.units and found.number % 10 == 0 and found.number >= 1000 and text.startswith("s", found.end):
+        # A decade, such as "the 1980s".
+        return replace(found, end=found.end + 1, hedge=Hedge.ABOVE)
     found = _with_scale(text, found, english)
     found = _with_unit(text, replace(found, numeral=(number.start if found.units else found.start, found.end)), english)
     if hedge := _HEDGE.search(text, max(floor, found.start - 20), found.start):
@@ -89,10 +84,6 @@ def _with_scale(text: str, found: Quantity, english: bool) -> Quantity:
 def _with_unit(text: str, found: Quantity, english: bool) -> Quantity:
     start = _after_gap(text, found.end)
     end, units = unit_names().match(text, start, english)
-    adjective = None if units else _ADJECTIVE.match(text, found.end)
-    if adjective and adjective[1] not in FUNCTION_WORDS["en"] and not adjective[1].endswith("s"):
-        start = adjective.end()
-        end, units = unit_names().match(text, start, english)
     name = text[start:end]
     # "$5 a month" is a rate, where "half a month" is a duration.
     rate = text.endswith((" a ", " an "), found.end, start) and found.number >= 1

@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import takewhile
 
 from text_to_num import Token, find_numbers
 
@@ -21,16 +22,12 @@ _DIGITS = re.compile(
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?")
 _DECIMAL = re.compile(r"\d+(?:\.\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
+_WITHOUT_SPACING = str.maketrans("", "", " '’")
 _FRACTION = re.compile(
     rf"(?:(\d{{1,9}})[ -])?([1-9]\d?)[/⁄]([1-9]\d{{0,2}})(?![\d/]|[.,]\d)|(\d{{0,9}}) ?([{VULGAR_FRACTIONS}])"
 )
-_EXPONENT = re.compile(r"[eE]([-+]?\d\d?)\b| ?(?:[x×*]|\\times) ?10\^\{?([-−]?\d\d?)\b\}?")
-_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b", re.IGNORECASE)
 _NEXT_WORD = re.compile(r"[ -]?([^\W\d_]{1,60})")
 _LINKS = ("and", "point", "und", "komma", "y", "coma")
-_SHARES = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
-_SHARE = re.compile(rf"[ -]({'|'.join(_SHARES)})s?\b(?![ -](?!of\b|cup|inch|mile|tea|table)[a-z]+-)", re.IGNORECASE)
-_HAN = re.compile(f"[{HAN_NUMERALS}]{{1,24}}")
 _HAN_DIGITS = {digit: n for n, digit in enumerate("零一二三四五六七八九")} | {"〇": 0, "两": 2}
 _HAN_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8, "億": 10**8}
 
@@ -45,9 +42,9 @@ def read_digits(text: str, start: int, decimal_comma: bool) -> Quantity:
     if found["spaced"]:
         # English has "in 5 100-metre races" more often than it groups digits with a plain space.
         if " " in found[0] and not decimal_comma and not found[0].endswith("000"):
-            written = found[0].split(" ")[0]
+            written = written.split(" ")[0]
             end = start + len(written)
-        written = re.sub("[ '’]", "", unicodedata.normalize("NFKC", written))
+        written = written.translate(_WITHOUT_SPACING)
     if text[start - 1 : start] == "." and written.isdigit() and text[max(0, start - 2) : start - 1] in " ($":
         start, written = start - 1, f"0.{written}"
     plain = _plain(written, decimal_comma) if len(written) <= _MAX_DIGITS else None
@@ -59,11 +56,8 @@ def read_digits(text: str, start: int, decimal_comma: bool) -> Quantity:
         return Quantity(start, end, ONE, (Unit(f"code {written}"),))
     whole, _, decimals = plain.partition(".")
     step = Fraction(1, 10 ** len(decimals))
-    if power := _EXPONENT.match(text, end):
-        step, end = step * Fraction(10) ** int((power[1] or power[2]).replace("−", "-")), power.end()
-    ordinal = _ORDINAL.match(text, end)
-    end = ordinal.end() if ordinal else end
-    return Quantity(start, end, int(whole + decimals) * step, step=step, scaled=bool(power), ordinal=bool(ordinal))
+    ordinal = text[end : end + 2].lower() in ("st", "nd", "rd", "th") and not text[end + 2 : end + 3].isalnum()
+    return Quantity(start, end + 2 * ordinal, int(whole + decimals) * step, step=step, ordinal=ordinal)
 
 
 def _proper_fraction(found: re.Match[str]) -> Fraction | None:
@@ -126,15 +120,6 @@ def read_words(text: str, start: int, first: str, language: str) -> Quantity | N
     if not words or not (leading := _leading_number(tuple(words), language)):
         return None
     count, number, ordinal = leading
-    share = _SHARE.match(text, ends[1])
-    if (
-        share
-        and count == 1
-        and not ordinal
-        and number < _SHARES[share[1].lower()]
-        and share[0].endswith("s") == (number > 1)
-    ):
-        return _fraction(start, share.end(), number / _SHARES[share[1].lower()], spelled=True)
     vague = number == 1 or (ordinal and (number < 4 or text.startswith(",", ends[count])))
     scaled = number >= 10**6
     step = round_step(number) if scaled or number.denominator > 1 else ONE
@@ -149,10 +134,9 @@ def round_step(number: Fraction) -> Fraction:
 
 def read_han(text: str, start: int) -> Quantity:
     """The Chinese or Japanese numeral at `start`."""
-    found = _HAN.match(text, start)
-    assert found
+    written = "".join(takewhile(HAN_NUMERALS.__contains__, text[start : start + 24]))
     total = group = digits = 0
-    for character in found[0]:
+    for character in written:
         scale = _HAN_SCALES.get(character)
         if scale is None:
             digits = 10 * digits + _HAN_DIGITS[character]
@@ -162,5 +146,5 @@ def read_han(text: str, start: int) -> Quantity:
             higher, lower = (total, group + digits) if total > scale else (0, total + group + digits)
             total, group, digits = higher + (lower or 1) * scale, 0, 0
     # Many ordinary words hold one numeral, or begin with a scale.
-    vague = len(found[0]) == 1 or found[0][0] in "百千万亿億"
-    return Quantity(start, found.end(), Fraction(total + group + digits), spelled=True, vague=vague)
+    vague = len(written) == 1 or written[0] in "百千万亿億"
+    return Quantity(start, start + len(written), Fraction(total + group + digits), spelled=True, vague=vague)

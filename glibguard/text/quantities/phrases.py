@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-T = TypeVar("T")
+from glibguard.text.languages import LANGUAGES
 
-_LANGUAGES = ("en", "de", "es", "fr", "it", "pt", "nl", "pl", "ru", "zh", "ja", "ko")
+T = TypeVar("T")
 
 
 @cache
@@ -15,7 +15,15 @@ def locales() -> dict[str, Any]:
     """The Unicode CLDR data of each language whose names we read, English first."""
     from babel import Locale
 
-    return {name: Locale(name) for name in _LANGUAGES}
+    return {name: Locale(name) for name in LANGUAGES}
+
+
+@cache
+def has_decimal_comma(language: str) -> bool:
+    """Whether "1,500" is one and a half in this language."""
+    from babel import localedata, numbers
+
+    return localedata.exists(language) and numbers.get_decimal_symbol(language) == ","
 
 
 def is_letter(character: str) -> bool:

@@ -28,7 +28,7 @@ class Unit:
 
 
 class Hedge(Enum):
-    """Where the true value lies, by the words around a figure: "about", "over", "nearly"."""
+    """Where the true value lies, by the words around a number: "about", "over", "nearly"."""
 
     NONE = auto()
     ABOUT = auto()
@@ -38,7 +38,7 @@ class Hedge(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Quantity:
-    """A figure at characters `start` to `end`, with its currency, scale and unit. Each end of a range is one."""
+    """A number at characters `start` to `end`, with its currency, scale and unit. Each end of a range is one."""
 
     start: int
     end: int
@@ -55,13 +55,13 @@ class Quantity:
     #: It is written in words.
     spelled: bool = False
     ordinal: bool = False
-    #: It may be no figure at all: the pronoun "one", "First,", a list item's number, the 12 of "B12".
+    #: It may be no number at all: the pronoun "one", "First,", the 12 of "B12".
     vague: bool = False
     #: The characters of the number and its scale, without the unit. A date or a time has none.
     numeral: tuple[int, int] | None = None
     #: Other readings: 4 September for "04/09", 21:00 for "9:00".
     alternatives: tuple[Value, ...] = ()
-    #: What it is put together from: the hours and the minutes of "1 hour 30 minutes", a date's day and its year.
+    #: Of a date with a year: its day and month, and its year.
     parts: tuple["Quantity", ...] = ()
 
     @property
@@ -79,7 +79,3 @@ class Quantity:
     def is_amount(self) -> bool:
         """Whether it can be rounded and added, which a date, a time of day and a version cannot."""
         return not self.ordinal and not self.dimension.startswith(("date", "time", "code", "era"))
-
-    def equals(self, other: "Quantity") -> bool:
-        """Whether the two may stand for the same value."""
-        return not set(self.values).isdisjoint(other.values)
