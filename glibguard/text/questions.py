@@ -100,9 +100,8 @@ def read_question(question: str) -> Question:
     offered = content_keys(" ".join(_ALTERNATIVES.findall(text[-300:])), lang)
     polar = bool(_POLAR.match(fold(text))) and not wants and not offered
     counted = frozenset(b.key for a, b in pairwise(words) if fold(question[a.start : a.end]) in _HOW_MANY)
-    return Question(
-        text, wants, polar, calculation and not polar, given, offered, counted, bool(_EXAMPLES.search(fold(text)))
-    )
+    examples = bool(_EXAMPLES.search(fold(text)))
+    return Question(text, wants, polar, calculation and not polar, given, offered, counted, examples)
 
 
 def _wanted(sentence: str) -> list[Wants]:

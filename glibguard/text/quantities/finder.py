@@ -16,6 +16,7 @@ _VULGAR = numerals.VULGAR_FRACTIONS
 _TOKEN = re.compile(rf"(?P<digit>[\d{_VULGAR}])|(?P<han>[{numerals.HAN_NUMERALS}])|[^\W\d_{_VULGAR}{languages.HAN}〇]+")
 _POINTER = re.compile(r"\b(?:passage|source|document|excerpt|step)s? (?:\d\d?(?:,|,? and|,? or| &) ){0,3}\Z", re.I)
 _RANGE_LINKS = ("-", "–", "—", "~", "到", "至", "to", "and", "or", "bis", "a")
+_HALF_DAY, _ONE_PM = 12 * 60, 13 * 60
 _ARTICLES = {"a": 1, "an": 1, "single": 1, "twice": 2, "both": 2}
 
 
@@ -81,6 +82,9 @@ def _from_word(text: str, token: re.Match[str], floor: int, language: str) -> Qu
 
 def _range_start(left: Quantity, right: Quantity) -> Quantity:
     """The start of a range, with the scale and unit that only its end gives: "$5-10 million", "5 to 10 mg"."""
+    if left.dimension == right.dimension == "time" and _ONE_PM < right.number < left.number + _HALF_DAY:
+        # In "9:00-17:00" the start cannot be 9 pm.
+        return replace(left, alternatives=())
     is_year = 1000 < left.number < 2100
     if not (left.is_amount and right.is_amount and 0 < left.number < right.number) or is_year:
         return left
