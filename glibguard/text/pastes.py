@@ -111,7 +111,7 @@ def _beside_question(message: str, needs_question: bool) -> SplitMessage | None:
     runs_on, text = text.strip(" \t") == text.strip(), text.strip()
     # Words such as "Here is the article:" are no part of the text.
     opening = text[: _sentences(text)[0][1]] if text else ""
-    introduced = points_at_text(opening) and text[len(opening) - 1 :].startswith((*_COLONS, ".\n"))
+    introduced = points_at_text(opening) and (opening.endswith(_COLONS) or opening.startswith("Read "))
     handed_over = introduced or question.endswith(_COLONS)
     if not (handed_over or (points_at_text(question) and (_size(text) >= _PASSAGE or not _is_own_voice(text)))):
         return unmarked_paste(question, text, runs_on=runs_on)
