@@ -2,6 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -16,11 +18,13 @@ def test_demo(guard, capsys):
     assert "ABSTAIN" in unknown
 
 
+@pytest.mark.slow
 def test_wrap_generate(model, tokenizer, capsys):
     assert re.search(
         r"Paris.*action='answer'.*energy: -?\d", run("wrap_generate.py", capsys, model, tokenizer), re.DOTALL
     )
 
 
+@pytest.mark.slow
 def test_rag_stream(guard, capsys):
     assert re.search(r"9 am.*\[answer\].*\[abstain\]", run("rag_stream.py", capsys, guard), re.DOTALL)

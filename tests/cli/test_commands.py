@@ -45,6 +45,7 @@ def test_ask_on_a_real_model(guard, monkeypatch):
     assert (verdict["action"], verdict["spans"][0]["text"]) == ("answer", "Paris")
 
 
+@pytest.mark.slow
 def test_the_precision_can_be_chosen(model, monkeypatch):
     built, build = [], GuardOptions.backend
     monkeypatch.setattr(GuardOptions, "backend", lambda options: built.append(build(options)) or built[0])

@@ -7,9 +7,11 @@ import httpx
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from readers import ScriptedReader
 
 from glibguard.server import create_app
 from glibguard.server.listening import reserve, server_for
+from glibguard.verifiers.local import LocalReader
 
 
 @dataclass
@@ -55,6 +57,13 @@ def _serving(guard, warm=False, **settings):
                 yield Served(url, http, client)
         server.should_exit = True
         thread.join()
+
+
+@pytest.fixture(autouse=True)
+def _scripted_reader(request, monkeypatch):
+    """A scripted model's replies get a scripted reading. Only the real model's go to the cross-encoder."""
+    if "model" not in request.fixturenames:
+        monkeypatch.setattr(LocalReader, "read", staticmethod(ScriptedReader().read))
 
 
 @pytest.fixture

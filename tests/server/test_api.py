@@ -182,6 +182,7 @@ def test_metrics_count_actions_risk_samples_and_statuses(serve):
     assert (served.metric("glibguard_samples_sum"), served.metric("glibguard_request_seconds_count")) == (8, 2)
 
 
+@pytest.mark.slow
 def test_a_real_model_says_over_http_what_it_says_in_python(serve, guard, monkeypatch, capsys):
     served = serve(guard, warm=True)
     monkeypatch.setattr(sys, "argv", ["openai_client.py", f"{served.url}/v1"])

@@ -20,8 +20,8 @@ from glibguard.cli.serve import serve
 # The command over a model that writes one token, and the rest when a line arrives on its standard input.
 SCRIPTED = """
 import typer
-from glibguard import Verifier
-from scripted import FixedTriage, Literal, scripted_guard, written
+from readers import scripted_verifier
+from scripted import FixedTriage, scripted_guard, written
 from glibguard.cli.common import GuardOptions
 from glibguard.cli.serve import serve
 
@@ -31,7 +31,7 @@ def draft(request):
         input()
     return written("Roses are red.")
 
-GuardOptions.build = lambda options: scripted_guard(draft, triage=FixedTriage(False), verifier=Verifier(Literal()))
+GuardOptions.build = lambda options: scripted_guard(draft, triage=FixedTriage(False), verifier=scripted_verifier())
 typer.run(serve)
 """
 

@@ -57,7 +57,7 @@ def test_the_command_line_outranks_the_environment_which_outranks_the_file(start
 
 def test_every_option_has_a_variable(monkeypatch):
     names = set(command.serve.__signature__.parameters) - {"config"}
-    special = {"allow_host": '["a"]', "dtype": "float32", "fallback_on": "flag"}
+    special = {"allow_host": '["a"]', "documents": '["a"]', "dtype": "float32", "fallback_on": "flag"}
     for name in names:
         monkeypatch.setenv(f"GLIBGUARD_{name.upper()}", special.get(name, "1"))
     assert set(read_settings(command.serve, None)) == names
