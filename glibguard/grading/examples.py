@@ -43,7 +43,7 @@ class Example:
     passage_ids: tuple[str | None, ...] | None = None
     #: The tool calls and results between the question and its answer.
     tool_messages: tuple[Message, ...] | None = None
-    #: The question's pictures, each with the character of the question that it stands before.
+    #: The question's images, each with the character of the question that it stands before.
     pictures: tuple[tuple[int, ImageFile], ...] | None = None
     #: How `answer` was written, if it is a server's recorded turn.
     transcript: Transcript | None = None
@@ -74,7 +74,7 @@ class Example:
         if self.pictures:
             # Those that come first stay before the instruction, where models have seen them in training.
             moved = len(text) - len(self.question.rstrip())
-            asked["pictures"] = tuple((at and max(0, at + moved), picture) for at, picture in self.pictures)
+            asked["pictures"] = tuple((at and max(0, at + moved), image) for at, image in self.pictures)
         return [*self.history, asked, *(self.tool_messages or ())]
 
     @property
@@ -110,10 +110,10 @@ class Example:
         return sha256(content.encode()).hexdigest()[:16]
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON, in which a picture is just its digest."""
+        """Strict JSON, in which an image is just its digest."""
         fields: dict[str, Any] = vars(self) | ({"wrong_spans": None} if self.answer is None else {})
         fields |= {name: tuple(map(in_parts, fields[name])) for name in _MESSAGES if fields[name]}
-        fields["pictures"] = [(at, picture.sha256) for at, picture in self.pictures] if self.pictures else None
+        fields["pictures"] = [(at, image.sha256) for at, image in self.pictures] if self.pictures else None
         fields["transcript"] = self.transcript and self.transcript.to_dict()
         return {name: value for name, value in fields.items() if value is not None or name not in _OPTIONAL}
 

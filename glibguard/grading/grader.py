@@ -116,9 +116,13 @@ def _yes_or_no(asked: list[Token], reply: list[Token]) -> list[Token] | None:
 def _forms(answer: str) -> Iterator[str]:
     """A gold answer, and the parts of it that are answers too: "Munich, Bavaria", "Millie (or Millie Small)"."""
     plain = re.sub(r"\([^()]*\)", " ", answer)
-    yield from dict.fromkeys([answer, plain, *re.split(r" or | / ", plain)])
-    if plain.count(", ") == 1 and not re.search(r"\d| and | & ", plain):
+    yield from dict.fromkeys([answer, plain, *plain.replace(" / ", " or ").split(" or ")])
+    if len(_items(plain)) == 2 and ", " in plain and not any(map(str.isdigit, plain)):
         yield plain.partition(", ")[0]
+
+
+def _items(answer: str) -> list[str]:
+    return answer.replace(" and ", ", ").replace(" & ", ", ").split(", ")
 
 
 def _gives(answer: str, asked: list[Token], reply: list[Token], names: list[list[Token]] | None) -> bool:
@@ -150,21 +154,20 @@ def _gives_enough(
 ) -> bool:
     """Whether a reply that lacks some of `new`, the words that the question did not give away, is still right."""
     wanted = _label(tokens(answer))
-    figures = [word for word in new if isinstance(word, Decimal) or word in MONTHS]
-    if figures and len(new) - len(figures) <= 2:
-        lacking = [figure for figure in figures if figure in missing]
-        if set(figures) & set(MONTHS) and not set(reply) & set(MONTHS):
+    numbers = [word for word in new if isinstance(word, Decimal) or word in MONTHS]
+    if numbers and len(new) - len(numbers) <= 2:
+        lacking = [number for number in numbers if number in missing]
+        if set(numbers) & set(MONTHS) and not set(reply) & set(MONTHS):
             # A year alone is a vaguer date, not a different one.
-            years = [figure for figure in figures if isinstance(figure, Decimal) and figure > 31]
+            years = [number for number in numbers if isinstance(number, Decimal) and number > 31]
             return bool(years) and not set(years) & set(lacking)
         if UNITS.intersection(missing) and UNITS.intersection(reply):
             return False
         # A number that is part of a name, as in "Apollo 11", does not stand for it.
-        return not lacking and (isinstance(wanted[0], Decimal) or len(figures) > 1 or not _is_name(answer))
-    if re.search(r", [^,]+(?: and | & )", answer) and _is_name(answer):
-        return all(
-            _has(reply, words[-1]) for item in re.split(",| and | & ", answer) if (words := _label(tokens(item)))
-        )
+        return not lacking and (isinstance(wanted[0], Decimal) or len(numbers) > 1 or not _is_name(answer))
+    if 0 < answer.count(", ") < len(_items(answer)) - 1 and _is_name(answer):
+        # A list such as "Estonia, Latvia and Lithuania" must be given whole.
+        return all(_has(reply, words[-1]) for item in _items(answer) if (words := _label(tokens(item))))
     share = 1 - len(missing) / len(new)
     if share > 0.7:
         return True
