@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import compare, forget, timed
+from timing import clear_caches, compare, timed
 
 from glibguard import GuardedGenerator, TextEvent, Verifier
 from glibguard.backends.driver import Task, draft_only, run
@@ -75,7 +75,7 @@ def many(guard, questions, looped, tokens):
 
 def verification(examples):
     def seconds(question, answer, context):
-        forget()
+        clear_caches()
         started = time.process_time()
         Verifier().check(question, answer, context)
         return time.process_time() - started

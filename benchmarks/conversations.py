@@ -13,11 +13,11 @@ import numpy as np
 
 from glibguard import GuardedGenerator
 from glibguard.evaluation import metrics
+from glibguard.evaluation.comparison import column, labels
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
 from glibguard.evaluation.scoring import DISCRETE, GUARD, WEIGHTED
-from glibguard.evaluation.summary import column, labels
 from glibguard.grading.grader import Grader
 from glibguard.models.loading import DEFAULT_MODEL
 

@@ -54,10 +54,8 @@ def cases(bench, client, examples, folder):
     seeing = GuardedGenerator.from_pretrained(VISION, image_options={"do_image_splitting": False})
 
     def look(n):
-        pictures = [{"type": "image", "image": Image.new("RGB", (640, 480), (20 * i, 0, 200))} for i in range(n)]
-        seeing.ask(
-            [{"role": "user", "content": [*pictures, {"type": "text", "text": "What colour is this?"}]}], **short
-        )
+        images = [{"type": "image", "image": Image.new("RGB", (640, 480), (20 * i, 0, 200))} for i in range(n)]
+        seeing.ask([{"role": "user", "content": [*images, {"type": "text", "text": "What colour is this?"}]}], **short)
 
     def structured(n):
         fields = {f"locker_{i}": {"type": "boolean"} for i in range(n)}
@@ -91,7 +89,7 @@ def cases(bench, client, examples, folder):
     return [
         ("Verifier, sentences", 4, lambda n: verifier.check(QUESTION, reworded(n), facts(40))),
         ("Verifier, passages", 100, lambda n: verifier.check(QUESTION, reworded(4), facts(n))),
-        ("ask, pictures", 1, look),
+        ("ask, images", 1, look),
         ("ask, fields of a schema", 2, structured),
         ("pipeline, questions", 1, lambda n: pipe([[{"role": "user", "content": q}] for q in questions[:n]])),
         ("ask_many with a fallback, questions", 4, lambda n: tiers.ask_many(questions[:n], **short)),

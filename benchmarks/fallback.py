@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from rich.progress import track
-from timing import forget
+from timing import clear_caches
 
 from glibguard import Action, GhostGuard, GlibGuardError, GuardedGenerator
 from glibguard.evaluation.files import load_examples
@@ -72,7 +72,7 @@ def measure(guards, sets, ask, derive):
             results = {}
             try:
                 for name in names[i % len(names) :] + names[: i % len(names)]:
-                    forget()
+                    clear_caches()
                     results[name] = result_of(example, ask(guards[name], example))
             except GlibGuardError as error:
                 print(f"Left out {example.id} of {source}: {error}")

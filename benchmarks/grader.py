@@ -4,7 +4,7 @@
 
 A row has `question`, a gold answer `a`, a system's reply `b`, and `equivalent`: whether people judged `b` correct.
 Questions are split in two by a hash. The grader's rules were written against the tuning half, and a judge's threshold
-is fitted there; the figure to report is the held-out one.
+is fitted there; the result to report is the held-out one.
 """
 
 import argparse

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from glibguard import CalibrationError, GhostGuard
-from glibguard.calibration import fitting
+from glibguard.calibration.fitting import calibrate
 from glibguard.evaluation import entailment, metrics
 from glibguard.evaluation.runs import read_run
 from glibguard.judges import AnswerJudge
@@ -49,7 +49,7 @@ def main(paths, max_error):
         checker = build_checker(policy=policy, judge=AnswerJudge(pooled_nli(paths, stack)))
         identity, by_samples = {**runs[0].identity, **checker.identity}, defaultdict(list)
         for i, fold in enumerate(folds):
-            fitted = replace(checker, calibration=fitting.calibrate(checker, identity, folds[(i + 1) % count]))
+            fitted = replace(checker, calibration=calibrate(checker, identity, folds[(i + 1) % count]))
             for row in fold:
                 verdict = fitted.replay(row.request, row.draft, row.samples)
                 by_samples[verdict.usage.samples].append((verdict.risk or 0.0, row.wrong))
@@ -57,7 +57,7 @@ def main(paths, max_error):
         for samples, pairs in sorted(by_samples.items()):
             report(f"{samples} samples", pairs)
         try:
-            print(max_error and fitting.calibrate(checker, identity, rows, max_error=max_error).promise)
+            print(max_error and calibrate(checker, identity, rows, max_error=max_error).promise)
         except CalibrationError as error:
             print(error)
 

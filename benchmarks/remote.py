@@ -23,10 +23,10 @@ from pathlib import Path
 import numpy as np
 import openai
 from scipy.stats import binomtest
-from timing import forget
+from timing import clear_caches
 
 from glibguard import GhostGuard, GuardedGenerator
-from glibguard.backends.driver import Task, run_each
+from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.backends.remote import RemoteBackend
 from glibguard.calibration.fitting import calibrate
 from glibguard.calibration.observations import Observation
@@ -73,11 +73,7 @@ def record(examples, target):
 
         backend = LocalBackend.from_pretrained(MODEL, device="cpu", dtype="float32")
 
-    def keep(draft):
-        yield from ()
-        return draft
-
-    drafts = run_each(backend, examples, lambda example: Task(request(example), keep))
+    drafts = run_each(backend, examples, lambda example: Task(request(example), draft_only))
     if failed := [draft for draft in drafts if not isinstance(draft, Generation)]:
         raise failed[0]
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -240,7 +236,7 @@ def server_seconds():
 
 def costs(call, question):
     """Seconds on the clock, of the server's CPU and of ours."""
-    forget()
+    clear_caches()
     server, own, started = server_seconds(), time.process_time(), time.perf_counter()
     call(question)
     wall, own = time.perf_counter() - started, time.process_time() - own

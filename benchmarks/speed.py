@@ -2,7 +2,7 @@
 
 Ratios are given twice: against stock `model.generate`, and against `generate` on the guard's faster view of the same
 weights. The second leaves out a speed-up that plain generation could have too. So does a third, in the main comparison,
-where `generate` also guesses tokens from its prompt.
+where `generate` also uses prompt-lookup decoding.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -35,11 +34,8 @@ from glibguard.evaluation import baselines, entailment
 from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.models.onednn import inference_view
-from glibguard.risk.model import RiskModel, Signals
-from glibguard.risk.posterior import posterior_of
 from glibguard.runtime.defaults import default_nli
 from glibguard.server import create_app
-from glibguard.verdict import Cluster
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 LOOKUP = "the same, with prompt lookup"
@@ -131,7 +127,7 @@ def serving(guard):
             thread.join()
 
 
-class Clocked(EnergyLogitsProcessor):
+class TimedProcessor(EnergyLogitsProcessor):
     """Keeps the time that it takes. That is only right on a CPU, which finishes each operation as it is called."""
 
     seconds = 0.0
@@ -141,10 +137,6 @@ class Clocked(EnergyLogitsProcessor):
         scores = super().__call__(input_ids, scores)
         self.seconds += time.perf_counter() - started
         return scores
-
-    def megabytes(self):
-        kept = (*self._record.steps, *self._record.chosen, self._record.pending)
-        return sum(tensor.untyped_storage().nbytes() for tensor in kept) / 1e6
 
 
 class Bench:
@@ -218,23 +210,6 @@ class Bench:
             methods = {STOCK: self.generate_with(guard.backend.model), "guard.generate": self.generate_with(guard)}
             compare(f"A model that is {title}", methods, self.questions[:n], base=[STOCK])
 
-    def shortcuts(self, n):
-        """What early samples and guessed tokens each save."""
-
-        def without(target, replacement):
-            def ask(question):
-                with patch(target, replacement):
-                    self.ask_with(self.guard)(question)
-
-            return ask
-
-        methods = {
-            "ask": self.ask_with(self.guard),
-            "no early samples": without("glibguard.runtime.attempt.early_wave", lambda *_: None),
-            "no guessing": without("glibguard.backends.local.prompt_lookup.Guesser.ahead", lambda *_: iter(())),
-        }
-        compare("Without each shortcut", methods, self.questions[:n], base=["ask"])
-
     def cold(self, n):
         """Whole processes, with the weights in the system's file cache."""
         name, script = self.model.name_or_path, Path(sys.executable).with_name("glibguard")
@@ -299,19 +274,15 @@ class Bench:
             self.time_processor(size, 1000, rounds=1)
 
     def time_processor(self, size, tokens, rounds):
-        """Two runs differ by more than the processor costs, so its own time is clocked inside each."""
+        """Two runs differ by more than the processor costs, so its own time is measured inside each."""
         print(f"\nEnergyLogitsProcessor, batch {size}, {tokens} tokens")
         for start in range(0, rounds * size, size):
-            processor, inputs = Clocked(self.model), self.encode(self.questions[start : start + size])
+            processor, inputs = TimedProcessor(self.model), self.encode(self.questions[start : start + size])
             lengths, started = {"min_new_tokens": tokens, "max_new_tokens": tokens}, time.perf_counter()
             sequences = self.model.generate(**inputs, **lengths, logits_processor=[processor])
-            plain, held = time.perf_counter() - started - processor.seconds, processor.megabytes()
+            plain = time.perf_counter() - started - processor.seconds
             during, after = processor.seconds / plain, timed(processor.traces, sequences) / plain
-            print(
-                f"  {1 + during:.3f}x of {plain:.1f} s, or {1 + during + after:.3f}x",
-                f"with the step after the last token. It holds {held:.2f} MB of tensors.",
-                flush=True,
-            )
+            print(f"  {1 + during:.3f}x of {plain:.1f} s, or {1 + during + after:.3f}x with the traces", flush=True)
 
     def length(self, n):
         for tokens in (100, 1000):
@@ -333,23 +304,14 @@ class Bench:
             )
         print(f"\nPeak memory at 4,000 tokens: {plain:.2f} GB plain, {guarded:.2f} GB guarded, {guarded / plain:.2f}x")
 
-    def overheads(self, n):
-        clusters, signals = [Cluster("a", 2, served=True), Cluster("b", 1)], Signals(span_surprisal=0.1, entropy=1.0)
-        model, policy = RiskModel(), GhostGuard()
-
-        def decide():
-            mass = posterior_of(clusters, model.ghost(1.0)).answer_mass
-            risk = model.risk(model.terms(replace(signals, samples=3, answer_mass=mass)))
-            return policy.more_samples(3, 2 / 3), policy.action(risk)
-
+    def help(self, n):
         command = [Path(sys.executable).with_name("glibguard"), "--help"]
-        helps = timeit.repeat(lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=5)
-        print(f"\nPosterior and policy: {np.median(timeit.repeat(decide, number=1000)):.3f} ms a decision")
-        print(f"glibguard --help: {np.median(helps):.2f} s")
+        seconds = timeit.repeat(lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=5)
+        print(f"\nglibguard --help: {np.median(seconds):.2f} s")
 
 
 PARTS = ("policy", "baseline", "peers", "small_talk", "interfaces", "many", "processor", "length", "rag", "memory")
-PARTS += ("long_peer", "wrapped", "shortcuts", "cold", "overheads", "processor_long")
+PARTS += ("long_peer", "wrapped", "cold", "help", "processor_long")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -11,7 +11,7 @@ from glibguard.triage import EmbeddingTriage
 from glibguard.verifiers.local import index_of
 
 
-def forget():
+def clear_caches():
     """Empty the caches of the judge, the verifier and the triage, so that each method pays for its own passes."""
     index_of.cache_clear()
     for found in gc.get_objects():
@@ -22,7 +22,7 @@ def forget():
 
 
 def timed(call, *args):
-    forget()
+    clear_caches()
     started = time.perf_counter()
     call(*args)
     return time.perf_counter() - started

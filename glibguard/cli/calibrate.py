@@ -9,7 +9,7 @@ import typer
 from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.evaluate import VerifierOnly
 from glibguard.cli.files import Encoding, read_questions, require_writable
-from glibguard.cli.talk import Budget, Effort, ReplyOptions, Seed, ThinkingBudget
+from glibguard.cli.talk import Budget, Effort, Seed, ThinkingBudget
 from glibguard.errors import InputError
 
 
@@ -36,36 +36,35 @@ def calibrate(
     from glibguard.evaluation.runs import is_run, read_run
     from glibguard.guard import GuardedGenerator
     from glibguard.runtime.defaults import build_checker
+    from glibguard.turn.request import Decoding
 
     options.require_one_model("calibrate")
     require_writable([out], [source])
-    if out.exists() and is_run(out):
-        raise InputError(f"{out} is a recorded run, so it was left as it is. Give --out another path.")
-    asked = ReplyOptions(reasoning_effort=reasoning_effort, max_reasoning_tokens=max_reasoning_tokens).read()
+    asked: dict[str, Any] = {"max_new_tokens": max_new_tokens, "seed": seed}
+    asked |= {"reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
+    Decoding.from_options(asked)
     if verifier_only:
-        unused = {"instruction": instruction or None, "max_new_tokens": max_new_tokens, "seed": seed}
-        unused |= {"reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
         # An earlier calibration need not still hold.
-        verifier = replace(options, allow_mismatch=True).verifier_alone(**unused)
-        logged = [one.example for one in read_run(source).records[:limit]] if is_run(source) else None
-        examples = logged or read_questions(source, limit, encoding)
+        verifier = replace(options, allow_mismatch=True).verifier_alone(instruction=instruction or None, **asked)
+        examples = read_questions(source, limit, encoding)
         with progress("Verifying", len(examples)) as advance:
             calibration = verifier.calibrate(examples, max_error=max_error, on_progress=advance)
     elif is_run(source):
         if reasoning_effort is not None or max_reasoning_tokens is not None:
             raise InputError("A run file is used as it was recorded. Give the reasoning options to `glibguard eval`.")
-        run = read_run(source)
+        run = read_run(source, limit)
         # The new policy cannot draw more samples than were recorded.
         checker = build_checker(**_renewing(options, run.samples))
-        rows = [record.observation(run.settings) for record in run.records[:limit]]
+        rows = [record.observation(run.settings) for record in run.records]
         calibration = fitting.calibrate(checker, {**run.identity, **checker.identity}, rows, max_error=max_error)
     else:
         examples = read_questions(source, limit, encoding)
         settings = _renewing(options)
         guard = GuardedGenerator(options.backend(), **settings)
         with progress("Generating", len(examples)) as advance:
-            asked |= {"instruction": instruction, "max_new_tokens": max_new_tokens, "seed": seed}
-            calibration = guard.calibrate(examples, answers=None, max_error=max_error, on_progress=advance, **asked)
+            calibration = guard.calibrate(
+                examples, max_error=max_error, on_progress=advance, instruction=instruction, **asked
+            )
     calibration.save(out)
 
     kind = "with" if calibration.labelled else "without"

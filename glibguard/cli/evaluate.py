@@ -1,8 +1,6 @@
 """`glibguard eval` and `glibguard check`."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -16,12 +14,7 @@ from glibguard.errors import BackendError, InputError
 from glibguard.storage.atomic import write_atomically
 
 if TYPE_CHECKING:
-    from glibguard.backends.base import Backend
-    from glibguard.evaluation.runs import Run
-    from glibguard.evaluation.summary import Report
     from glibguard.grading.examples import Example
-    from glibguard.pipeline import Checker
-
 
 _UNLESS = ", except for a logged answer with a context."
 VerifierOnly = Annotated[
@@ -37,7 +30,7 @@ def _recording(text: str, **limits: Any) -> Any:
 def evaluate(
     options: GuardOptions,
     sources: Annotated[list[str], typer.Argument(help="Question files, data set names or run files.")],
-    json_path: Annotated[Path | None, typer.Option("--json", help="Write every figure to this file.")] = None,
+    json_path: Annotated[Path | None, typer.Option("--json", help="Write every result to this file.")] = None,
     html: Annotated[Path | None, typer.Option(help="Write the report, with plots, to this file.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first rows of each source.")] = None,
     verifier_only: VerifierOnly = False,
@@ -59,9 +52,10 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
-    from glibguard.cli.display import progress
-    from glibguard.evaluation import page, replay, runs
+    from glibguard.cli.display import printable, progress
+    from glibguard.evaluation import page, replay, runs, tables
     from glibguard.evaluation.grounding import grounded
+    from glibguard.evaluation.recording import RecordingSettings
     from glibguard.judges import DEFAULT_NLI, NLIJudge
     from glibguard.locators import LLMLocator
     from glibguard.runtime.defaults import build_checker
@@ -70,31 +64,30 @@ def evaluate(
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     given |= {"p_true": p_true, "reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    questions = {source: _labelled(source, limit, encoding) for source in sources if not runs.is_run(source)}
+    to_read = [source for source in sources if verifier_only or not runs.is_run(source)]
+    questions = {source: _labelled(source, limit, encoding) for source in to_read}
     paths = {} if verifier_only else {source: run or Path(Path(source).stem + runs.SUFFIX) for source in questions}
-    require_writable([*filter(None, (json_path, html)), *paths.values()], sources)
+    require_writable([json_path, html], sources, runs=paths.values())
     if html:
         page.require_plots()
 
-    outages: list[str] = []
     if verifier_only:
         unused = {"run": run, "kle": kle or None, "baseline_nli": baseline_nli, "llm_locator": llm_locator}
-        unused |= {"documents": documents}
-        verifier = options.verifier_alone(**chosen, **unused)
+        verifier = options.verifier_alone(**chosen, **unused, documents=documents)
         measure = partial(replay.evaluate_verifier, verifier=verifier)
-        recorded = [
-            runs.logged_run(source, questions.get(source) or (one.example for one in _read(source, limit).records))
-            for source in sources
-        ]
+        recorded = {source: runs.logged_run(source, examples) for source, examples in questions.items()}
     else:
         if not questions and (chosen or run or options.model or documents):
             raise InputError("A run file is replayed as it was recorded. Leave out --model and the recording options.")
-        checker = build_checker(**options.settings())
-        backend = cache(options.backend)
+        checker, backend = build_checker(**options.settings()), cache(options.backend)
+        recorded = {source: runs.read_run(source, limit) for source in sources if source not in questions}
         if own := read_documents(documents, encoding):
             questions = {name: grounded(rows, own, backend(), context_tokens) for name, rows in questions.items()}
-        outages = _record(backend, checker, questions, paths, chosen, limit)
-        recorded = [_read(paths.get(source, source), limit) for source in sources]
+        record = partial(runs.record_run, settings=RecordingSettings(**chosen), checker=checker, limit=limit)
+        for source, examples in questions.items():
+            typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
+            with progress("Recording", len(examples)) as advance:
+                recorded[source] = record(backend(), examples, paths[source], on_progress=advance)
         measure = partial(
             replay.evaluate,
             checker=checker,
@@ -104,8 +97,8 @@ def evaluate(
             allow_mismatch=options.allow_mismatch,
         )
 
-    with progress("Scoring", sum(len(one.records) for one in recorded)) as advance:
-        report = measure(recorded, on_progress=advance)
+    with progress("Scoring", sum(len(recorded[source].records) for source in sources)) as advance:
+        report = measure([recorded[source] for source in sources], on_progress=advance)
     try:
         if json_path:
             _write(json_path, json.dumps(report.to_dict(), indent=1, allow_nan=False))
@@ -113,39 +106,11 @@ def evaluate(
             _write(html, page.to_html(report))
     finally:
         # A closed pipe must not cost the files, nor a full disk the tables.
-        _show(report)
-    if outages:
+        for section in tables.sections(report):
+            typer.echo(printable(str(section)))
+        typer.echo(f"Scoring took {report.replay_seconds:.1f} s. --html adds plots, and --json each question's scores.")
+    if outages := [one.error for source in questions for one in recorded[source].records if one.outage]:
         raise _unfinished(len(outages), f"The report leaves them out. The first: {outages[0]}")
-
-
-def _record(
-    backend: "Callable[[], Backend]",
-    checker: "Checker",
-    questions: "Mapping[str, list[Example]]",
-    paths: Mapping[str, Path],
-    chosen: Mapping[str, Any],
-    limit: int | None,
-) -> list[str]:
-    """Record each source's run, and return the errors of the rows that a model failed on."""
-    from glibguard.cli.display import printable, progress
-    from glibguard.evaluation.recording import RecordingSettings
-    from glibguard.evaluation.runs import record_run
-
-    record = partial(record_run, settings=RecordingSettings(**chosen), checker=checker, limit=limit)
-    outages: list[str] = []
-    for source, examples in questions.items():
-        typer.echo(printable(f"Recording {source} to {paths[source]}"), err=True)
-        with progress("Recording", len(examples)) as advance:
-            made = record(backend(), examples, paths[source], on_progress=advance)
-        outages += [str(record.error) for record in made.records if record.outage]
-    return outages
-
-
-def _read(path: Path | str, limit: int | None) -> "Run":
-    from glibguard.evaluation.runs import read_run
-
-    run = read_run(path)
-    return replace(run, records=run.records[:limit])
 
 
 @with_guard_options
@@ -202,20 +167,7 @@ def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Exa
 
 
 def _write(path: Path, text: str) -> None:
-    from glibguard.evaluation.runs import is_run
-
-    if is_run(path):
-        raise InputError(f"{path} is a run file, so it was left as it is. Give the report another path.")
     try:
         write_atomically(path, [text.encode(errors="replace")])
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-
-
-def _show(report: "Report") -> None:
-    from glibguard.cli.display import printable
-    from glibguard.evaluation.tables import sections, to_text
-
-    for section in sections(report):
-        typer.echo(printable(to_text(section)))
-    typer.echo(f"Scoring took {report.replay_seconds:.1f} s. --html and --json add the plots and the look-up tables.")

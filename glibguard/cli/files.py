@@ -1,6 +1,6 @@
 """The input and output files of commands."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,11 +20,14 @@ ContextTokens = Annotated[
 
 
 def read_questions(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
-    """The first rows of a file or a named data set."""
+    """The first rows of a question file, a run, a log of turns or a named data set."""
     from glibguard.cli.display import printable
     from glibguard.evaluation.files import load_examples, read_examples
+    from glibguard.evaluation.runs import is_run, read_run
     from glibguard.storage.turn_log import is_turn_log
 
+    if is_run(source):
+        return [record.example for record in read_run(source, limit).records]
     examples = list(islice(load_examples(source, encoding=encoding), limit))
     if is_turn_log(Path(source)):
         typer.echo(printable(_about_ratings(source, examples)), err=True)
@@ -70,12 +73,16 @@ def read_documents(paths: Sequence[Path] | None, encoding: str | None) -> "Docum
     return documents
 
 
-def require_writable(outputs: list[Path], sources: list[str]) -> None:
-    """Refuse now what would otherwise fail, or destroy an input, after hours of work."""
+def require_writable(outputs: Sequence[Path | None], sources: Sequence[str], runs: Iterable[Path] = ()) -> None:
+    """Refuse now what would otherwise fail, or destroy an input, after hours of work. Only `runs` may be run files."""
+    from glibguard.storage.journal import header_of
+
     taken = {Path(source).resolve() for source in sources}
-    for path in outputs:
+    for path in filter(None, (*outputs, *runs)):
         if path.resolve() in taken:
             raise InputError(f"{path} would be used twice. Give each input and output its own file.")
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+        if path in outputs and header_of(path, "glibguard-run"):
+            raise InputError(f"{path} is a recorded run, so it was left as it is. Give the output another path.")
         taken.add(path.resolve())

@@ -1,6 +1,5 @@
 """The papers' data sets, loaded by name from the Hugging Face Hub."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
@@ -61,8 +60,8 @@ def _hotpotqa_context(row: HubRow) -> Iterator[HubRow]:
 
 
 def _bioasq(row: HubRow) -> Iterator[HubRow]:
-    answer = re.search(r"<answer>(.*?)<context>", row["text"], re.DOTALL)
-    yield {"question": row["question"], "answers": answer and [answer[1]]}
+    answer = row["text"].partition("<answer>")[2].partition("<context>")[0]
+    yield {"question": row["question"], "answers": [answer]}
 
 
 def _closed(question: str, choices: list[str], label: int, context: str | None = None) -> Iterator[HubRow]:
@@ -142,6 +141,6 @@ def _merged(rows: Iterable[HubRow]) -> Iterator[HubRow]:
     """Each question once, with all its answers. They are shuffled anew, or the most repeated would come first."""
     answers: dict[str, dict[str, None]] = {}
     for row in rows:
-        answers.setdefault(row["question"], {}).update(dict.fromkeys(map(str.strip, row["answers"] or ())))
+        answers.setdefault(row["question"], {}).update(dict.fromkeys(map(str.strip, row["answers"])))
     for question in sorted(answers, key=lambda text: sha256(text.encode()).digest()):
-        yield {"question": question, "answers": list(answers[question]) or None}
+        yield {"question": question, "answers": list(answers[question])}

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
+from decimal import Decimal
 from string import ascii_uppercase
+
+from babel.numbers import NumberFormatError, get_group_symbol, parse_decimal
 
 from glibguard.errors import InputError
 from glibguard.evaluation.cells import as_list, unpacked
@@ -12,13 +15,17 @@ from glibguard.grading.grader import is_choice
 from glibguard.grading.words import MONTHS
 
 _AS_DATE = "Write a date as year-month-day, such as 1969-07-20"
-_MIDNIGHT = re.compile(r"(?<=\d)[ T](?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:00)?|12:00(?::00)? AM)$")
 _MONTH = f"(?:{'|'.join(MONTHS)}|{'|'.join(month[:3] for month in MONTHS)})"
-_SHORTENED_DATE = re.compile(rf"\d\d?[-/ ]{_MONTH}[-/ ]\d\d|\d\d?-{_MONTH}|{_MONTH}-\d\d(?:-\d\d)?", re.IGNORECASE)
-_ASKS_FOR_DATE = re.compile(r"^when\b(?!.*\b(?:how|what|which)\b)|\b(?:what|which)(?: \w+){0,2} date\b", re.IGNORECASE)
+_MIDNIGHT = re.compile(r"(?<=\d)[ T](?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:00)?|12:00(?::00)? AM)$")
+#: A number in scientific notation, or one of a spreadsheet's errors.
+_LOST = re.compile(r"-?\d[.,]\d+E\+\d\d|#(?:[A-Z/0]+[!?]|N/A|#{2,})")
+_SHORTENED_DATE = re.compile(rf"(?i)\d\d?[-/ ]{_MONTH}[-/ ]\d\d|\d\d?-{_MONTH}|{_MONTH}-\d\d(?:-\d\d)?")
+_ASKS_FOR_DATE = re.compile(
+    r"(?i)(?:^|[.!?]\s)when\b(?![^.!?]*\b(?:how|what|which)\b)|\b(?:what|which)(?: \w+){0,2} date\b"
+)
 _LAST_PLAIN_YEAR = 2100
 #: One numeral, with perhaps a currency before it and a unit after it.
-_QUANTITY = re.compile(r"([^\w.,]{0,3}|[A-Z]{3} )(\d(?:[\d.,]|[ \u202f](?=\d))*+)((?![-\w])\D*+)")
+_QUANTITY = re.compile(r"([^\w.,]{0,3}|[A-Z]{3} )(\d(?:[., \u202f]?\d){0,24}+)((?![-\w])\D*+)")
 
 
 def gold_answers(
@@ -33,12 +40,11 @@ def gold_answers(
     if len(answers) > 1:
         # A spreadsheet leaves such a cell alone, and a list of aliases has odd spellings on purpose.
         return tuple(_number(answer, decimal_comma) for answer in answers) if decimal_comma else answers
-    answer = answers[0]
-    if re.fullmatch(r"-?\d[.,]\d+E\+\d\d", answer):
-        raise InputError(f"A spreadsheet has rounded the answer {answer}. Format the column as text and retype it.")
-    if re.fullmatch(r"#(?:[A-Z/0]+[!?]|N/A|#{2,})", answer):
-        raise InputError(f"The answer is a spreadsheet's error, {answer}. Format the column as text and retype it.")
-    if not isinstance(unpacked(value), list | tuple) and _may_be_serial(answer, question):
+    answer, digits = answers[0], answers[0].removeprefix("-").removesuffix(".0")
+    if _LOST.fullmatch(answer):
+        raise InputError(f"A spreadsheet has rounded or lost the answer: {answer}. Format it as text and retype it.")
+    is_large = digits.isdecimal() and float(digits) > _LAST_PLAIN_YEAR
+    if is_large and not isinstance(unpacked(value), list | tuple) and _ASKS_FOR_DATE.search(question):
         raise InputError(
             f"The answer {answer} may be a date that was saved as a serial number. {_AS_DATE}, "
             f'or write ["{answer}"] if the number is meant.'
@@ -58,33 +64,24 @@ def _chosen(answers: tuple[str, ...], choices: Sequence[str]) -> tuple[str, ...]
     raise InputError(f"The answer {answers[0][:40]!r} {cause}. Write the choice itself, or its letter.")
 
 
-def _may_be_serial(answer: str, question: str) -> bool:
-    if not re.fullmatch(r"-?\d{4,19}(?:\.0)?", answer) or abs(float(answer)) <= _LAST_PLAIN_YEAR:
-        return False
-    return bool(_ASKS_FOR_DATE.search(re.split(r"[.!?]\s+(?=[A-Z]\w+ )", question)[-1]))
-
-
 def _date(answer: str) -> str | None:
-    """The answer as an ISO date, if it is a date in figures."""
+    """The answer as an ISO date, if it is a date in digits."""
     answer = _MIDNIGHT.sub("", answer)
-    shortened = InputError(f"The date {answer} lacks its year or century. {_AS_DATE}.")
-    if _SHORTENED_DATE.fullmatch(answer):
-        raise shortened
-    if found := re.fullmatch(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)", answer):
-        year, month, day = map(int, found.groups())
-    elif found := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})", answer):
-        year, (month, day) = int(found[3]), sorted((int(found[1]), int(found[2])))
-        if month != day and day <= 12:
-            raise InputError(f"The date {answer} can be read two ways. Write it as year-month-day.")
-    elif re.fullmatch(r"\d\d?/\d\d?/\d\d|\d\d([.-])\d\d\1\d\d", answer):
-        if 1 <= min(map(int, re.split(r"\D", answer)[:2])) <= 12:
-            raise shortened
-        return None
-    else:
-        return None
-    with suppress(ValueError):
-        return date(year, month, day).isoformat()
-    return None
+
+    def readings(*formats: str) -> set[str]:
+        found = set()
+        for spelling in formats:
+            with suppress(ValueError):
+                found.add(datetime.strptime(answer.replace("/", "-").replace(".", "-"), spelling).date().isoformat())
+        return found
+
+    # Without slashes or leading zeros it may be a version or a score, such as 3.2.11.
+    is_padded = "/" in answer or len(answer) == len("20.07.69")
+    if _SHORTENED_DATE.fullmatch(answer) or (is_padded and readings("%d-%m-%y", "%m-%d-%y")):
+        raise InputError(f"The date {answer} lacks its year or century. {_AS_DATE}.")
+    if len(dates := readings("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y")) > 1:
+        raise InputError(f"The date {answer} can be read two ways. Write it as year-month-day.")
+    return next(iter(dates), None)
 
 
 def _number(answer: str, decimal_comma: bool) -> str:
@@ -92,17 +89,22 @@ def _number(answer: str, decimal_comma: bool) -> str:
     if not (found := _QUANTITY.fullmatch(answer)):
         return answer
     before, numeral, after = found.groups()
-    if re.fullmatch(r"\d{1,3}(?:[ \u202f]\d{3})+(?:[.,]\d+)?", numeral):
-        return before + re.sub(r"\s", "", numeral).replace(",", ".") + after
-    thousands = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", numeral)
-    continental = not thousands and re.fullmatch(r"\d+,\d+|\d{1,3}(?:\.\d{3})+,\d+", numeral)
-    if decimal_comma and (continental or re.fullmatch(r"[1-9]\d{0,2}(?:\.\d{3}){2,}", numeral)):
-        return before + numeral.replace(".", "").replace(",", ".") + after
-    if continental:
-        raise InputError(f"The answer {answer} may be one number or two. Write a decimal point, or | between answers.")
-    if decimal_comma and thousands:
-        whole, fraction = numeral.replace(thousands[1], ""), numeral.replace(",", ".")
+
+    def reading(locale: str) -> Decimal | None:
+        with suppress(NumberFormatError):
+            return parse_decimal(get_group_symbol(locale).join(numeral.split()), locale, strict=True)
+        return None
+
+    english, german, spaced = reading("en"), reading("de"), len(numeral.split()) > 1
+    if decimal_comma and english and german and english != german:
+        whole, fraction = max(english, german), min(english, german)
         raise InputError(
             f"In a file with semicolons, the answer {answer} can be read two ways. Write {whole} or {fraction}0."
         )
+    if english is not None:
+        return f"{before}{english:f}{after}" if spaced else answer
+    if german is not None and (decimal_comma or spaced):
+        return f"{before}{german:f}{after}"
+    if german is not None and "," in numeral:
+        raise InputError(f"The answer {answer} may be one number or two. Write a decimal point, or | between answers.")
     return answer

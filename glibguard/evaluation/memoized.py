@@ -8,7 +8,7 @@ from glibguard.judges.cached import CachedJudge
 from glibguard.pipeline import Checker
 
 
-class _RememberingLocator:
+class _CachedLocator:
     """Keeps the last result."""
 
     def __init__(self, checker: Checker) -> None:
@@ -23,4 +23,4 @@ def remembering(checker: Checker, stored: NLIJudge) -> Checker:
     if not isinstance(judge, NLIJudge):
         judge = CachedJudge(judge)
     calibration = checker.calibration and checker.calibration.without_promise()
-    return replace(checker, judge=judge, locator=_RememberingLocator(checker), calibration=calibration)
+    return replace(checker, judge=judge, locator=_CachedLocator(checker), calibration=calibration)

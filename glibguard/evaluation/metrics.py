@@ -92,9 +92,9 @@ def aupr(scores: Values, wrong: Flags, weights: Values) -> Values:
     return _ratio((bad * precision).sum(1), bad.sum(1))
 
 
-def f1(doubted: Flags, wrong: Flags, weights: Values) -> Values:
-    """The harmonic mean of the share of doubted answers that are wrong and the share of wrong ones that are doubted."""
-    return _ratio(2 * (weights @ (doubted & wrong)), weights @ doubted + weights @ wrong)
+def f1(marked: Flags, wrong: Flags, weights: Values) -> Values:
+    """The harmonic mean of the share of marked answers that are wrong and the share of wrong ones that are marked."""
+    return _ratio(2 * (weights @ (marked & wrong)), weights @ marked + weights @ wrong)
 
 
 def risk_bins(risks: Values) -> NDArray[np.int64]:
@@ -112,10 +112,3 @@ def roc_curve(scores: Values, wrong: Flags) -> tuple[Values, Values]:
     """The shares of right and of wrong answers withheld, as the threshold falls."""
     bad, good = (np.append(0, level[0].cumsum()) for level in _levels(scores, wrong, np.ones((1, len(scores)))))
     return good / max(good[-1], 1), bad / max(bad[-1], 1)
-
-
-def error_at_coverage(scores: Values, wrong: Flags, coverage: Values) -> Values:
-    """The share of wrong answers when each share of the questions is served, safest first. Ties are split evenly."""
-    bad, good = (np.append(0, level[0].cumsum()) for level in _levels(-scores, wrong, np.ones((1, len(scores)))))
-    served = coverage * len(scores)
-    return _ratio(np.interp(served, bad + good, bad), served)

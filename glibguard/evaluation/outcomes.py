@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from glibguard.evaluation import metrics
-from glibguard.evaluation.metrics import Estimate, Flags, Share, Values
-from glibguard.evaluation.scoring import GUARD, LabelledClaim, Outcome, Question
+from glibguard.evaluation.comparison import labels
+from glibguard.evaluation.metrics import Estimate, Flags, Share
+from glibguard.evaluation.scoring import GUARD, Outcome, ScoredQuestion
 from glibguard.evaluation.thresholds import alternatives
 from glibguard.policy import GhostGuard
 from glibguard.verdict import Action
@@ -56,52 +57,48 @@ class Outcomes:
     thresholds: Sequence[Threshold]
 
 
-def outcomes_of(questions: Sequence[Question], policy: GhostGuard) -> Outcomes:
+def outcomes_of(questions: Sequence[ScoredQuestion], policy: GhostGuard) -> Outcomes:
     """The results of questions that were scored under `policy`."""
-    groups = [question.group for question in questions]
-    risks, wrong = np.array([q.scores[GUARD].value for q in questions]), np.array([q.wrong for q in questions])
-    done, weights = np.array([question.outcome for question in questions]), metrics.resample(groups)
+    wrong, weights = labels(questions), metrics.resample([question.group for question in questions])
+    outcomes = np.array([question.outcome for question in questions])
 
     def shares(among: Flags) -> dict[Outcome, Share]:
-        return {outcome: Share.among(done == outcome, among, weights) for outcome in Outcome}
+        return {outcome: Share.among(outcomes == outcome, among, weights) for outcome in Outcome}
 
+    def threshold(risk: float, settings: Mapping[str, float]) -> Threshold:
+        served = np.array([risk in question.served for question in questions])
+        bad = np.array([question.served.get(risk, question.wrong) for question in questions])
+        return Threshold(
+            risk,
+            right_served=1000 * float(np.mean(served & ~bad)),
+            wrong_served=1000 * float(np.mean(served & bad)),
+            right_withheld=1000 * float(np.mean(~served & ~bad)),
+            wrong_withheld=1000 * float(np.mean(~served & bad)),
+            error=Share.among(bad, served, weights),
+            coverage=Share.among(served, np.ones_like(served), weights),
+            loss=Share.among(~served, ~wrong, weights),
+            settings=settings,
+        )
+
+    claims = [(q.group, claim.risk, claim.action, claim.wrong) for q in questions for claim in q.claims]
     return Outcomes(
-        _detection(risks, done != Outcome.ANSWERED, wrong, groups),
-        _claims([(question.group, claim) for question in questions for claim in question.claims]),
+        _detection([(q.group, q.scores[GUARD].value, q.action, q.wrong) for q in questions]),
+        _detection(claims) if claims else None,
         shares(~wrong),
         shares(wrong),
-        [_threshold(risk, settings, questions, weights) for risk, settings in alternatives(policy).items()],
+        [threshold(risk, settings) for risk, settings in alternatives(policy).items()],
     )
 
 
-def _claims(grouped: Sequence[tuple[str, LabelledClaim]]) -> Detection | None:
-    if not grouped:
-        return None
-    columns = zip(*((claim.risk, claim.action is not Action.ANSWER, claim.wrong) for _, claim in grouped), strict=True)
-    risks, doubted, wrong = map(np.array, columns)
-    return _detection(risks, doubted, wrong, [group for group, _ in grouped])
-
-
-def _detection(risks: Values, doubted: Flags, wrong: Flags, groups: Sequence[str]) -> Detection:
-    weights = metrics.resample(groups)
+def _detection(rows: Sequence[tuple[str, float, Action, bool]]) -> Detection:
+    """From the group, risk, action and label of each reply or claim."""
+    groups, risks, actions, wrong = map(np.array, zip(*rows, strict=True))
+    weights = metrics.resample(groups.tolist())
     return Detection(
-        len(risks),
+        len(rows),
         int(wrong.sum()),
         len(set(groups)),
         Estimate.of(metrics.auroc(risks, wrong, weights)),
-        Estimate.of(metrics.f1(doubted, wrong, weights)),
+        Estimate.of(metrics.f1(actions != Action.ANSWER, wrong, weights)),
         Estimate.of(metrics.calibration_error(risks, wrong, weights)),
-    )
-
-
-def _threshold(risk: float, settings: Mapping[str, float], questions: Sequence[Question], weights: Values) -> Threshold:
-    served, wrong = np.array([(q.replays[risk].served, q.replays[risk].wrong) for q in questions]).T
-    a, b, c, d = (1000 * float(np.mean(side & label)) for side in (served, ~served) for label in (~wrong, wrong))
-    return Threshold(
-        risk,
-        *(a, b, c, d),
-        error=Share.among(wrong, served, weights),
-        coverage=Share.among(served, np.ones_like(served), weights),
-        loss=Share.among(~served, np.array([not q.wrong for q in questions]), weights),
-        settings=settings,
     )

@@ -10,7 +10,7 @@ from typing import Any, Self
 from glibguard.backends.base import Backend
 from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.calibration.branches import draw_branches
-from glibguard.calibration.observations import Observation
+from glibguard.calibration.observations import Observation, Observed
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
@@ -78,7 +78,7 @@ class Record:
     #: The samples that go on from each fact of the draft.
     branches: Draws = field(default_factory=dict)
 
-    def observation(self, settings: RecordingSettings) -> Observation | GlibGuardError:
+    def observation(self, settings: RecordingSettings) -> Observed:
         """What a calibration can be fitted on."""
         if self.draft is None:
             return InputError(self.error)

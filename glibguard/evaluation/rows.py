@@ -2,21 +2,21 @@
 
 import json
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from glibguard.errors import InputError
-from glibguard.evaluation.cells import as_list, as_text, unpacked
+from glibguard.evaluation.cells import as_items, as_list, as_text, unpacked
 from glibguard.evaluation.gold import gold_answers
 from glibguard.grading.examples import Example, as_spans
 from glibguard.turn.images import ImageFile, require_few
 from glibguard.turn.messages import Message, as_history
+from glibguard.turn.transcript import Transcript
 
 #: Each field, and the column names that mean it, best first.
-COLUMNS = {
+_COLUMNS = {
     "id": ("id", "question_id"),
     "question": ("question", "questions", "query", "prompt", "input"),
     "messages": ("messages",),
@@ -33,6 +33,7 @@ COLUMNS = {
     "wrong_spans": ("wrong_spans",),
     "conversation": ("conversation", "conversation_id"),
 }
+FIELDS = {name: field for field, names in _COLUMNS.items() for name in names}
 #: The last words of headings that may hold an answer or a label, which leaves the role of `answer` in doubt.
 _ANSWER_WORDS = {
     *("answer", "response", "reply", "output", "prediction"),
@@ -54,17 +55,19 @@ class FileRow:
     content: object
     #: Whether its file may spell 1.5 as 1,5.
     decimal_comma: bool = False
+    #: For a server's recorded turn, the stored form of its `Transcript`.
+    transcript: Any = None
 
 
 def column_name(heading: str) -> str:
     """A heading without its case, padding and punctuation: " Gold Answer?" is `gold_answer`."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()))
+    return "_".join(filter(None, re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", heading))).casefold()
 
 
 def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False, folder: Path = Path()) -> Example:
     """The example in the `number`th row. If it cannot be used, its `problem` names the row's place and says why.
 
-    `answer_is_gold` reads `answer` as the gold answer, for a file that has no other labels. Pictures' paths start at
+    `answer_is_gold` reads `answer` as the gold answer, for a file that has no other labels. Image paths start at
     `folder`.
     """
     name = str(number)
@@ -74,7 +77,7 @@ def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False, folde
         if not isinstance(row.content, Mapping):
             raise InputError('A row must be an object, such as {"question": "Who wrote Middlemarch?"}.')
         given = {column_name(str(key)): value for key, value in row.content.items() if not _blank(value)}
-        fields = {field: given[name] for field, names in COLUMNS.items() for name in reversed(names) if name in given}
+        fields = {field: given[name] for field, names in _COLUMNS.items() for name in reversed(names) if name in given}
         name = as_text(fields.get("id"), "id") or name
         if answer_is_gold and not fields.keys() & {"answers", "correct", "wrong_spans"}:
             _require_one_answer(map(column_name, map(str, row.content)))
@@ -84,7 +87,7 @@ def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False, folde
         else:
             example, gold = _example(name, fields, folder), fields.get("answers")
         answers = gold_answers(gold, example.question, example.choices, decimal_comma=row.decimal_comma)
-        example = replace(example, answers=answers)
+        example = replace(example, answers=answers, transcript=_transcript(row.transcript))
         example.request()
     except InputError as error:
         return Example(name, "", problem=f"{row.place}: {error}")
@@ -93,7 +96,7 @@ def to_example(row: FileRow, number: int, *, answer_is_gold: bool = False, folde
 
 def _require_one_answer(names: Iterable[str]) -> None:
     for name in names:
-        if name not in COLUMNS["answer"] and name.rpartition("_")[2].removesuffix("s") in _ANSWER_WORDS:
+        if name not in _COLUMNS["answer"] and name.rpartition("_")[2].removesuffix("s") in _ANSWER_WORDS:
             raise InputError(
                 f"`answer` may be the gold answer, or a logged reply that `{name}` goes with. Name the gold column "
                 "`answers` and fill it in, or mark the logged reply in `correct`."
@@ -108,7 +111,10 @@ def _blank(value: object) -> bool:
 def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
     history, logged = _history(fields.get("history", []), folder), fields.get("answer")
     answer, tool_messages = as_text(logged, "answer"), None
-    pictures = _pictures(fields.get("image"), folder)
+    sources = [source for source in as_items(fields.get("image"), "image") if not _blank(source)]
+    require_few(len(sources))
+    # The images in a row's own column come before its question.
+    images = tuple((0, ImageFile.of(source, folder)) for source in sources)
     if "messages" in fields:
         messages = _history(fields["messages"], folder)
         if messages and messages[-1]["role"] == "assistant":
@@ -122,8 +128,8 @@ def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
         history, question = history + messages[:last], messages[last]["content"].strip()
         tool_messages = messages[last + 1 :] or None
         padding = len(messages[last]["content"]) - len(messages[last]["content"].lstrip())
-        pictures += tuple((max(0, at - padding), picture) for at, picture in messages[last].get("pictures", ()))
-    elif not (question := as_text(fields.get("question"), "question") or "") and not pictures:
+        images += tuple((max(0, at - padding), image) for at, image in messages[last].get("pictures", ()))
+    elif not (question := as_text(fields.get("question"), "question") or "") and not images:
         raise InputError("There is no question. Fill in `question` or `messages`.")
     for label in ("correct", "wrong_spans"):
         if label in fields and answer is None:
@@ -141,28 +147,25 @@ def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
         wrong_spans=_wrong_spans(fields.get("wrong_spans"), str(logged), answer or ""),
         passage_ids=passage_ids,
         tool_messages=tool_messages,
-        pictures=pictures or None,
+        pictures=images or None,
     )
 
 
-def _pictures(value: object, folder: Path) -> tuple[tuple[int, ImageFile], ...]:
-    """The pictures in a row's own column, which come before its question."""
-    if isinstance(value := unpacked(value), str):
-        value = re.split(r"[|\n]", value)
-    sources = [source for source in (value if isinstance(value, list | tuple) else [value]) if not _blank(source)]
-    require_few(len(sources))
-    return tuple((0, ImageFile.of(source.strip() if isinstance(source, str) else source, folder)) for source in sources)
+def _transcript(stored: Any) -> Transcript | None:
+    try:
+        return None if stored is None else Transcript.from_dict(stored)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError("Its `transcript` is damaged. Delete that field.") from None
 
 
 def _wrong_spans(value: object, logged: str, answer: str) -> tuple[tuple[int, int], ...] | None:
     """Spans of the `logged` text, moved to where they lie in `answer`, which lacks its padding and perhaps its CRs."""
     if value is None:
         return None
-    padding = len(logged) - len(logged.lstrip())
-    returns = [] if answer == logged.strip() else [found.start() for found in re.finditer("\r\n", logged[padding:])]
+    line_break = "\r\n" if answer == logged.strip() else "\n"
 
     def moved(at: int) -> int:
-        return min(max(at - padding - bisect_left(returns, at - padding), 0), len(answer))
+        return min(len(logged[:at].lstrip().replace("\r\n", line_break)), len(answer))
 
     return tuple((moved(start), moved(end)) for start, end in as_spans(unpacked(value), logged))
 

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from glibguard.backends.base import Backend
 from glibguard.backends.driver import batches
 from glibguard.errors import InputError
 from glibguard.evaluation.files import Source
+from glibguard.evaluation.identity import NO_GENERATOR
 from glibguard.evaluation.recording import NO_ANSWER, Record, RecordingSettings, record_batch
-from glibguard.evaluation.setup import NO_GENERATOR
 from glibguard.grading.examples import Example
 from glibguard.pipeline import Checker
 from glibguard.storage import journal
@@ -43,17 +42,15 @@ class Run:
 
 def is_run(path: Source) -> bool:
     """Whether this is a run file, whatever its name."""
-    return journal.kind_of(Path(path)) == FORMAT
+    return bool(journal.header_of(path, FORMAT))
 
 
-def read_run(path: Source) -> Run:
-    """Open a run file, which may be unfinished."""
+def read_run(path: Source, limit: int | None = None) -> Run:
+    """Open a run file, which may be unfinished. `limit` takes only its first rows."""
     with journal.reading(Path(path), FORMAT) as file:
         try:
-            settings = RecordingSettings(**file.header["settings"])
-            return Run(
-                Path(path), dict(file.header["identity"]), settings, tuple(map(Record.from_dict, file.entries()))
-            )
+            records = tuple(map(Record.from_dict, islice(file.entries(), limit)))
+            return Run(Path(path), dict(file.header["identity"]), RecordingSettings(**file.header["settings"]), records)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}). Record it again to a new path.") from None
 
@@ -67,21 +64,6 @@ def logged_run(name: Source, examples: Iterable[Example]) -> Run:
         return Record(example, Generation(example.answer))
 
     return Run(Path(name), NO_GENERATOR, RecordingSettings(samples=0, p_true=False), tuple(map(record, examples)))
-
-
-def _identity(backend: Backend, path: Source) -> dict[str, str | None]:
-    """What a run is begun with, or has to match to be continued."""
-    identity: dict[str, str | None] = dict(backend.identity)
-    if not is_run(path):
-        return identity
-    with journal.reading(Path(path), FORMAT) as file:
-        begun = file.header.get("identity", {})
-    # A run that names no revision may be from before they were recorded.
-    if "revision" not in begun:
-        identity.pop("revision", None)
-    if "image_options" in begun:
-        identity.setdefault("image_options", None)
-    return identity
 
 
 def record_run(
@@ -101,33 +83,34 @@ def record_run(
     """
     if limit is not None and limit < 1:
         raise InputError(f"limit must be at least 1, not {limit}.")
-    settings, left = settings or RecordingSettings(), islice(examples, limit)
-    advance = on_progress or (lambda rows: None)
+    settings, advance = settings or RecordingSettings(), on_progress or (lambda rows: None)
     settings.request(Example("", "Are the settings valid?"))
     if (settings.samples or 0) < 0:
         raise InputError(f"samples must be at least 0, not {settings.samples}.")
-    begun = journal.settings_of(Path(path), FORMAT)
-    # What the caller left open goes on as the file began.
-    left_open: dict[str, Any] = {name: begun.get(name) for name, value in asdict(settings).items() if value is None}
-    settings = replace(settings, **left_open)
+    identity: dict[str, str | None] = dict(backend.identity)
+    if header := journal.header_of(path, FORMAT):
+        # Settings that the caller left open go on as the file began.
+        begun, named = header.get("settings", {}), header.get("identity", {})
+        left_open = {name: begun.get(name) for name, value in vars(settings).items() if value is None}
+        settings = replace(settings, **left_open)
+        # A run that names no revision may be from before they were recorded.
+        if "revision" not in named:
+            identity.pop("revision", None)
+        if "image_options" in named:
+            identity.setdefault("image_options", None)
 
-    def recorded(example: Example, entry: journal.Entry) -> bool:
+    def matches(example: Example, entry: journal.Entry) -> bool:
         return example.digest == Example.from_dict(entry["example"]).digest
+
+    def keep(example: Example, entry: journal.Entry) -> bool:
+        advance(kept := bool(example.problem) or not entry.get("error"))
+        return kept
 
     def record(todo: Iterable[Example]) -> Iterator[journal.Entry]:
         for batch in batches(todo, backend.batch_size * backend.concurrency):
             yield from (one.to_dict() for one in record_batch(backend, batch, settings, checker))
             advance(len(batch))
 
-    with journal.writing(Path(path), FORMAT, identity=_identity(backend, path), settings=asdict(settings)) as file:
-        failed: dict[int, Example] = {}
-        for index, (example, entry) in enumerate(file.resume(left, recorded, limit)):
-            if entry.get("error") and not example.problem:
-                failed[index] = example
-            else:
-                advance(1)
-        for entry in record(left):
-            file.append([entry])
-        file.mend(zip(failed, record(failed.values()), strict=True))
-    run = read_run(path)
-    return replace(run, records=run.records[:limit])
+    with journal.writing(Path(path), FORMAT, identity=identity, settings=asdict(settings)) as file:
+        file.complete(islice(examples, limit), record, matches, keep, limit)
+    return read_run(path, limit)

@@ -4,11 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from glibguard.policy import GhostGuard, PaperPolicy
-
-TENTHS = np.arange(1, 11) / 10
 
 
 def current_risks(policy: GhostGuard) -> dict[str, float]:
@@ -20,7 +16,7 @@ def current_risks(policy: GhostGuard) -> dict[str, float]:
 
 def alternatives(policy: GhostGuard) -> dict[float, Mapping[str, float]]:
     """For each risk in the table, the settings to change so that `policy` withholds above it."""
-    edges = {risk: risk for risk in TENTHS.tolist()}
+    edges = {tenths / 10: tenths / 10 for tenths in range(1, 11)}
     if isinstance(policy, PaperPolicy):
         edges = {risk: -math.log1p(-risk) for risk in edges if risk < 1}
     edges |= {risk: float(getattr(policy, name)) for name, risk in current_risks(policy).items()}

@@ -48,34 +48,37 @@ class Journal:
             self._end += len(line)
             yield entry
 
-    def resume(
-        self, inputs: Iterator[T], matches: Callable[[T, Entry], bool], limit: int | None = None
-    ) -> Iterator[tuple[T, Entry]]:
-        """Yield each entry with its row, and advance `inputs` past those. They are paired by position, not by id.
+    def complete(
+        self,
+        rows: Iterator[T],
+        entries_for: Callable[[Iterable[T]], Iterable[Entry]],
+        matches: Callable[[T, Entry], bool],
+        keep: Callable[[T, Entry], bool],
+        limit: int | None = None,
+    ) -> None:
+        """Give each row an entry: append those that are missing, and then replace those that `keep` rejects.
 
-        Entries with an `error` at the very end are dropped, so that their rows stream in again however many they are.
-        Entries after the first `limit` are left as they are, and then nothing may be appended.
+        Rows are paired with entries by position. Entries after the first `limit` are left as they are. Nothing may be
+        read or appended afterwards.
         """
+        # Errors at the very end are dropped, so that their rows stream in again however many they are.
         done = max((n for n, entry in enumerate(self.entries(), 1) if not entry.get("error")), default=0)
-        self._end = self._start
-        for number, entry in enumerate(islice(self.entries(), min(done, limit or done)), 1):
-            if (row := next(inputs, None)) is None or not matches(row, entry):
+        self._end, rejected = self._start, {}
+        for index, entry in enumerate(islice(self.entries(), min(done, limit or done))):
+            if (row := next(rows, None)) is None or not matches(row, entry):
                 raise InputError(
-                    f"{self.path} was written from other input: row {number} "
+                    f"{self.path} was written from other input: row {index + 1} "
                     f"{'is no longer there' if row is None else 'has changed'}. Restore it, or write to a new path."
                 )
-            yield row, entry
+            if not keep(row, entry):
+                rejected[index] = row
         if limit is None or limit > done:
             self.append(())
-
-    def mend(self, retried: Iterable[tuple[int, Entry]]) -> None:
-        """Put new entries in the place of those at their indices. Nothing may be read or appended afterwards.
-
-        The file is replaced whole, with whatever was ready if `retried` is interrupted.
-        """
+        for entry in entries_for(rows):
+            self.append([entry])
         lines: dict[int, bytes] = {}
         try:
-            for index, entry in retried:
+            for index, entry in zip(rejected, entries_for(rejected.values()), strict=True):
                 lines[index] = _line(entry)
         finally:
             if lines:
@@ -97,22 +100,12 @@ class Journal:
         self._end += len(lines)
 
 
-def kind_of(path: Path) -> object:
-    """The `format` in a file's first line, if it has one."""
-    return _first_line(path).get("format")
-
-
-def settings_of(path: Path, kind: str) -> Mapping[str, Any]:
-    """The `settings` that a journal of this kind was started with. Any other file has none."""
-    header = _first_line(path)
-    return found if header.get("format") == kind and isinstance(found := header.get("settings"), dict) else {}
-
-
-def _first_line(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+def header_of(path: str | os.PathLike[str], kind: str) -> Mapping[str, Any]:
+    """The header of a journal of this kind. For any other path it is empty."""
+    if not Path(path).is_file():
         return {}
-    with _opened(path, "rb") as file:
-        return _header(file)
+    with _opened(Path(path), "rb") as file:
+        return header if (header := _header(file)).get("format") == kind else {}
 
 
 @contextmanager

@@ -106,7 +106,7 @@ class TurnLog:
 
 def is_turn_log(path: Path) -> bool:
     """Whether this is a log of turns, whatever its name."""
-    return journal.kind_of(path) == FORMAT
+    return bool(journal.header_of(path, FORMAT))
 
 
 def read_ratings(path: Path) -> dict[str, bool]:

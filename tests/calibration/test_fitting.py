@@ -9,13 +9,19 @@ from models import tiny
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import Calibration, CalibrationError, GhostGuard, GuardedGenerator, InputError, Trace, Verifier
+from glibguard.calibration.fitting import calibrate
 from glibguard.calibration.observations import Observation
 from glibguard.calibration.promise import split
 from glibguard.calibration.weights import labelled_terms
+from glibguard.evaluation.recording import RecordingSettings
+from glibguard.evaluation.runs import record_run
 from glibguard.grading.examples import Example
 from glibguard.risk.calibration import DEPENDS_ON
 from glibguard.risk.guarantee import choose_threshold, p_value
 from glibguard.risk.model import RiskModel
+from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
+
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
 
 STORED = Path(__file__).parents[1] / "stored" / "calibration-v1.json"
 
@@ -124,7 +130,7 @@ def test_fitting_sees_what_the_live_guard_sees(most):
     assert make(policy=GhostGuard(max_samples=most)).calibrate(quiz(30), answers=["Ann"] * 30).labelled
 
 
-def test_the_samples_at_facts_are_drawn_as_they_are_live_and_their_weights_are_fitted():
+def test_the_samples_at_facts_are_drawn_as_they_are_live_and_their_weights_are_fitted(tmp_path):
     """The model is as unsure of every year, and only its samples at that year tell the wrong ones."""
     reply, wrong = "The mill opened in 1912.", [n % 2 == 0 for n in range(24)]
 
@@ -143,6 +149,11 @@ def test_the_samples_at_facts_are_drawn_as_they_are_live_and_their_weights_are_f
     live.ask(examples[0].messages())
     assert fitting.backend.asked == live.backend.asked * len(examples) != []
     assert fitted.weight("fact_disagreement") > RiskModel().weight("fact_disagreement") + 0.1
+
+    settings = RecordingSettings(max_new_tokens=DEFAULT_MAX_NEW_TOKENS, p_true=False)
+    run = record_run(fitting.backend, examples, tmp_path / "a.run.jsonl", settings=settings, checker=fitting.checker)
+    from_run = calibrate(fitting.checker, fitting.identity, [one.observation(settings) for one in run.records]).model
+    assert from_run.weights == pytest.approx(fitted.weights, abs=1e-3)
 
 
 def test_too_few_labels_are_not_ignored_in_silence(caplog):

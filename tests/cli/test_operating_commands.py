@@ -16,6 +16,8 @@ from glibguard.cli import app
 from glibguard.models.classifier import PairClassifier
 from glibguard.storage.turn_log import TurnLog
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 SERVERS = "--server small --fallback-server large"
 
 
@@ -74,13 +76,17 @@ def test_a_fallback_that_would_do_nothing_is_refused(shell, line, message):
         shell(line)
 
 
-def test_eval_and_calibrate_read_a_log_that_is_still_being_written(shell):
+def test_eval_and_calibrate_read_a_log_that_is_still_being_written(shell, caplog):
     guard, log = tier("small", in_turn(*[SOUND, ALSO] * 10, WRONG, WRONG)), TurnLog(Path("turns.jsonl"), 2**20)
     verdicts = [guard.ask(ASKED, **GROUNDED) for _ in range(22)]
     for verdict in verdicts:
         log.record(verdict)
     with pytest.raises(InputError, match="no rating"):
         shell("eval turns.jsonl --server small")
+    log.rate(verdicts[0].turn_id, "up")
+    log.rate(verdicts[1].turn_id, "down")
+    assert "without labels" in shell("calibrate turns.jsonl --server small")
+    assert "Only 2 rows have a label or a rating. They were ignored" in caplog.text
     for verdict in verdicts:
         log.rate(verdict.turn_id, "up" if verdict.text == SOUND else "down")
     shell("eval turns.jsonl --server small --samples 0 --json report.json")

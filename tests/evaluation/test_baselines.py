@@ -1,4 +1,4 @@
-from math import e, exp, log
+from math import exp, log
 
 import numpy as np
 import pytest
@@ -18,34 +18,12 @@ def test_semantic_entropies():
     assert baselines.weighted_entropy([0, 1, 0], energies) == pytest.approx(entropy(0.75, 0.25))
 
 
-def test_semantic_energy():
-    assert baselines.semantic_energy([0, 1, 0, 0], [10, 99, 20, 30], served=0) == -15
-
-
-def test_bayes_and_glib_entropies_match_monte_carlo():
-    def simulated(alpha):
-        draws = np.random.default_rng(0).dirichlet(alpha, 200_000).clip(1e-300)
-        return pytest.approx(-(draws * np.log(draws)).sum(1).mean(), abs=2e-3)
-
-    assert baselines.bayes_entropy([0, 0, 0, 1]) == simulated([3.1, 1.1, 0.1])
-    # The mean energy is one T above tau.
-    ghost = 0.1 * (1 + 100 / (1 + exp(-1)))
-    assert baselines.glib_entropy([0, 0, 0, 1], [1.0, 1.2, 1.0, 1.2], tau=1.0) == simulated([3.1, 1.1, ghost])
-
-
 @pytest.mark.parametrize(("relations", "weight"), [((0, 0), 2), ((0, 1), 1.5), ((1, 2), 0.5), ((2, 2), 0)])
 def test_kernel_entropy_of_two_answers(relations, weight):
     # The Laplacian's eigenvalues are 0 and twice the edge's weight.
     decayed = exp(-0.3 * 2 * weight)
     expected = entropy(1 / (1 + decayed), decayed / (1 + decayed))
     assert baselines.kernel_entropy(np.array([[0, relations[0]], [relations[1], 0]])) == pytest.approx(expected)
-
-
-def test_nearest_neighbour_entropy():
-    # "the sat" is common to texts of three and five words, so ROUGE-L is 2 * 2 / 8.
-    similarities = baselines.rouge_similarities(["The cat sat.", "the dog sat a cat"])
-    assert similarities.tolist() == [[1, 0.5], [0.5, 1]]
-    assert baselines.nearest_neighbour_entropy(similarities) == pytest.approx(-log(e + exp(0.5)))
 
 
 def test_pooled_energies():

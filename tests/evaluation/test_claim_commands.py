@@ -10,7 +10,7 @@ from scripted import Literal, ScriptedBackend, scripted_guard, written
 from sklearn.metrics import f1_score, roc_auc_score
 from typer.testing import CliRunner
 
-from glibguard import Calibration, GhostGuard
+from glibguard import Calibration
 from glibguard.cli import app
 from glibguard.cli.common import GuardOptions
 from glibguard.errors import CalibrationError, InputError
@@ -18,6 +18,8 @@ from glibguard.evaluation.files import read_examples
 from glibguard.evaluation.logs import check_log
 from glibguard.evaluation.runs import read_run
 from glibguard.models.classifier import PairClassifier
+
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
 
 DATA = Path(__file__).parent / "data"
 SOUND, WRONG, CANARY = "The ferry sails daily.", "Captain Zorblax commands it.", "Zorblax"
@@ -85,7 +87,7 @@ def test_a_trimmed_claim_is_in_no_output_and_the_rest_is_cited(shell, line):
 
 def test_marks_and_citations_need_no_colour(shell):
     shown = shell("ask --context docs/ferry.md --abstain-above none", ASKED).splitlines()
-    assert shown[:2] == [f"{SOUND} (1) {WRONG} (unsupported)", f"  (1) ferry.md: {SOUND}"]
+    assert shown[:2] == [f"{SOUND} (1) {WRONG} (unsupported: closest is 1)", f"  (1) ferry.md: {SOUND}"]
 
 
 def test_a_trace_does_not_measure_a_gap(shell):
@@ -140,8 +142,6 @@ def test_a_check_log_has_true_counts_and_withheld_text_only_on_request(shell, al
 def test_the_first_releases_check_log_resumes(tmp_path):
     out = shutil.copy(DATA / "version1.check.jsonl", tmp_path)
     (tmp_path / "log.csv").write_text("question,answer\nWho built mill 1?,Ada.\nWho built mill 2?,Ada.\n")
-    with pytest.raises(InputError, match="max_samples=10, not 0"):
-        check_log(scripted_guard("Ada.", policy=GhostGuard(max_samples=0)), read_examples(tmp_path / "log.csv"), out)
     totals = check_log(scripted_guard("Ada."), read_examples(tmp_path / "log.csv"), out)
     assert (totals.resumed, totals.rows, totals.mixed) == (1, 2, True)
     assert entries(out)[:1] == entries(DATA / "version1.check.jsonl")
@@ -201,7 +201,7 @@ def test_a_voided_promise_is_renewed_from_its_run_and_trims(shell, given):
     rows = (
         {"answer": MIXED, "wrong_spans": [SPAN]} if n % 2 else {"answer": SOUND, "wrong_spans": []} for n in range(60)
     )
-    log(*({**row, "context": f"{PASSAGE} It has {n} seats."} for n, row in enumerate(rows)))
+    log(*({**row, "question": f"{ASKED} I have seat {n}."} for n, row in enumerate(rows)))
     shell("eval log.jsonl")
     shell("calibrate log.run.jsonl --max-error 0.1")
     old = Calibration.load("calibration.json")

@@ -15,6 +15,8 @@ from glibguard.evaluation.logs import check_log
 from glibguard.evaluation.runs import read_run
 from glibguard.grading.examples import Example
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 LOG = """id,question,context,answer
 a,What is the capital of France?,,The capital of France is Paris.
 a,What is the capital of France?,,The capital of France is Ulm.

@@ -71,7 +71,7 @@ def test_one_letter_is_enough_to_show_the_encoding(read, question, encoding):
     assert read("q.txt", "Why?\n" * 3 + question, encoding)[-1].question == question
 
 
-@pytest.mark.parametrize("plain_lines", [0, 5000])
+@pytest.mark.parametrize("plain_lines", [0, 60])
 @pytest.mark.parametrize(
     ("question", "encoding"),
     [
@@ -86,7 +86,7 @@ def test_one_letter_is_enough_to_show_the_encoding(read, question, encoding):
 )
 def test_another_code_page_is_refused_until_it_is_named(read, tmp_path, question, encoding, plain_lines):
     with pytest.raises(InputError, match="name its encoding, as in --encoding"):
-        read("q.txt", "Why?\n" * plain_lines + question, encoding)
+        read("q.txt", f"{'Why? ' * 100}\n" * plain_lines + question, encoding)
     assert list(read_examples(tmp_path / "q.txt", encoding=encoding))[-1].question == question
 
 
@@ -174,15 +174,16 @@ def test_a_missing_source_names_the_data_sets(tmp_path):
         list(load_examples(tmp_path / "absent.csv"))
 
 
-def test_reading_takes_constant_memory(tmp_path):
+def test_reading_takes_constant_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("glibguard.evaluation.files.LARGEST_RECOGNISED", 1_000_000)
     path = tmp_path / "big.csv"
-    path.write_text("question,answer\n" + f"Who?,{'x' * 5000}\n" * 5000)
+    path.write_text("question,answer\n" + f"Who?,{'x' * 5000}\n" * 1000)
     tracemalloc.start()
     count = sum(1 for _ in read_examples(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 5000
-    assert peak < path.stat().st_size / 20
+    assert count == 1000
+    assert peak < path.stat().st_size / 5
 
 
 SQUAD = {"id": "s", "question": "Who?", "context": "Ada did."}

@@ -67,7 +67,7 @@ def test_a_rewritten_gold_answer_grades_as_the_original(read, column, cell, deli
         ("78,37", "\t", "one number or two"),
         ("1.234", ";", "Write 1234 or 1.2340"),
         ("1,234", ";", "Write 1234 or 1.2340"),
-        ("#NAME?", ",", "spreadsheet's error"),
+        ("#NAME?", ",", "rounded or lost"),
         ("['a' 'b' ... 'y' 'z']", ",", "not a whole one"),
         ("[Ada, Bo]", ",", "looks like a list"),
     ],

@@ -44,8 +44,6 @@ def test_calibration_error_by_hand():
     assert metrics.calibration_error(risks, wrong, whole(4)) == pytest.approx([(0.05 + 0.45) / 2])
 
 
-def test_curves_by_hand():
+def test_the_roc_curve_by_hand():
     scores, wrong = np.array([0.1, 0.5, 0.5, 0.9]), np.array([False, True, False, True])
-    errors = metrics.error_at_coverage(scores, wrong, np.array([0.25, 0.5, 0.75, 1]))
-    assert errors == pytest.approx([0, 0.25, 1 / 3, 0.5])
     assert np.array(metrics.roc_curve(scores, wrong)).tolist() == [[0, 0, 0.5, 1], [0, 0.5, 1, 1]]

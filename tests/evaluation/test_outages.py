@@ -13,6 +13,8 @@ from glibguard.cli import main
 from glibguard.cli.common import GuardOptions
 from glibguard.evaluation.runs import read_run
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 EVAL = "eval q.csv --samples 0 --no-p-true --max-samples 0"
 CHECK = "check q.csv --out out.jsonl --max-samples 0"
 REPLY = "The mill is on the river that runs through the middle of Łódź."

@@ -1,8 +1,8 @@
 import pytest
 
-from glibguard.evaluation.outcome_tables import outcome_tables
 from glibguard.evaluation.outcomes import outcomes_of
-from glibguard.evaluation.scoring import GUARD, LabelledClaim, Outcome, Question, Replayed, Score
+from glibguard.evaluation.scoring import GUARD, LabelledClaim, Outcome, Score, ScoredQuestion
+from glibguard.evaluation.tables import outcome_tables
 from glibguard.evaluation.thresholds import alternatives, current_risks
 from glibguard.policy import GhostGuard
 from glibguard.verdict import Action
@@ -11,8 +11,8 @@ POLICY = GhostGuard()
 
 
 def question(risk, wrong, group, claims=()):
-    replays = {edge: Replayed(risk <= edge, wrong) for edge in (*alternatives(POLICY), 0.55)}
-    return Question("", str(group), wrong, "answer", Outcome.ANSWERED, {GUARD: Score(risk)}, claims, replays)
+    served = {edge: wrong for edge in (*alternatives(POLICY), 0.55) if risk <= edge}
+    return ScoredQuestion("", str(group), wrong, "answer", Outcome.ANSWERED, {GUARD: Score(risk)}, claims, served)
 
 
 def tables(questions, **settings):

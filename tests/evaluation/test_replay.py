@@ -10,10 +10,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from glibguard.errors import CalibrationError, InputError
+from glibguard.evaluation.comparison import REFERENCE
 from glibguard.evaluation.page import to_html
 from glibguard.evaluation.replay import evaluate
 from glibguard.evaluation.runs import read_run
-from glibguard.evaluation.summary import REFERENCE
 from glibguard.judges import NLIJudge
 from glibguard.locators import Location
 from glibguard.policy import GhostGuard
@@ -21,6 +21,8 @@ from glibguard.risk.calibration import DEPENDS_ON, Calibration
 from glibguard.risk.model import RiskModel
 from glibguard.runtime.defaults import build_checker
 from glibguard.turn.generation import Generation
+
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -57,15 +59,11 @@ def test_scores_of_a_question_whose_samples_repeat_the_draft(run, report):
     record, question = run.records[0], report.sets[0].questions[0]
     scores = {name: score.value for name, score in question.scores.items()}
     trace = record.draft.trace
-    assert question.agree
     assert scores["semantic entropy, discrete"] == pytest.approx(0) == scores["semantic entropy, weighted"]
     assert scores["perplexity"] == pytest.approx(math.exp(-trace.logprob.mean()))
-    assert scores["naive entropy"] == pytest.approx(-trace.logprob.mean(), abs=1e-4)
-    assert scores["Semantic Energy"] == pytest.approx(-trace.logit.mean(), abs=1e-3)
-    assert scores["SNNE"] == pytest.approx(-math.log(3 * math.e))
     assert scores["P(True)"] == 1 - record.p_true
-    assert scores["spilled energy, max, span"] == trace.spilled[trace.tokens.index(" Paris")]
-    assert scores["spilled energy, max, span, other locator"] == trace.spilled[0]
+    assert scores["KLE"] < report.sets[0].questions[1].scores["KLE"].value
+    assert scores["guard, single pass, other locator"] != scores["guard, single pass"]
 
 
 def test_the_guards_scores_are_its_own_verdicts(run, report):
@@ -83,12 +81,10 @@ def test_the_json_report_can_be_recomputed_from_its_questions(report):
     names = result["questions"][0]["scores"]
     expected = {n: roc_auc_score(wrong, [round(q["scores"][n], 10) for q in result["questions"]]) for n in names}
     better = max(expected["semantic entropy, discrete"], expected["semantic entropy, weighted"])
-    assert {"KLE", "BayesSE", "GLIB-SE as published", "scaled spilled energy, min, whole answer"} <= set(expected)
+    assert {"KLE", "P(True)", "perplexity", "guard, all samples"} <= set(expected)
     for name, value in {**expected, REFERENCE: better}.items():
         assert methods[name]["auroc"]["value"] == pytest.approx(value)
         assert methods[name]["lead"]["value"] == pytest.approx(value - better)
-    assert result["sweep"]["0.1"]["100.0"] == pytest.approx(expected["GLIB-SE as published"])
-    assert result["auroc_by_samples"]["semantic entropy, discrete"][0] == 0.5
 
 
 def test_several_runs_give_a_mean_and_a_second_replay_needs_no_nli(run, report):
@@ -96,15 +92,14 @@ def test_several_runs_give_a_mean_and_a_second_replay_needs_no_nli(run, report):
     values = [result.comparison.methods["perplexity"].auroc.value for result in both.sets]
     assert values[0] == report.mean.methods["perplexity"].auroc.value != values[1]
     assert both.mean.methods["perplexity"].auroc.value == pytest.approx(np.mean(values))
-    assert both.pooled_calibration.by_mode["guard"].questions == 9
-    assert sum(group.questions for group in both.pooled_calibration.by_samples.values()) == 9
+    assert both.pooled_outcomes.replies.count == 9
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(report):
     result = report.sets[0]
     hostile = replace(report, sets=[replace(result, name=HOSTILE, failures=[replace(result.failures[0], id=HOSTILE)])])
     page = to_html(hostile)
-    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 7
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 3
     assert "<script" not in page
     assert page.count("&lt;script&gt;") == 2
     assert "Dickens" not in page
@@ -128,10 +123,9 @@ def test_a_calibration_for_another_model_is_refused(run):
         evaluate(run, checker=build_checker(calibration=Calibration(RiskModel(), identity, 50)))
 
 
-def test_the_baselines_compare_answers_and_not_the_thoughts_before_them(run, report):
+def test_the_baselines_compare_answers_and_not_the_thoughts_before_them(run):
     record = run.records[0]
     thoughts = ("Penguins cannot fly.", "Add the two numbers.", "This is about cheese.")
     samples = [Generation(f"<think>{thought}</think>{record.draft.text}") for thought in thoughts]
     (question,) = evaluate(replace(run, records=[replace(record, samples=samples)])).sets[0].questions
-    assert question.agree
-    assert question.scores["SNNE"] == report.sets[0].questions[0].scores["SNNE"]
+    assert question.scores["semantic entropy, discrete"].value == pytest.approx(0)

@@ -15,6 +15,8 @@ from glibguard.evaluation.runs import logged_run, record_run
 from glibguard.grading.examples import Example
 from glibguard.judges import NLIJudge
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 QUESTIONS = ("Who founded the mill?", "Tell me about the mill.")
 REPLY = "It was founded by Ann. It opened in 1912."
 
@@ -67,11 +69,11 @@ def test_every_row_is_what_the_live_guard_does(tmp_path, seed, settings):
     (result,) = evaluate(run, checker=guard.checker, nli=Neutral()).sets
 
     wrong = np.array([example.answers != ("Ann",) for example in examples])
-    for row in result.thresholds:
+    for row in result.outcomes.thresholds:
         live = guard_with(policy=GhostGuard(**settings | row.settings))
         served = np.array([verdict.action != "abstain" for verdict in live.ask_many(e.messages() for e in examples)])
         assert counts(row) == (served.sum(), (served & wrong).sum(), (~served & ~wrong).sum()), row.risk
-    coverage = [row.coverage.count for row in result.thresholds]
+    coverage = [row.coverage.count for row in result.outcomes.thresholds]
     assert coverage == sorted(coverage)
     assert coverage[0] < coverage[-1] == len(examples)
 
@@ -81,5 +83,18 @@ def test_a_trimmed_reply_is_served_and_is_wrong_only_if_its_error_is():
     places = [(reply.index(text), reply.index(text) + len(text)) for text in (WRONG, ALSO)]
     examples = [Example("", ASKED, context=context, answer=reply, wrong_spans=(place,)) for place in places]
     (result,) = evaluate_verifier(logged_run("replies", examples), Verifier(Literal())).sets
-    rows = {row.risk: counts(row) for row in result.thresholds}
+    rows = {row.risk: counts(row) for row in result.outcomes.thresholds}
     assert (rows[0.6], rows[1.0]) == ((2, 1, 0), (2, 2, 0))
+
+
+def test_a_verifier_with_a_promise_is_replayed_at_every_threshold():
+    context = tuple(passage["text"] for passage in PASSAGES)
+    examples = [
+        Example(str(n), f"{ASKED} I have seat {n}.", context=context, answer=(SOUND, WRONG)[n % 2], correct=not n % 2)
+        for n in range(40)
+    ]
+    verifier = Verifier(Literal(), calibration=Verifier(Literal()).calibrate(examples, max_error=0.3))
+    (result,) = evaluate_verifier(logged_run("replies", examples[:2]), verifier).sets
+    rows = {row.risk: counts(row) for row in result.outcomes.thresholds}
+    assert (rows[verifier.checker.policy.abstain_above], rows[1.0]) == ((1, 0, 0), (2, 1, 0))
+    assert verifier.checker.calibration.promise

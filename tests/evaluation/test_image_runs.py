@@ -1,4 +1,4 @@
-"""Rows with pictures, and the settings that a run or a calibration is tied to."""
+"""Rows with images, and the settings that a run or a calibration is tied to."""
 
 import json
 from pathlib import Path
@@ -21,6 +21,8 @@ from glibguard.evaluation.runs import read_run, record_run
 from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import images_in, parts_of
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 CHART, OTHER = ImageFile.of(png(picture(0))), ImageFile.of(png(picture(1)))
 
 
@@ -37,14 +39,14 @@ def questions(tmp_path):
 
 
 @pytest.mark.parametrize("cell", ["a.png | b.png", '"a.png\r\nb.png\r\n"', "\"['a.png', 'b.png']\""])
-def test_a_cell_lists_pictures_as_it_lists_answers(tmp_path, cell):
+def test_a_cell_lists_images_as_it_lists_answers(tmp_path, cell):
     for name, chart in {"a.png": CHART, "b.png": OTHER}.items():
         (tmp_path / name).write_bytes(chart.source)
     (path := tmp_path / "q.csv").write_text(f"question,image\nWhich is higher?,{cell}\nWhy?,\n")
     assert [example.pictures for example in read_examples(path)] == [((0, CHART), (0, OTHER)), None]
 
 
-def test_a_run_resumes_and_replays_with_only_the_pictures_digests(questions, tmp_path):
+def test_a_run_resumes_and_replays_with_only_the_images_digests(questions, tmp_path):
     guard, path = scripted_guard("Four."), tmp_path / "q.run.jsonl"
     settings = RecordingSettings("Be brief.", samples=2)
     run = record_run(guard.backend, read_examples(questions), path, settings=settings)
@@ -70,7 +72,7 @@ def test_a_run_resumes_and_replays_with_only_the_pictures_digests(questions, tmp
         images_in(request.messages)[0].image()
 
 
-def test_the_commands_pass_on_pictures_and_reasoning(questions, monkeypatch):
+def test_the_commands_pass_on_images_and_reasoning(questions, monkeypatch):
     guard, app = scripted_guard("Four."), typer.Typer()
     for name, command in {"ask": ask, "eval": evaluate, "calibrate": calibrate}.items():
         app.command(name)(command)
@@ -83,7 +85,7 @@ def test_the_commands_pass_on_pictures_and_reasoning(questions, monkeypatch):
 
     assert parts_of(run("ask Many? --image charts/a.png").messages[0]) == [CHART, "Many?"]
     reasoning = "--reasoning-effort low --max-reasoning-tokens 7"
-    Path("plain.txt").write_text("\n".join(f"Who is number {n}?" for n in range(50)))
+    Path("plain.txt").write_text("\n".join(f"Who is number {n}?" for n in range(10)))
     for line in ("eval q.jsonl --samples 0 --no-p-true --limit 1", "calibrate plain.txt"):
         decoding = run(f"{line} {reasoning}").decoding
         assert (decoding.reasoning_effort, decoding.max_reasoning_tokens) == ("low", 7)
@@ -103,7 +105,7 @@ def test_a_run_from_before_reasoning_settings_and_revisions_goes_on(questions, t
 
 
 def test_a_calibration_is_tied_to_a_revision_only_if_both_name_one(tmp_path):
-    guard, asked = scripted_guard("Four."), [f"Who is number {n}?" for n in range(50)]
+    guard, asked = scripted_guard("Four."), [f"Who is number {n}?" for n in range(10)]
     unpinned = guard.calibrate(asked)
     guard.backend.identity["revision"] = "v1"
     guard.calibrate(asked).save(tmp_path / "pinned.json")
@@ -114,7 +116,7 @@ def test_a_calibration_is_tied_to_a_revision_only_if_both_name_one(tmp_path):
         pinned.require_match(moved)
 
 
-def test_calibration_shows_the_model_each_prompts_picture():
+def test_calibration_shows_the_model_each_prompts_image():
     guard = scripted_guard("Four.")
-    guard.calibrate([asking(CHART, f"What is bar {n}?") for n in range(50)])
-    assert [images_in(request.messages) for batch in guard.backend.batches for request in batch] == [[CHART]] * 50
+    guard.calibrate([asking(CHART, f"What is bar {n}?") for n in range(10)])
+    assert [images_in(request.messages) for batch in guard.backend.batches for request in batch] == [[CHART]] * 10
