@@ -239,10 +239,9 @@ class Verdict:
     @property
     def reason(self) -> str:
         """One sentence for a person. It never quotes the draft."""
-        blind = self._own_usage.samples and self.trace.logprob is None
-        return _REASONS[self.cause] + " The back end gave no log-probabilities, so only agreement counted." * bool(
-            blind
-        )
+        if self._own_usage.samples and self.trace.logprob is None:
+            return f"{_REASONS[self.cause]} The back end gave no log-probabilities, so only agreement counted."
+        return _REASONS[self.cause]
 
     @property
     def signals(self) -> tuple[str, ...]:
@@ -261,7 +260,7 @@ class Verdict:
 
     @property
     def public_usage(self) -> Usage:
-        """`usage` for an end user. With stop strings, the counts of a withheld draft would spell it out."""
+        """`usage` for an end user. A withheld draft's counts are left out: with stop strings they could reveal it."""
         own = self._own_usage
         return Usage(prompt_tokens=own.prompt_tokens) if self.withholds else own
 

@@ -91,7 +91,7 @@ class Verifier:
     async def acheck(self, question: Prompt, answer: str, context: Context = None, **options: Any) -> Verdict:
         """`check` without blocking the event loop. Cancelling it stops its work."""
         request = Request.for_answer(question, answer, context=context, **options)
-        # A thread of its own, since the loop's few would be taken up by waiting for a server.
+        # A thread of its own, since calls that wait for a server would use up the event loop's small pool.
         thread = ThreadPoolExecutor(1)
         try:
             return await asyncio.wrap_future(thread.submit(self.check_request, request))

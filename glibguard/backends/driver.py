@@ -100,7 +100,8 @@ def _run_session(backend: Backend, runner: "ProgramRunner", more: More | None) -
     try:
         backend.open([task.request for task in runner.unfinished.values()]).run(runner, arrivals)
     except GlibGuardError as error:
-        return error
+        # The frames of its traceback may hold a draft.
+        return error.with_traceback(None)
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
             return BackendError("Memory ran out on one request. Shorten it, lower max_samples or use a smaller model.")

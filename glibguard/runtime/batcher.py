@@ -1,4 +1,4 @@
-"""Hands requests to the model as they arrive: to its running session if that can be joined, or else to its next."""
+"""Batches requests as they arrive: into the model's running session if it can take them, or else into its next."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ class Batcher:
         """Queue a task. Its `on_done` is called on a worker thread."""
         with self._lock:
             self._waiting.append(task)
-            # A task that joined a session has left its call behind, and those must not pile up.
+            # When a running session takes in a task, that task's call of `_work` stays queued, and can be reused.
             if self._calls < len(self._waiting):
                 self._workers.submit(self._work)
                 self._calls += 1

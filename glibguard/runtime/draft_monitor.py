@@ -1,6 +1,5 @@
 """Previewing a draft as it grows, to release its claims early or to stop it."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -25,11 +24,11 @@ from glibguard.verdict import Verdict
 #: A preview reads the whole draft, so the next waits until that has grown by this factor. Their total cost is then
 #: at most that of reading it nine times.
 _GROWTH = 9 / 8
-_SENTENCE_END = re.compile(r"[.!?。！？\n]")
+_SENTENCE_END = frozenset(".!?。！？\n")
 
 
 def can_preview(request: Request) -> bool:
-    """Whether anything can be known of this turn before its draft ends. A call or a result comes last."""
+    """Whether anything can be known before the draft ends. Not if it may end in a tool call or a sum's result."""
     return (
         request.answer is None and not request.decoding.tools and not read_question(request.turn.question).calculation
     )
@@ -78,7 +77,7 @@ class DraftMonitor:
             return
         self._tokens.append(token)
         self._length += len(token.text)
-        self._sentence_ended |= bool(_SENTENCE_END.search(token.text))
+        self._sentence_ended |= not _SENTENCE_END.isdisjoint(token.text)
         if self._sentence_ended and self._length >= self._due and self.wanted is None and LETTER.search(token.text):
             self._due = round(self._length * _GROWTH)
             self._program = self.memo.run(self._preview())
@@ -100,10 +99,10 @@ class DraftMonitor:
         tokens = self._tokens
         text = "".join(token.text for token in tokens)
         unfinished = unfinished_from(text[answer_start(text, tokens[0].starts_thinking) :])
-        # The full stop was an initial's, or a citation mark has followed it.
+        # No new sentence is complete: the full stop ended an initial, or only a citation mark has followed it.
         if unfinished <= self._previewed:
             return Preview()
-        self._previewed, self._sentence_ended = unfinished, bool(_SENTENCE_END.search(tokens[-1].text))
+        self._previewed, self._sentence_ended = unfinished, not _SENTENCE_END.isdisjoint(tokens[-1].text)
         if not self._needed():
             self._watching = False
             return Preview()
@@ -113,7 +112,7 @@ class DraftMonitor:
     def _advance(self, step: Callable[[], Sampling]) -> None:
         self.wanted = None
         try:
-            # The samples of a cancelled request are cut short.
+            # The samples of a cancelled request are cut short, so they must not be judged.
             self.wanted = None if self._request.cancelled.is_set() else step()
         except StopIteration as stop:
             self._take(stop.value)

@@ -41,7 +41,7 @@ def preview(checker: Checker, request: Request, draft: Generation) -> Program[Pr
     It may ask for the same samples twice, so run it through a `SampleMemo`.
     """
     policy, (model, calibrated) = checker.policy, checker.model_for(draft)
-    # Nothing says where another locator will find the answer of the finished reply.
+    # Only the heuristic locator can be run on a part of a reply. With any other, answers wait for the end.
     heuristic = replace(checker, locator=HeuristicLocator())
     state = heuristic.open(request, draft, model)
     pieces = stable_pieces(state.parsed.reply) if state.parsed.answers and not state.parsed.answers_last else []
@@ -81,7 +81,7 @@ def _with_sound_claim(state: CheckState) -> CheckState:
 
 
 def _shown(state: CheckState, policy: GhostGuard) -> Sequence[Segment]:
-    """The reply's segments, up to the first that a later gap could take with it."""
+    """The reply's segments, up to the first that could still be trimmed along with a later claim."""
     decision = decide(state, policy)
     claims = claims_of(state, policy, decision)
     segments, text = segments_of(state, policy, decision, claims), state.draft.text
@@ -89,7 +89,7 @@ def _shown(state: CheckState, policy: GhostGuard) -> Sequence[Segment]:
     if not gaps:
         # The reasoning is served only if no claim is trimmed.
         return () if state.parsed.start else segments
-    # From the first gap on, a heading or the like goes if it repeats a name that any claim loses.
+    # After the first gap, text between claims, such as a heading, is trimmed if it repeats a later withheld name.
     edges = [(state.parsed.start, state.parsed.start), *((claim.start, claim.end) for claim in claims)]
     between = ((end, start) for (_, end), (start, _) in pairwise(edges) if start >= gaps[0])
     limit = next((start for start, end in between if LETTER.search(text, start, end)), len(text))

@@ -14,9 +14,9 @@ from glibguard.turn.generation import Generation
 
 LETTER = re.compile(r"[^\W\d_]")
 _OPEN_MARK = re.compile(r"(?:[\[(【][^\[\]()【】\n]{0,100}|<(?:s(?:up?)?|sup>[^\n]{0,20})?)\Z")
-#: The opposite of a reply that ends here: its line grows long, and a paragraph with a new name and number follows.
-#: What reads the same both ways does not depend on what comes next.
-_MORE = " goes on for many more words than any fragment has.\n\nIt quizzed Qwyx Vlorp 86413 times."
+#: A made-up continuation, which lengthens the last line and adds a paragraph with a new name and number. What is parsed
+#: the same with it and without it is taken not to depend on the text that follows.
+_CONTINUATION = " goes on for many more words than any fragment has.\n\nIt quizzed Qwyx Vlorp 86413 times."
 
 
 def stable_pieces(reply: str) -> list[Piece]:
@@ -32,7 +32,7 @@ def stable_pieces(reply: str) -> list[Piece]:
         closed = without_marks(piece.text).rstrip(" *\"'”)").endswith((".", "!", "?", "。", "！", "？"))
         return piece == pair[1] and piece.end <= limit and (closed or piece.end < line_before)
 
-    pairs = zip(split_pieces(reply), split_pieces(reply + _MORE), strict=False)
+    pairs = zip(split_pieces(reply), split_pieces(reply + _CONTINUATION), strict=False)
     same = [piece for piece, _ in takewhile(is_stable, pairs)]
     while same and same[-1].role in (Role.LEAD_IN, Role.HEADING):
         same.pop()
@@ -49,7 +49,9 @@ def answers_are_stable(parsed: ParsedReply, pieces: Sequence[Piece], remarks: Se
         and (place.claim or (0, place.end))[1] <= pieces[-1].end
         for place in parsed.answers
     )
-    return inside and read(parsed.turn, Generation(parsed.text + _MORE), None, remarks).answers == parsed.answers
+    return (
+        inside and read(parsed.turn, Generation(parsed.text + _CONTINUATION), None, remarks).answers == parsed.answers
+    )
 
 
 def unfinished_from(reply: str) -> int:

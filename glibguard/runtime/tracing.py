@@ -15,7 +15,7 @@ from glibguard.turn.request import Request
 from glibguard.verdict import Verdict
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-#: Apart from the other, which an operator may have set for another library.
+#: A variable of our own, since an operator may have set the standard one for another library.
 DRAFTS_VARIABLE = "GLIBGUARD_TRACE_DRAFTS"
 
 _ON = ("true", "1", "span_only", "span_and_event")
@@ -36,7 +36,7 @@ def trace_turn(
     if (api := _api()) is None:
         return
     operation = "chat" if request is None or request.answer is None else "check"
-    model = _first(outcome).model if isinstance(outcome, Verdict) else None
+    model = _first_verdict(outcome).model if isinstance(outcome, Verdict) else None
     server = urlsplit(url or "")
     known = {
         "gen_ai.operation.name": operation,
@@ -67,8 +67,8 @@ def _given(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _first(verdict: Verdict) -> Verdict:
-    return _first(verdict.earlier) if verdict.earlier else verdict
+def _first_verdict(verdict: Verdict) -> Verdict:
+    return _first_verdict(verdict.earlier) if verdict.earlier else verdict
 
 
 def _asked(request: Request) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """One turn to guard, validated once so that later stages can trust it."""
 
 import math
-import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -19,14 +18,12 @@ DEFAULT_MAX_NEW_TOKENS = 256
 #: A reasoning model sets out its working again in its reply, and gives the result last.
 DEFAULT_MAX_NEW_TOKENS_AFTER_REASONING = 1024
 DEFAULT_MAX_REASONING_TOKENS = 1024
-#: Where a server cannot be told to end a thought, one that runs out is paid for and gives no reply.
+#: Higher for a server that cannot be told to end its reasoning, where reaching the limit leaves no reply at all.
 DEFAULT_MAX_UNSTOPPABLE_REASONING_TOKENS = 15_000
-
-_TURN_ID = re.compile("[!-~]{1,128}")
 
 
 def new_turn_id() -> str:
-    """An id that cannot be guessed, so that only who was served a turn can rate it."""
+    """An id that cannot be guessed, so that only the user who was served a turn can rate it."""
     return uuid4().hex
 
 
@@ -86,7 +83,7 @@ class Decoding:
         return cls(stop=stop, extra=extra, given=frozenset(known), **known)
 
     def reasoning_limit(self, *, stoppable: bool = True) -> int:
-        """The most tokens of reasoning. A `stoppable` thought is ended there, and the model goes on to reply."""
+        """The most tokens of reasoning. If it is `stoppable`, it is ended there and the model goes on to reply."""
         if self.max_reasoning_tokens is not None:
             return int(self.max_reasoning_tokens)
         return DEFAULT_MAX_REASONING_TOKENS if stoppable else DEFAULT_MAX_UNSTOPPABLE_REASONING_TOKENS
@@ -125,7 +122,7 @@ class Request:
     decoding: Decoding = field(default_factory=Decoding)
     #: Text written elsewhere, to score in place of a draft.
     answer: str | None = field(default=None, repr=False)
-    #: Whether a reply can be served with gaps, which one that goes back as tokens cannot.
+    #: Whether the reply can be served with gaps. One that is returned as tokens cannot.
     trims: bool = True
     #: Whether the draft is written to its end even once it is sure to be withheld.
     whole_draft: bool = False
@@ -137,8 +134,8 @@ class Request:
     on_token: Callable[[int, Generation], None] | None = field(default=None, compare=False, repr=False)
     #: Is given the same tokens, by a back end that has them before the draft ends.
     monitor: Monitor | None = field(default=None, compare=False, repr=False)
-    #: Gives the wave that the draft is likely to need, for a back end that can start on it early. It is told whether
-    #: the prompt opens a reasoning block.
+    #: Gives the samples that the draft is likely to need, for a back end that can start them early. It is told
+    #: whether the prompt opens a reasoning block.
     prefetch: Callable[[bool], SampleRequest | None] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
@@ -155,13 +152,13 @@ class Request:
         """A request from the arguments of `GuardedGenerator.ask`."""
         if not isinstance(whole_draft, bool | None):
             raise InputError(f"whole_draft must be True or False, not {whole_draft!r}.")
-        if turn_id is not None and not (isinstance(turn_id, str) and _TURN_ID.fullmatch(turn_id)):
+        if turn_id is not None and not _is_turn_id(turn_id):
             raise InputError("turn_id must be 1 to 128 printable ASCII characters with no spaces, such as a UUID.")
         messages = as_messages(prompt)
         turn = read_turn(messages, context, as_choices(choices))
         given = () if context is None else turn.context or ()
         return cls(
-            _written_in(messages, given, turn.choices),
+            _with_context(messages, given, turn.choices),
             turn,
             Decoding.from_options(options),
             whole_draft=bool(whole_draft),
@@ -194,7 +191,11 @@ class Request:
             self.monitor.add(position, token)
 
 
-def _written_in(messages: Sequence[Message], passages: Sequence[str], labels: Sequence[str]) -> tuple[Message, ...]:
+def _is_turn_id(value: object) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= 128 and all("!" <= character <= "~" for character in value)
+
+
+def _with_context(messages: Sequence[Message], passages: Sequence[str], labels: Sequence[str]) -> tuple[Message, ...]:
     """The messages with passages before the user's last one, and after it any choices that it does not name."""
     last = last_asked(messages)
     asked = messages[last]["content"]

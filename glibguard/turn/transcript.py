@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from glibguard.turn.generation import Generation
 
-#: Samples, under the name of the wave or the fork that asked for them.
+#: Samples, under the name of the sample request or the fork that asked for them.
 Draws = Mapping[str, Sequence[Generation]]
 #: The options of decoding that a risk depends on.
 OPTIONS = ("max_new_tokens", "temperature", "tools")

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from glibguard.backends.driver import batches
 from glibguard.backends.remote import RemoteBackend
-from glibguard.backends.remote.failures import RefusedError
+from glibguard.backends.remote.errors import RefusedError
 from glibguard.claims.pieces import Piece
 from glibguard.errors import BackendError, InputError, JudgeError
 from glibguard.turn.generation import FinishReason, Generation

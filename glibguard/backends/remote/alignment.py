@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-_BROKEN = "\ufffd"
+_REPLACEMENT = "\ufffd"
 
 #: A place in what the tokens spell, and the same place in the text.
 Knot = tuple[int, int]
@@ -28,40 +28,40 @@ class Anchor:
 
 def align(pieces: Sequence[str], text: str, anchors: Sequence[Anchor]) -> tuple[str, ...] | None:
     """What each of the tokens `pieces` adds to `text`, or `None` if they do not account for it."""
-    spelt = "".join(pieces)
-    knots = [(len(text), len(text))] if spelt.startswith(text) else _anchored(spelt, text, anchors)
-    if knots is None and _BROKEN in spelt:
-        knots = _around_broken(pieces, text)
+    joined = "".join(pieces)
+    knots = [(len(text), len(text))] if joined.startswith(text) else _anchored(joined, text, anchors)
+    if knots is None and _REPLACEMENT in joined:
+        knots = _around_replacements(pieces, text)
     if knots is None or not pieces:
         return None
     # Between knots the text is spread evenly, rounding down, so the token that completes a character gets all of it.
-    places, positions = zip((0, 0), *knots, (len(spelt), len(text)), strict=True)
+    places, positions = zip((0, 0), *knots, (len(joined), len(text)), strict=True)
     ends = np.interp(list(accumulate(map(len, pieces[:-1]))), places, positions).astype(int).tolist()
     return tuple(text[start:end] for start, end in pairwise([0, *ends, len(text)]))
 
 
-def _anchored(spelt: str, text: str, anchors: Sequence[Anchor]) -> list[Knot] | None:
+def _anchored(joined: str, text: str, anchors: Sequence[Anchor]) -> list[Knot] | None:
     knots: list[Knot] = []
-    at, find = 0, spelt.find
+    at, find = 0, joined.find
     for anchor in anchors:
         part = text[anchor.start : anchor.end]
         core, start = part.strip(), anchor.end - len(part.lstrip())
         if (found := find(core, at)) >= 0:
-            at, find = found + len(core), spelt.find
+            at, find = found + len(core), joined.find
             knots += [(found, start), (at, start + len(core))]
         elif anchor.optional:
             # Reasoning that was not recognised may still be there, and may hold the answer's words.
-            find = spelt.rfind
+            find = joined.rfind
         else:
             return None
     return knots
 
 
-def _around_broken(pieces: Sequence[str], text: str) -> list[Knot] | None:
+def _around_replacements(pieces: Sequence[str], text: str) -> list[Knot] | None:
     knots: list[Knot] = []
     place = at = slack = 0
     for piece in pieces:
-        if _BROKEN in piece or not piece:
+        if _REPLACEMENT in piece or not piece:
             slack += len(piece)
         elif (found := text.find(piece, at, at + slack + len(piece))) >= 0:
             at, slack = found + len(piece), 0

@@ -9,18 +9,16 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from glibguard.backends.base import Arrivals, OnWritten
-from glibguard.backends.remote.chat import Chat
+from glibguard.backends.remote.client import ChatClient
 from glibguard.backends.remote.dialect import COMMON_TOP, Dialect, require_sendable
 from glibguard.backends.remote.drafts import write_draft
-from glibguard.backends.remote.exchange import Deadline
-from glibguard.backends.remote.failures import DeniedError, RefusedError
-from glibguard.backends.remote.forced import score
-from glibguard.backends.remote.listing import find_model
-from glibguard.backends.remote.probe import discover, takes_tools_as_it_reasons
-from glibguard.backends.remote.samples import ChoiceLimit, Sampler
-from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.transport import ApiKey, Transport
-from glibguard.errors import GlibGuardError, InputError
+from glibguard.backends.remote.errors import DeniedError, RefusedError
+from glibguard.backends.remote.logprobs import Scale
+from glibguard.backends.remote.probe import discover, find_model, takes_tools_as_it_reasons
+from glibguard.backends.remote.samples import ChoiceLimit, RemoteSampler
+from glibguard.backends.remote.teacher_forcing import score
+from glibguard.backends.remote.transport import ApiKey, Deadline, Transport
+from glibguard.errors import InputError
 from glibguard.models.hardware import sharing_cores
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
@@ -34,7 +32,7 @@ _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 class RemoteBackend:
     """A model behind a server, which is first contacted when it is needed.
 
-    `model` may be left out if the server has only one. `timeout` is the seconds that a draft or a wave of samples may
+    `model` may be left out if the server has only one. `timeout` is the seconds that a draft or a round of samples may
     take, with its `max_retries`. `top_logits` is how many logits make up a step's log-sum-exp on a server that sends
     logits; if it refuses that many, 20 do.
     """
@@ -75,7 +73,7 @@ class RemoteBackend:
 
     @property
     def identity(self) -> Mapping[str, str]:
-        dialect = self._discovered(self._transport.deadline())
+        dialect = self._client(self._transport.deadline()).dialect
         return {
             "model": dialect.served.weights,
             "adapter": dialect.served.adapter,
@@ -92,42 +90,42 @@ class RemoteBackend:
     def open(self, requests: Sequence[Request]) -> "RemoteSession":
         return RemoteSession(self, requests)
 
-    def sampler(self, request: Request) -> Sampler:
+    def sampler(self, request: Request) -> RemoteSampler:
         """What draws this request's samples."""
-        return Sampler(request, partial(self._connect, request), self._choices)
+        return RemoteSampler(request, partial(self._connect, request), self._choices)
 
-    def draft(self, request: Request, sampler: Sampler | None = None) -> Generation:
+    def draft(self, request: Request, sampler: RemoteSampler | None = None) -> Generation:
         """Write the request's draft, or score its answer where the server can. `sampler` keeps any early samples."""
         if sampler is None:
             with closing(self.sampler(request)) as own:
                 return self.draft(request, own)
         require_sendable(request)
-        chat, deadline = self._connect(request)
-        chat.require_whole_prompt(request, deadline)
+        client = self._connect(request)
+        client.require_whole_prompt(request)
         if request.answer is not None:
-            return self._score(chat.dialect, request, deadline)
-        chat.dialect.require_options(request.decoding)
+            return self._score(client, request)
+        client.dialect.require_options(request.decoding)
         with sharing_cores(self._transport.is_local):
-            return chat.fitted(partial(write_draft, request=request, sampler=sampler, deadline=deadline))
+            return client.retrying(partial(write_draft, request=request, sampler=sampler))
 
-    def _connect(self, request: Request) -> tuple[Chat, Deadline]:
-        """The server as this request should address it, and the time that it has."""
+    def _connect(self, request: Request) -> ChatClient:
+        """The server as this request should address it. Its clock starts now."""
         deadline, effort = self._transport.deadline(request.cancelled), request.decoding.reasoning_effort
-        dialect = self._discovered(deadline)
-        if dialect.is_hosted and request.decoding.tools and effort is None:
-            probe = partial(takes_tools_as_it_reasons, self._transport, dialect, deadline)
-            effort = None if self._once("tools", probe, deadline) else "none"
-        if dialect.is_hosted and effort in _EFFORTS:
-            dialect = self._discovered(deadline, effort)
+        client = self._client(deadline)
+        if client.dialect.is_hosted and request.decoding.tools and effort is None:
+            effort = None if self._once("tools", partial(takes_tools_as_it_reasons, client), deadline) else "none"
+        if client.dialect.is_hosted and effort in _EFFORTS:
+            client = self._client(deadline, effort)
+        # Send nothing for a request that was cancelled or timed out meanwhile.
         deadline.next_wait()
-        return Chat(self._transport, dialect).having(reasons=dialect.expects_reasoning(request.decoding)), deadline
+        return client.with_dialect(reasons=client.dialect.expects_reasoning(request.decoding))
 
-    def _discovered(self, deadline: Deadline, effort: str | None = None) -> Dialect:
-        def find() -> Dialect:
+    def _client(self, deadline: Deadline, effort: str | None = None) -> ChatClient:
+        def probe() -> Dialect:
             served = find_model(self._transport, self._model, deadline)
-            return discover(self._transport, served, self._top, effort, deadline)
+            return discover(ChatClient(self._transport, Dialect(served, effort=effort), deadline), self._top)
 
-        return self._once(f"effort {effort}", find, deadline)
+        return ChatClient(self._transport, self._once(f"effort {effort}", probe, deadline), deadline)
 
     def _once(self, key: str, find: Callable[[], T], deadline: Deadline) -> T:
         """What `find` gave. While one thread asks the server the others wait, each within its own time-out."""
@@ -140,19 +138,20 @@ class RemoteBackend:
                     self._probing.release()
         return cast(T, self._found[key])
 
-    def _score(self, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
-        # An answer is scored after the prompt's token ids, which would leave out a picture.
+    def _score(self, client: ChatClient, request: Request) -> Generation:
+        dialect = client.dialect
+        # An answer is scored after the prompt's token ids, which would leave out an image.
         scores = dialect.served.is_vllm and dialect.scale is not Scale.NONE and not request.turn.sees_image
         if scores and request.answer:
             # A gateway may pass on nothing but chat completions, and some set-ups refuse prompt_logprobs.
             with suppress(DeniedError, RefusedError):
-                return score(self._transport, dialect, request, deadline)
+                return score(client, request)
         return Generation(str(request.answer))
 
 
 @dataclass(frozen=True)
 class RemoteSession:
-    """A `Session`. All that its drafts and samples share is in the server's prefix cache."""
+    """A `Session`. The driver gives it one request, so it can raise that request's errors."""
 
     backend: RemoteBackend
     requests: Sequence[Request]
@@ -160,14 +159,7 @@ class RemoteSession:
     def run(self, on_written: OnWritten, arrivals: Arrivals | None = None) -> None:
         for i, request in enumerate(self.requests):
             with closing(self.backend.sampler(request)) as sampler:
-                draft = _outcome(self.backend.draft, request, sampler)
+                draft = self.backend.draft(request, sampler)
                 wanted = on_written(i, draft)
-                while wanted and isinstance(draft, Generation):
-                    wanted = on_written(i, _outcome(sampler.answer, draft.trace.tokens, wanted))
-
-
-def _outcome(call: Callable[..., T], *arguments: Any) -> T | GlibGuardError:
-    try:
-        return call(*arguments)
-    except GlibGuardError as error:
-        return error
+                while wanted:
+                    wanted = on_written(i, sampler.answer(draft.trace.tokens, wanted))

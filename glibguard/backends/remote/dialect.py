@@ -6,34 +6,39 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from glibguard.backends.remote.history import wire_messages
-from glibguard.backends.remote.scores import Scale
+from glibguard.backends.remote.logprobs import Scale
+from glibguard.backends.remote.messages import wire_messages
 from glibguard.errors import InputError
 from glibguard.turn.messages import Message
 from glibguard.turn.request import Decoding, Request
 
+Body = Mapping[str, Any]
+
 CHAT = "chat/completions"
 #: Servers that name themselves as the owners of their models.
-ENGINES = ("vllm", "llamacpp", "sglang")
+_ENGINES = ("vllm", "llamacpp", "sglang")
 #: The most candidates that OpenAI, Ollama and a vLLM with no --max-logprobs give.
 COMMON_TOP = 20
 #: Fields that we would like to send and can do without. The last two turn off a server's own truncation.
 OPTIONAL: Mapping[str, Any] = {"temperature": 0, "top_p": 1, "seed": 0, "logprobs": True, "top_k": -1, "min_p": 0}
-#: The values with which a caller's option asks for nothing that a server which refuses the field would not do.
+#: A caller's option with this value can be left out for a server that refuses the field, since it changes nothing.
 _NEUTRAL = {"temperature": 1, "top_p": 1, "seed": 0}
 #: Ollama's models come with penalties of their own, which would reshape the samples.
 _NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
-#: Room for the marks around reasoning that the server ends.
-_MARK_TOKENS = 16
+#: Room for the tags around reasoning that the server ends.
+_TAG_TOKENS = 16
+#: Fields that only the guard may set.
 _OURS = (
     *("model", "messages", "n", "best_of", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
     *("logprobs", "top_logprobs", "prompt_logprobs", "logprob_token_ids", "echo", "use_beam_search"),
 )
 #: Fields that give a reply its form.
-FORMATS = (
+_FORMATS = (
     *("response_format", "structured_outputs", "json_schema", "grammar"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
+#: With these a reply cannot be continued. A grammar would start over, and the others change the prompt.
+_NOT_CONTINUED = (*_FORMATS, "tools", "chat_template", "add_generation_prompt", "continue_final_message")
 #: The caller's fields that samples get too. Servers keep adding samplers, and one that narrowed the samples would make
 #: them agree, so every field that is not listed here is for the draft alone.
 _SHARED = (
@@ -41,7 +46,7 @@ _SHARED = (
     *("chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "documents"),
     *("add_special_tokens", "truncate_prompt_tokens", "tools", "lora", "reasoning_effort", "reasoning", "verbosity"),
     # The form of a reply, and where it ends.
-    *(*FORMATS, "tool_choice", "parallel_tool_calls", "reasoning_format", "stop", "stop_token_ids"),
+    *(*_FORMATS, "tool_choice", "parallel_tool_calls", "reasoning_format", "stop", "stop_token_ids"),
     # Routing, privacy and billing.
     *("user", "safety_identifier", "metadata", "store", "service_tier", "priority", "provider", "keep_alive"),
     *("cache_salt", "cache_prompt", "prompt_cache_key", "prompt_cache_retention"),
@@ -59,7 +64,7 @@ class Prefill(Enum):
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     """A model as its server lists it."""
 
     name: str
@@ -79,10 +84,10 @@ class Served:
 class Dialect:
     """What `probe.discover` found out."""
 
-    served: Served
-    #: `None` to send no limit.
+    served: ServedModel
+    #: The field for the token limit, or `None` to send none.
     limit_field: str | None = "max_tokens"
-    #: Of `OPTIONAL` and `top_logprobs`.
+    #: The fields that it does not take, among `OPTIONAL` and `top_logprobs`.
     refused: frozenset[str] = frozenset()
     scale: Scale = Scale.NONE
     #: How many candidates to ask for at each step of a draft.
@@ -106,17 +111,15 @@ class Dialect:
     ollama_route: bool = False
     #: Whether it may shorten a prompt without saying so.
     truncates: bool = False
-    #: How many replies it writes side by side for about the cost of one. 0 if that is unknown, or each is paid for.
-    slots: int = 0
 
     @property
     def is_hosted(self) -> bool:
         """Whether it is a vendor's API or a gateway, as opposed to an inference engine that we know."""
-        return self.served.owner not in ENGINES and not self.ollama_route
+        return self.served.owner not in _ENGINES and not self.ollama_route
 
     def messages(self, request: Request) -> list[Message]:
         """The request's conversation, for this server."""
-        return wire_messages(request.messages, self.reasoning_name, tool_pictures=not self.is_hosted)
+        return wire_messages(request.messages, self.reasoning_name, tool_images=not self.is_hosted)
 
     def limit(self, decoding: Decoding, limit: int) -> int:
         """The most tokens of an answer that would have this `limit` if the model did not reason."""
@@ -135,7 +138,13 @@ class Dialect:
         switch = thinking_switch(decoding.chat_template_kwargs)
         return self.reasons if switch is None else switch
 
-    def tempering(self, body: Mapping[str, Any]) -> float:
+    def can_continue(self, request: Request) -> bool:
+        """Whether the server can go on from a part of its reply to this request."""
+        body = self.body(request, 1, 0, is_draft=False)
+        unsuited = body["messages"][-1]["role"] == "assistant" or any(name in body for name in _NOT_CONTINUED)
+        return self.prefill is not Prefill.NONE and not unsuited
+
+    def tempering(self, body: Body) -> float:
         """The temperature after which the log-probabilities of a reply to `body` are taken. Greedy ones have none."""
         return float(body.get("temperature") or 1) if self.tempered else 1
 
@@ -147,7 +156,7 @@ class Dialect:
             "temperature": float(decoding.temperature) if is_draft else 1,
             "top_p": float(decoding.top_p) if is_draft else 1,
             "seed": seed,
-            # A sample gives only its mean energy, which does not repay a long list at every step.
+            # Only a sample's mean energy is used, which is not worth a long list of candidates at every step.
             "top_logprobs": self.top if is_draft else min(self.top, COMMON_TOP),
         }
         if self.tempering(wanted) != 1:
@@ -172,8 +181,16 @@ class Dialect:
     def _limits(self, answer: int, reasoning: int) -> dict[str, int]:
         limits = {self.reasoning_field: reasoning} if self.reasons and self.reasoning_field else {}
         if self.limit_field:
-            limits[self.limit_field] = answer + reasoning * self.reasons + _MARK_TOKENS * bool(limits)
+            limits[self.limit_field] = answer + reasoning * self.reasons + _TAG_TOKENS * bool(limits)
         return limits
+
+
+def continuing(body: Body, prefix: str) -> Body:
+    """`body`, for a reply that starts with `prefix`, which is sent as an unfinished assistant message."""
+    if not prefix:
+        return body
+    messages = [*body["messages"], {"role": "assistant", "content": prefix}]
+    return {**body, "messages": messages, "continue_final_message": True, "add_generation_prompt": False}
 
 
 def thinking_switch(template_kwargs: Mapping[str, Any]) -> bool | None:

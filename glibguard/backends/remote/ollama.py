@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from glibguard.backends.remote.dialect import thinking_switch
-from glibguard.backends.remote.exchange import Body
-from glibguard.backends.remote.failures import RefusedError
+from glibguard.backends.remote.dialect import Body, thinking_switch
+from glibguard.backends.remote.errors import RefusedError
 from glibguard.errors import InputError
 
 ROUTE = "api/chat"

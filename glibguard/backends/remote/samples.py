@@ -1,26 +1,27 @@
-"""Drawing one request's samples from a server, the first of them beside the draft where it has slots to spare."""
+"""Drawing one request's samples from a server."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Self
 
-from glibguard.backends.remote.chat import Chat, UnbudgetedReasoningError
-from glibguard.backends.remote.exchange import Body, Deadline
-from glibguard.backends.remote.failures import RefusedError
-from glibguard.backends.remote.prefill import can_continue, draw_branches
-from glibguard.backends.remote.scores import Scale
-from glibguard.backends.remote.streams import SampleStreams, Streamed, shortened
-from glibguard.backends.seeds import sample_seed
+from glibguard.backends.remote.client import ChatClient, UnbudgetedReasoningError
+from glibguard.backends.remote.dialect import Body, continuing
+from glibguard.backends.remote.errors import RefusedError
+from glibguard.backends.remote.logprobs import Scale
+from glibguard.backends.remote.transport import PendingReplies
+from glibguard.backends.seeds import fork_seed, sample_seed
 from glibguard.errors import BackendTimeoutError, GlibGuardError, RequestCancelledError
-from glibguard.turn.generation import Generation
+from glibguard.turn.generation import FinishReason, Generation
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import Branches, SampleRequest, Sampling
 
-# llama.cpp shares no cache with a slot that is busy, so each early sample reads the prompt again. For a longer prompt
-# that costs more than waiting for the draft's slot does.
-_SHORT_PROMPT_CHARACTERS = 400
+# These batch requests and share a prompt's KV cache among them, so a step for this many replies costs little more than
+# a step for one. llama.cpp would prefill the prompt again for each sample, and a hosted API bills those that go unused.
+_BATCHING_ENGINES, _CHEAP_BATCH = ("vllm", "sglang"), 16
+#: The limit of a sample that starts before the draft shows how long an answer takes.
+_EARLY_TOKENS = 48
 
 
 @dataclass
@@ -30,13 +31,26 @@ class ChoiceLimit:
     refused: float = math.inf
 
 
-class Sampler:
-    """Answers a request's samplings. `connect` gives its server. Close it, since early samples may be under way."""
+@dataclass(frozen=True)
+class _Group:
+    """Samples with consecutive seeds, which is how vLLM and llama.cpp seed the choices of one request."""
 
-    def __init__(self, request: Request, connect: Callable[[], tuple[Chat, Deadline]], choices: ChoiceLimit) -> None:
+    seed: int
+    count: int
+    limit: int
+    #: The start of the draft, from which they go on.
+    prefix: str = ""
+
+    def singly(self) -> list[Self]:
+        return [replace(self, seed=self.seed + i, count=1) for i in range(self.count)]
+
+
+class RemoteSampler:
+    """Draws a request's samples. `connect` gives its server. Close it, since early samples may be under way."""
+
+    def __init__(self, request: Request, connect: Callable[[], ChatClient], choices: ChoiceLimit) -> None:
         self._request, self._connect, self._choices = request, connect, choices
-        self._early: SampleStreams | None = None
-        self._prefetch = request.prefetch
+        self._early: tuple[PendingReplies, int] | None = None
 
     def answer(self, tokens: Sequence[str], wanted: Sampling) -> list[Generation]:
         """Draw what is wanted for the draft that has these tokens. A server cannot be polled."""
@@ -44,121 +58,106 @@ class Sampler:
             return self.sample(wanted)
         if isinstance(wanted, Branches):
             # Whole samples are then drawn in their place.
-            with suppress(RefusedError):
+            with suppress(RefusedError, UnbudgetedReasoningError):
                 return self._branch(tokens, wanted)
         return []
 
-    def sample(self, wave: SampleRequest) -> list[Generation]:
-        """Draw a wave: in one request where `n` works, and otherwise in concurrent ones."""
-        chat, deadline = self._connect()
-        numbers, drawn = range(wave.start, wave.start + wave.count), self._finish_early(wave, deadline)
+    def sample(self, wanted: SampleRequest) -> list[Generation]:
+        """Whole samples: those that were started early, and then the rest."""
+        client = self._connect()
+        early = self._finish_early(client, wanted)
 
-        def draw(chat: Chat) -> list[Generation]:
-            together = not drawn and self._goes_together(chat, wave.count, accepted=self._request.answer is None)
-            if together:
-                with suppress(RefusedError):
-                    drawn.update(self._draw(chat, [numbers], wave, deadline))
-            rest = _apart(number for number in numbers if number not in drawn)
-            drawn.update(self._draw(chat, rest, wave, deadline))
-            if together and rest:
-                self._choices.refused = wave.count
-            again = self._draw_whole(chat, _apart(number for number in numbers if not drawn[number]), wave, deadline)
-            return [drawn[number] or again[number] for number in numbers]
+        def draw(client: ChatClient) -> list[Generation]:
+            limit = client.dialect.limit(self._request.decoding, wanted.max_new_tokens)
+            rest = _Group(sample_seed(self._request, wanted.start + len(early)), wanted.count - len(early), limit)
+            return self._draw(client, [rest]) if rest.count else []
 
-        return chat.fitted(draw)
+        # They have been cut to their limit already, in which reasoning does not count.
+        drawn = [*early, *client.retrying(draw)]
+        return [replace(wanted, max_new_tokens=len(sample.trace)).shorten(sample) for sample in drawn]
 
-    def look_ahead(self, chat: Chat) -> None:
-        """Start on the wave that the draft is likely to need, or close those of its samples that have answered."""
-        try:
-            if self._early:
-                self._early.read()
-            elif self._prefetch:
-                prefetch, self._prefetch = self._prefetch, None
-                if chat.dialect.slots > 1 and self._can_stream(chat) and (wave := prefetch(False)):
-                    self._start_early(chat, wave)
-        # Whatever failed will fail again if it is needed.
-        except (GlibGuardError, UnbudgetedReasoningError):
-            self.close()
+    def start_early(self, client: ChatClient) -> None:
+        """Start the samples that the draft is likely to need beside it, if that costs the server little."""
+        self.close()
+        request, dialect = self._request, client.dialect
+        # A sample can be cut to a lower limit only by its tokens, and never inside reasoning or a call.
+        can_be_cut = dialect.scale is not Scale.NONE and not (dialect.reasons or request.decoding.tools)
+        if not (request.prefetch and can_be_cut and dialect.served.owner in _BATCHING_ENGINES):
+            return
+        if (wanted := request.prefetch(False)) and client.transport.load + wanted.count <= _CHEAP_BATCH:
+            limit = min(wanted.max_new_tokens, _EARLY_TOKENS) if wanted.enough else wanted.max_new_tokens
+            groups = _Group(sample_seed(request, 0), wanted.count, limit).singly()
+            self._early = client.start([self._body(client, group) for group in groups]), limit
 
     def close(self) -> None:
         """Drop the early samples."""
         if self._early:
-            self._early.close()
+            self._early[0].close()
         self._early = None
 
-    def _branch(self, tokens: Sequence[str], wanted: Branches) -> list[Generation]:
-        chat, deadline = self._connect()
-        draw = partial(draw_branches, chat.having(reasons=False), self._request, tokens, wanted, deadline)
-        most = max((fork.count for fork in wanted.forks), default=0)
-        if not self._goes_together(chat, most, accepted=True):
-            return draw(together=False)
-        with suppress(RefusedError):
-            return draw(together=True)
-        drawn = draw(together=False)
-        self._choices.refused = most
-        return drawn
-
-    def _start_early(self, chat: Chat, wave: SampleRequest) -> None:
-        is_long = self._request.turn.sees_image or len(str(self._request.messages)) > _SHORT_PROMPT_CHARACTERS
-        if is_long and chat.dialect.served.owner == "llamacpp":
-            return
-        if chat.transport.load + wave.count <= chat.dialect.slots:
-            size = wave.count if self._goes_together(chat, wave.count, accepted=False) else 1
-            groups = [range(first, first + size) for first in range(wave.start, wave.start + wave.count, size)]
-            self._early = SampleStreams(chat, self._bodies(chat, groups, wave), wave)
-
-    def _finish_early(self, wave: SampleRequest, deadline: Deadline) -> Streamed:
-        early, self._early = self._early, None
+    def _finish_early(self, client: ChatClient, wanted: SampleRequest) -> list[Generation]:
+        """The first samples, as far as the early ones are just what a request for `wanted` would give."""
+        if self._early is None or wanted.start:
+            return []
+        (pending, limit), self._early = self._early, None
         try:
-            return early.finish(wave, deadline) if early else {}
+            replies = client.generations(pending, min(limit, wanted.max_new_tokens))
         except (BackendTimeoutError, RequestCancelledError):
             raise
         except (GlibGuardError, UnbudgetedReasoningError):
-            return {}
+            # They are drawn again, and a fault that lasts is raised then.
+            return []
+        usable: list[Generation] = []
+        for sample, *_ in replies[: wanted.count]:
+            cut_short = limit < wanted.max_new_tokens and wanted.shorten(sample).finish_reason is FinishReason.LENGTH
+            if cut_short or not sample.trace.tokens:
+                break
+            usable.append(sample)
+        return usable
 
-    def _goes_together(self, chat: Chat, count: int, *, accepted: bool) -> bool:
-        """`accepted` is whether the server has taken this prompt already."""
-        # llama.cpp aborts if it is asked for several choices after a prompt that is too long for it.
-        safe = accepted or chat.dialect.served.owner != "llamacpp"
-        return safe and chat.dialect.honours_n and 1 < count < self._choices.refused
+    def _branch(self, tokens: Sequence[str], wanted: Branches) -> list[Generation]:
+        """Each fork's samples, or none if the server cannot go on from a part of the draft."""
+        client = self._connect()
+        client, request = client.with_dialect(reasons=False), self._request
+        # Chat templates drop or rewrite the reasoning of an assistant message.
+        if "think>" in "".join(tokens) or not client.dialect.can_continue(request):
+            return []
+        # llama.cpp forgets what follows a prompt, so with the latest fork first each finds its prefix in the KV cache.
+        forks = sorted(wanted.forks, key=lambda fork: -fork.at)
+        groups = [
+            _Group(fork_seed(request, f.at, 0) + f.start, f.count, f.max_new_tokens, "".join(tokens[: f.at]))
+            for f in forks
+        ]
+        left = iter(self._draw(client, groups))
+        drawn = {fork: [next(left) for _ in range(fork.count)] for fork in forks}
+        return [
+            SampleRequest(0, 1, fork.max_new_tokens, fork.enough).shorten(sample)
+            for fork in wanted.forks
+            for sample in drawn[fork]
+        ]
 
-    def _can_stream(self, chat: Chat) -> bool:
-        """Whether a sample's first tokens can be read as they would be in the whole of it."""
-        dialect, decoding = chat.dialect, self._request.decoding
-        plain = not (dialect.reasons or decoding.tools or decoding.stop)
-        # Its streams lack the end token, which takes a continuation to make good.
-        if dialect.served.owner == "llamacpp":
-            plain = plain and can_continue(dialect, dialect.body(self._request, 1, 0, is_draft=False))
-        return plain and dialect.streams and dialect.scale is not Scale.NONE
+    def _draw(self, client: ChatClient, groups: Sequence[_Group]) -> list[Generation]:
+        """Each group's samples: from one request where `n` works, so that they share a prefill, or else singly."""
 
-    def _limit(self, chat: Chat, wave: SampleRequest) -> int:
-        return chat.dialect.limit(self._request.decoding, wave.max_new_tokens)
+        def fetch(groups: Sequence[_Group]) -> list[Generation]:
+            pending = client.start([self._body(client, group) for group in groups])
+            limit, prefixes = max(group.limit for group in groups), [group.prefix for group in groups]
+            replies = client.generations(pending, limit, prefixes)
+            return [sample for group, choices in zip(groups, replies, strict=True) for sample in choices[: group.count]]
 
-    def _bodies(self, chat: Chat, groups: Sequence[range], wave: SampleRequest) -> Mapping[range, Body]:
-        # vLLM and llama.cpp give each choice the next seed, as separate requests would have.
-        request, limit = self._request, self._limit(chat, wave)
-        return {
-            numbers: chat.dialect.body(request, limit, sample_seed(request, numbers[0]), is_draft=False)
-            | ({"n": len(numbers)} if len(numbers) > 1 else {})
-            for numbers in groups
-        }
+        # llama.cpp aborts if it is asked for several choices after a prompt that is too long, so it must have taken
+        # this one already, as it has if it wrote the draft.
+        is_safe = self._request.answer is None or client.dialect.served.owner != "llamacpp"
+        most, singles = max(group.count for group in groups), [one for group in groups for one in group.singly()]
+        if not (is_safe and client.dialect.honours_n and 1 < most < self._choices.refused):
+            return fetch(singles)
+        with suppress(RefusedError):
+            if len(drawn := fetch(groups)) == len(singles):
+                return drawn
+        drawn = fetch(singles)
+        self._choices.refused = most
+        return drawn
 
-    def _draw(self, chat: Chat, groups: Sequence[range], wave: SampleRequest, deadline: Deadline) -> Streamed:
-        if wave.enough and self._can_stream(chat):
-            return SampleStreams(chat, self._bodies(chat, groups, wave), wave).finish(wave, deadline)
-        return {**self._draw_whole(chat, groups, wave, deadline)}
-
-    def _draw_whole(
-        self, chat: Chat, groups: Sequence[range], wave: SampleRequest, deadline: Deadline
-    ) -> dict[int, Generation]:
-        written = chat.complete(list(self._bodies(chat, groups, wave).values()), self._limit(chat, wave), deadline)
-        return {
-            number: shortened(sample, wave)
-            for numbers, samples in zip(groups, written, strict=True)
-            for number, sample in zip(numbers, samples, strict=False)
-        }
-
-
-def _apart(numbers: Iterable[int]) -> list[range]:
-    """A request for each of these samples."""
-    return [range(number, number + 1) for number in numbers]
+    def _body(self, client: ChatClient, group: _Group) -> Body:
+        body = client.dialect.body(self._request, group.limit, group.seed % 2**31, is_draft=False)
+        return continuing(body | ({"n": group.count} if group.count > 1 else {}), group.prefix)

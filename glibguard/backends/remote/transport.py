@@ -7,24 +7,111 @@ what tells a server to stop generating.
 import asyncio
 import ipaddress
 import os
-import re
+import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import jiter
 import openai
 
-from glibguard.backends.remote.exchange import Body, Deadline, Exchange, Inbox, send
-from glibguard.backends.remote.failures import retry_after
-from glibguard.errors import BackendError, InputError
+from glibguard.backends.base import cancellation
+from glibguard.backends.remote.dialect import Body
+from glibguard.backends.remote.errors import as_completion, broken_off, explain, parsing, retry_after
+from glibguard.errors import BackendError, BackendTimeoutError, InputError
 
 #: A function is called for each request, so that it can renew a token.
 ApiKey = str | Callable[[], str] | None
+Inbox = queue.SimpleQueue[tuple[int, Any]]
+
+#: Follows the last part of a reply.
+_END = object()
+_POLL_SECONDS = 0.05
+
+
+@dataclass
+class Deadline:
+    """When to give up: at `ends` on the monotonic clock, or once `cancelled` is set."""
+
+    url: str
+    seconds: float
+    ends: float
+    cancelled: threading.Event | None
+
+    def next_wait(self) -> float:
+        """How long to block before asking again. Raises once it is time to give up."""
+        if self.cancelled and self.cancelled.is_set():
+            raise cancellation()
+        if (left := self.ends - time.monotonic()) <= 0:
+            raise BackendTimeoutError(
+                f"The server at {self.url} did not answer within {self.seconds:g} s. Check it, or raise timeout."
+            )
+        return min(left, _POLL_SECONDS)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock for work that is not the server's."""
+        started = time.monotonic()
+        yield
+        self.ends += time.monotonic() - started
+
+
+@dataclass
+class PendingReplies:
+    """Requests that are under way, known by their places in `bodies`. The event loop never waits for their reader."""
+
+    url: str
+    bodies: Sequence[Body | None]
+    inbox: Inbox
+    calls: Sequence[Future[None]]
+    #: Puts what arrives into OpenAI's format.
+    translate: Callable[[Any], Any] | None = None
+
+    def arrivals(self, deadline: Deadline) -> Iterator[tuple[int, Any]]:
+        """Each reply, or each chunk of a stream, with the place of its request."""
+        waiting = set(range(len(self.bodies)))
+        while waiting:
+            try:
+                number, arrival = self.inbox.get(timeout=deadline.next_wait())
+            except queue.Empty:
+                continue
+            if arrival is _END:
+                waiting.discard(number)
+            elif number in waiting:
+                body = self.bodies[number] or {}
+                data = self._parsed(arrival, body)
+                if isinstance(data, Exception):
+                    waiting.remove(number)
+                    data = as_completion(data, body.get("n", 1))
+                yield number, data
+
+    def replies(self, deadline: Deadline) -> list[Any]:
+        """The whole replies, in order. If one fails the others are dropped."""
+        with closing(self):
+            replies = dict(self.arrivals(deadline))
+        return [replies[number] for number in range(len(self.bodies))]
+
+    def close(self) -> None:
+        """Close the connections that are still open, which tells the server to stop generating."""
+        for call in self.calls:
+            call.cancel()
+
+    def _parsed(self, arrival: bytes | Exception, body: Body) -> Any:
+        """The data, or our error for a failure."""
+        if isinstance(arrival, Exception):
+            return explain(arrival, self.url, body)
+        with parsing(self.url):
+            data = jiter.from_json(arrival)
+            if isinstance(data, dict) and (error := data.get("error")):
+                return broken_off(self.url, error, body)
+            return self.translate(data) if self.translate else data
 
 
 class Transport:
@@ -68,17 +155,15 @@ class Transport:
 
     def start(
         self, path: str, bodies: Sequence[Body | None], translate: Callable[[Any], Any] | None = None
-    ) -> Exchange:
+    ) -> PendingReplies:
         """Send concurrent requests."""
         loop, client = self._started()
-        exchange = Exchange(self.url, bodies, Inbox(), {}, translate)
-        for i, body in enumerate(bodies):
-            call = exchange.calls[i] = asyncio.run_coroutine_threadsafe(
-                send(client, path, body, exchange.inbox, i), loop
-            )
+        inbox, calls = Inbox(), []
+        for number, body in enumerate(bodies):
+            calls.append(call := asyncio.run_coroutine_threadsafe(_send(client, path, body, inbox, number), loop))
             self._choices[call] = (body or {}).get("n", 1)
             call.add_done_callback(self._choices.pop)
-        return exchange
+        return PendingReplies(self.url, bodies, inbox, calls, translate)
 
     def _started(self) -> tuple[asyncio.AbstractEventLoop, openai.AsyncOpenAI]:
         with self._lock:
@@ -87,6 +172,35 @@ class Transport:
                 threading.Thread(target=_serve, args=(loop, client), name="glibguard-http", daemon=True).start()
                 weakref.finalize(self, loop.call_soon_threadsafe, loop.stop).atexit = False
             return self._running[os.getpid()]
+
+
+async def _send(client: openai.AsyncOpenAI, path: str, body: Body | None, inbox: Inbox, number: int) -> None:
+    """Make one request, and put what comes of it in the inbox."""
+    # The client's typed methods build an object for every log-probability, which costs more than all our own work.
+    try:
+        if body is None:
+            inbox.put((number, await client.get(path, cast_to=bytes)))
+        elif body.get("stream"):
+            events = await client.post(path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any])
+            async with events:
+                field = b"" if "ndjson" in events.response.headers.get("content-type", "") else b"data:"
+                async for line in _lines(events.response.aiter_bytes()):
+                    if line.startswith(field) and (data := line[len(field) :].strip()) not in (b"", b"[DONE]"):
+                        inbox.put((number, data))
+        else:
+            inbox.put((number, await client.post(path, body=body, cast_to=bytes)))
+        inbox.put((number, _END))
+    except Exception as error:
+        inbox.put((number, error))
+
+
+async def _lines(parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    # The client's readers are slow, and one also splits at characters that JSON may hold as they are, such as U+0085.
+    rest = b""
+    async for part in parts:
+        *lines, rest = (rest + part).split(b"\n")
+        for line in lines:
+            yield line
 
 
 def _serve(loop: asyncio.AbstractEventLoop, client: openai.AsyncOpenAI) -> None:
@@ -128,7 +242,7 @@ def _renewed(api_key: Callable[[], str]) -> str:
 
 
 def _headers(api_key: str | None, *, is_azure: bool) -> dict[str, str]:
-    if not isinstance(api_key, str | None) or not re.fullmatch("[ -~]*", key := (api_key or "").strip()):
+    if not isinstance(api_key, str | None) or not ((key := (api_key or "").strip()).isascii() and key.isprintable()):
         raise InputError("The API key must be one line of ASCII text, or a function that returns one. Check it.")
     # Azure's versioned routes take a key in a header of their own, and as a bearer only an Entra token, a JWT.
     credential = {"api-key": key} if is_azure and key.count(".") != 2 else {"authorization": f"Bearer {key}"}
@@ -136,7 +250,7 @@ def _headers(api_key: str | None, *, is_azure: bool) -> dict[str, str]:
 
 
 def _api_root(url: str) -> tuple[str, dict[str, str]]:
-    """The URL that the routes hang from, and its query. One that is refused is not quoted: it may hold a password."""
+    """The URL under which the routes lie, and its query. One that is refused is not quoted: it may hold a password."""
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

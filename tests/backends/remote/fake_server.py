@@ -102,7 +102,7 @@ class FakeServer(ThreadingHTTPServer):
     def reply(self, path, body):
         if path in self.routes:
             return self.routes[path](body)
-        if path in ("/api/chat", "/props"):
+        if path == "/api/chat":
             return error(404)
         if body is None:
             return self.models if isinstance(self.models, Raw) else {"data": self.models}

@@ -100,7 +100,7 @@ def test_check_scores_the_answer_where_the_server_can(remote, assert_matches_tra
         assert_matches_transformers(wrong.trace)
 
 
-def test_a_character_of_several_tokens_never_loses_their_surprise(remote):
+def test_a_character_of_several_tokens_never_loses_their_surprisal(remote):
     text = "A 鸚鵡 bird"
     if KIND == "llama.cpp":
         draft = remote.backend.draft(Request.build("Name a bird.", grammar=f'root ::= "{text}"'))
@@ -155,17 +155,6 @@ def test_each_fork_gets_its_own_samples_whatever_it_is_drawn_with(remote):
     apart = [remote.backend.sampler(request).answer(tokens, Branches((fork,))) for fork in (first, last)]
     assert [sample.text for sample in both] == [sample.text for samples in apart for sample in samples]
     assert " capital" in [sample.text for sample in both[:3]] and " Paris" in [sample.text for sample in both[3:]]
-
-
-def test_a_streamed_sample_has_the_numbers_of_a_whole_one_to_its_end(remote):
-    request = Request.build("Say yes or no.")
-    whole, streamed = (
-        remote.backend.sampler(request).sample(SampleRequest(0, 4, 24, enough)) for enough in (None, lambda text: False)
-    )
-    assert any(sample.finish_reason is FinishReason.STOP for sample in whole)
-    for one, other in zip(whole, streamed, strict=True):
-        assert one.text == other.text
-        np.testing.assert_allclose(one.trace.logprob, other.trace.logprob, atol=1e-2)
 
 
 def test_a_control_token_in_a_question_stays_text(remote):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from glibguard import Calibration, GhostGuard
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.scores import Scale, Step, detect
+from glibguard.backends.remote.logprobs import Scale, Step, detect
 from glibguard.errors import CalibrationError
 from glibguard.risk.model import RiskModel
 from glibguard.text.structure import ToolCall, tool_calls

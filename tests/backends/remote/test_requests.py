@@ -23,7 +23,7 @@ def by_seed(body, most=100, step=1):
         pytest.param(by_seed, [1, 1], id="honoured"),
         pytest.param(lambda body: by_seed(body, most=1), [5, 5], id="ignored"),
         pytest.param(lambda body: by_seed(body, step=0), [5, 5], id="one seed for all"),
-        pytest.param(lambda body: by_seed(body, most=3), [3, 5], id="silently capped"),
+        pytest.param(lambda body: by_seed(body, most=3), [6, 5], id="silently capped"),
         pytest.param(lambda body: error(400) if body.get("n", 1) > 4 else by_seed(body), [6, 5], id="capped"),
         pytest.param(lambda body: error(400) if "n" in body else by_seed(body), [5, 5], id="refused"),
         pytest.param(lambda body: error(500) if "n" in body else by_seed(body), [5, 5], id="fails"),

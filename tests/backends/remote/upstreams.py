@@ -76,31 +76,6 @@ class Model:
         return choice(said["content"], scored, finish, reasoning=said["reasoning"])
 
 
-class LlamaCpp(Model):
-    """Build 9222. Tokens have ids, a message can be continued, and only a whole reply lists the end token."""
-
-    END = entry("", -0.3) | {"id": 2}
-
-    def __call__(self, body):
-        if body["messages"][-1]["role"] != "assistant":
-            return super().__call__(body)
-        prefix = body["messages"][-1]["content"]
-        rest = [self.END] if prefix.endswith(".") else entries(" four")
-        if prefix.endswith("!"):
-            # It ended though it was likelier to go on, or to begin a character.
-            likelier, half = entry(" So", -0.9), entry("", -1.2) | {"bytes": [226]}
-            rest = [likelier | {"top_logprobs": [likelier, half, self.END | {"logprob": -1.5}]}]
-        return {"choices": [choice(prefix + rest[0]["token"], rest)], "usage": {"prompt_tokens": 12}}
-
-    def _scored(self, body, key, token):
-        return [each | {"id": 7} for each in super()._scored(body, key, token)]
-
-    def _whole(self, body, tokens, thought, finish):
-        whole = super()._whole(body, tokens, thought, finish)
-        whole["logprobs"]["content"] += [self.END] * (finish == "stop")
-        return whole
-
-
 def as_openai_reasoner(model, *, reasons_by_default=True):
     """A `refuse` for one of OpenAI's reasoning models."""
 

@@ -6,17 +6,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import openai
 
-from glibguard.errors import (
-    BackendError,
-    BackendTimeoutError,
-    ContextLengthError,
-    GlibGuardError,
-    InputError,
-    RateLimitError,
-)
+from glibguard.errors import BackendError, ContextLengthError, GlibGuardError, InputError, RateLimitError
 
 # Few vendors give these a code, so they are known by their wording. llama.cpp's "context size has been exceeded" is
 # not one of them: it means that other requests have filled its cache.
@@ -26,7 +20,7 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content[ _]?(?:filter|policy)|ResponsibleAIPolicy|(?:prompt|input) was flagged", re.IGNORECASE)
-_SPENT = "max_tokens or model output limit was reached"
+_REASONING_LIMIT = "max_tokens or model output limit was reached"
 # Only flags that we know are repeated, since the rest of a message may echo the request.
 _FLAGS = (
     *("--enable-auto-tool-choice", "--tool-call-parser", "--reasoning-parser"),
@@ -51,7 +45,7 @@ class FilteredError(RefusedError):
     """The server's content filter refused the prompt or the reply."""
 
 
-class SpentError(RefusedError):
+class ReasoningLimitError(RefusedError):
     """Hidden reasoning used up the token limit, which OpenAI may report as a bad request."""
 
 
@@ -61,11 +55,6 @@ class ResponsesOnlyError(RefusedError):
 
 class DeniedError(BackendError):
     """The server has no such route, model or feature, or none for this key."""
-
-
-def timed_out(url: str, seconds: float) -> BackendTimeoutError:
-    """The error for a server that took too long."""
-    return BackendTimeoutError(f"The server at {url} did not answer within {seconds:g} s. Check it, or raise timeout.")
 
 
 def too_long() -> TooLongError:
@@ -131,6 +120,18 @@ def explain(error: Exception, url: str, fields: Iterable[str]) -> GlibGuardError
     )
 
 
+def as_completion(error: Exception, choices: int) -> Any:
+    """Raise an error, unless it only says how a reply ended. Then it must not fail the other requests."""
+    if isinstance(error, FilteredError):
+        reason = "content_filter"
+    # Of several choices, others may have had an answer.
+    elif isinstance(error, ReasoningLimitError) and choices == 1:
+        reason = "length"
+    else:
+        raise error from None
+    return {"choices": [{"index": i, "message": {"content": None}, "finish_reason": reason} for i in range(choices)]}
+
+
 def _named(said: str, fields: Iterable[str]) -> list[str]:
     known = (*fields, "chat template", "thinking", "thought_signature")
     return [name for name in known if re.search(rf"\b{re.escape(name)}\b", said)]
@@ -146,8 +147,8 @@ def _refusal(said: str, named: Sequence[str]) -> RefusedError | None:
         return FilteredError("The model's server filtered the prompt. Rephrase it.")
     if _TOO_LONG.search(said):
         return too_long()
-    if _SPENT in said:
-        return SpentError("The model spent its tokens on reasoning. Raise max_reasoning_tokens.")
+    if _REASONING_LIMIT in said:
+        return ReasoningLimitError("The model spent its tokens on reasoning. Raise max_reasoning_tokens.")
     if "v1/responses" in said and "tools" in named:
         return ResponsesOnlyError(
             "This model cannot both reason and call tools on chat completions. "
@@ -161,7 +162,7 @@ def _refusal(said: str, named: Sequence[str]) -> RefusedError | None:
 
 
 @contextmanager
-def reading(url: str) -> Iterator[None]:
+def parsing(url: str) -> Iterator[None]:
     """Report a reply of the wrong shape."""
     try:
         yield

@@ -4,30 +4,30 @@ from collections.abc import Mapping
 from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.dialect import Dialect
-from glibguard.backends.remote.exchange import Body, Deadline
-from glibguard.backends.remote.failures import reading
-from glibguard.backends.remote.scores import Step, fits, trace_of
-from glibguard.backends.remote.transport import Transport
+from glibguard.backends.remote.client import ChatClient
+from glibguard.backends.remote.dialect import Body
+from glibguard.backends.remote.errors import parsing
+from glibguard.backends.remote.logprobs import Step, fits, trace_of
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
 
 
-def score(transport: Transport, dialect: Dialect, request: Request, deadline: Deadline) -> Generation:
+def score(client: ChatClient, request: Request) -> Generation:
     """`request.answer` with its trace. As on a local model, prompt and answer are tokenised apart."""
+    transport, dialect, deadline = client.transport, client.dialect, client.deadline
     answer, decoding, model = str(request.answer), request.decoding, {"model": dialect.served.name}
     chat = {"messages": dialect.messages(request), "chat_template_kwargs": dict(decoding.chat_template_kwargs)}
     tools = {"tools": list(decoding.tools)} if decoding.tools else {}
     parts: list[Body] = [{**model, **chat, **tools}, {**model, "prompt": answer, "add_special_tokens": False}]
     tokenised = transport.start(transport.beside("tokenize"), parts).replies(deadline)
-    with reading(transport.url):
+    with parsing(transport.url):
         prompt, ids = ([int(token) for token in part["tokens"]] for part in tokenised)
 
     # The one new token's step gives the answer's last token its spilled energy.
     wanted = {"max_tokens": 1, "temperature": 0, "logprobs": dialect.top, "prompt_logprobs": dialect.top}
     body = {**model, "prompt": prompt + ids, **wanted, "return_tokens_as_token_ids": True}
     completion = transport.fetch("completions", body, deadline)
-    with reading(transport.url):
+    with parsing(transport.url):
         (choice,) = completion["choices"]
         places = list(zip(map(str, ids), choice["prompt_logprobs"][len(prompt) :], strict=True))
         steps = [Step.of(place[token]["logprob"], _values(place)) for token, place in places]

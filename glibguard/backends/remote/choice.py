@@ -3,13 +3,13 @@
 import codecs
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from glibguard.backends.remote.alignment import Anchor, align
-from glibguard.backends.remote.scores import LEAST_TEMPERATURE, Scale, Step, fits, trace_of
+from glibguard.backends.remote.logprobs import LEAST_TEMPERATURE, Scale, Step, fits, trace_of
 from glibguard.text.structure import answer_start
 from glibguard.turn.generation import END_THINK, THINK, FinishReason, Generation
 from glibguard.turn.messages import REASONING_FIELDS, carrying_id
@@ -21,33 +21,34 @@ _FINISH_REASONS = {
     **dict.fromkeys(("max_tokens", "model_length", "repetition"), FinishReason.LENGTH),
     **dict.fromkeys(("function_call", "tool_use"), FinishReason.TOOL_CALLS),
 }
-#: Gemini adds its reason, as in "content_filter: RECITATION".
-_FILTERED = re.compile("filter|refusal|safety|recitation|blocklist|prohibited|spii|sensitive|guardrail")
-#: The fields that we read, and those that a server would not take back. Any other returns to it with the calls.
+#: Parts of the finish reasons that vendors give for a filter. Gemini adds its own, as in "content_filter: RECITATION".
+_FILTERED = ("filter", "refusal", "safety", "recitation", "blocklist", "prohibited", "spii", "sensitive", "guardrail")
+#: Any field of a message or a call that is not listed here, such as Gemini's signature, goes back with the calls.
 _MESSAGE_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", "annotations", *REASONING_FIELDS}
 _CALL_FIELDS = {"id", "type", "function", "index"}
 _JSON_WORD = re.compile(r'[^\s"{}\[\]:,]+')
 
 
-class Reply:
-    """Raises the errors that `failures.reading` catches if what it is given has the wrong shape.
+class Choice:
+    """Raises the errors that `errors.parsing` catches if what it is given has the wrong shape.
 
     `temperature` is the one after which the server took its log-probabilities.
     """
 
     def __init__(self, temperature: float = 1) -> None:
-        #: What each token spells, and its numbers.
+        #: Each token's text, and its log-probabilities.
         self.pieces: list[str] = []
         self.steps: list[Step] = []
-        #: False once a token is known to lack its number.
+        #: False once a token is known to lack its log-probability.
         self.scored = temperature >= LEAST_TEMPERATURE
-        #: The numbers of the first token's candidates, best first, as they were sent.
+        #: The log-probabilities of the first token's candidates, best first, as they were sent.
         self.first_candidates: list[float] = []
         #: How many of the tokens are known, from the order of the chunks, to be reasoning.
         self.reasoning_pieces = 0
         self.prompt_tokens = self.reported_tokens = 0
         #: The field in which its reasoning came.
         self.reasoning_name: str | None = None
+        self.fingerprint: str | None = None
         self._temperature = temperature
         self._has_reasoned = self._in_think_block = False
         self._tail = ""
@@ -64,7 +65,7 @@ class Reply:
     @property
     def filtered(self) -> bool:
         """Whether the server has refused or filtered it."""
-        return self._refused or bool(_FILTERED.search(self._finish or ""))
+        return self._refused or any(word in (self._finish or "") for word in _FILTERED)
 
     @property
     def finished(self) -> bool:
@@ -72,35 +73,19 @@ class Reply:
         return self._finish is not None
 
     @property
-    def limited(self) -> bool:
+    def hit_limit(self) -> bool:
         """Whether it ended at its token limit."""
         return _FINISH_REASONS.get(str(self._finish)) is FinishReason.LENGTH
 
     @property
     def reasoned(self) -> bool:
         """Whether the model reasoned, in view or out of it."""
-        return self._has_reasoned or self._spent
+        return self._has_reasoned or self._is_all_reasoning
 
     @property
-    def _spent(self) -> bool:
+    def _is_all_reasoning(self) -> bool:
         """Whether it reached its limit with nothing to show, as only hidden reasoning does."""
-        return self.limited and not (self._length or self._calls)
-
-    @property
-    def lacks_end(self) -> bool:
-        """Whether the end token is missing. llama.cpp lists it in a whole reply, and not in a stream."""
-        return self._from_llama_cpp and self._finish == FinishReason.STOP and self.pieces[-1] != ""
-
-    def add_end(self, continuation: Mapping[str, Any]) -> None:
-        """Take the end token from a choice that went on from this one: the best candidate that spells nothing."""
-        for step in ((continuation.get("logprobs") or {}).get("content") or ())[:1]:
-            candidates = step.get("top_logprobs") or ()
-            if end := next((each for each in (step, *candidates) if not (each["token"] or each.get("bytes"))), None):
-                self._add_token({**end, "top_logprobs": candidates})
-
-    def may_have_dropped(self, piece: str) -> bool:
-        """Of a character's tokens llama.cpp reports only the last, which is near certain whatever the first was."""
-        return self._from_llama_cpp and not piece.isascii()
+        return self.hit_limit and not (self._length or self._calls)
 
     def add(self, choice: Mapping[str, Any]) -> str:
         """Take a whole choice or a chunk of one. Returns the text that it adds, tool calls aside."""
@@ -132,8 +117,9 @@ class Reply:
         self.prompt_tokens = int(usage.get("prompt_tokens") or self.prompt_tokens)
         self._has_reasoned |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
         self.reported_tokens = int(usage.get("completion_tokens") or self.reported_tokens)
-        if self.reported_tokens > len(self.pieces):
-            self.scored &= not any(map(self.may_have_dropped, self.pieces))
+        if self._from_llama_cpp and self.reported_tokens > len(self.pieces):
+            # Of a character's tokens it reports only the last, which is near certain whatever the first was.
+            self.scored &= all(piece.isascii() for piece in self.pieces)
 
     def generation(self, scale: Scale, limit: int) -> Generation:
         """The finished reply, of at most `limit` tokens after its reasoning.
@@ -141,25 +127,18 @@ class Reply:
         Its trace is empty unless tokens account for all its text, and then it cannot be cut.
         """
         reason = FinishReason.CONTENT_FILTER if self.filtered else _FINISH_REASONS[str(self._finish)]
-        if self._spent and not self.filtered:
-            return Generation(
-                THINK + END_THINK, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens
-            )
-        text, anchors = self._text()
-        tokens = align(self.pieces, text, anchors) if self.scored and fits(self.steps, scale) else None
-        if tokens is None or reason is FinishReason.CONTENT_FILTER:
-            whole = Generation(text, Trace(), reason, self.prompt_tokens, reported_tokens=self.reported_tokens)
-            return replace(whole, call_ids=self._call_ids())
+        text, anchors = (THINK + END_THINK, []) if self._is_all_reasoning and not self.filtered else self._text()
+        has_trace = self.scored and fits(self.steps, scale) and not (self.filtered or self._is_all_reasoning)
+        tokens = align(self.pieces, text, anchors) if has_trace else None
+        written = Generation(text, Trace(), reason, self.prompt_tokens, call_ids=self._call_ids())
+        if tokens is None:
+            return replace(written, reported_tokens=self.reported_tokens)
         if start := answer_start(text):
             limit += max(self.reasoning_pieces, sum(end <= start for end in accumulate(map(len, tokens))))
         if len(tokens) > limit and not self._calls:
             tokens, reason = tokens[:limit], FinishReason.LENGTH
-        return self.of_tokens(scale, tokens, reason)
-
-    def of_tokens(self, scale: Scale, tokens: Sequence[str], reason: FinishReason) -> Generation:
-        """The reply as far as its first tokens, which spell `tokens`."""
         trace = trace_of(self.steps, scale, tokens, self._ids if len(self._ids) == len(self.steps) else None)
-        return Generation("".join(tokens), trace, reason, self.prompt_tokens, call_ids=self._call_ids())
+        return replace(written, text="".join(tokens), trace=trace, finish_reason=reason)
 
     def _call_ids(self) -> tuple[str, ...]:
         return tuple(
@@ -242,16 +221,28 @@ def _flattened(message: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**message, "content": joined("text"), **{name: text for name, text in found.items() if text}}
 
 
-def read_choices(completion: Mapping[str, Any], temperature: float = 1) -> list[Reply]:
+def _without_echo(choice: Mapping[str, Any], echo: str) -> Mapping[str, Any]:
+    """A choice without the server's copy of the text that it continues, which would seem to agree with the draft."""
+    if not echo or read_choices({"choices": [choice]})[0].filtered:
+        return choice
+    content = (choice["message"]["content"] or "").lstrip()
+    for start in (echo.lstrip(), echo.strip()):
+        if content.startswith(start):
+            return {**choice, "message": {"content": content[len(start) :]}}
+    raise ValueError("the prefix was not echoed")
+
+
+def read_choices(completion: Mapping[str, Any], temperature: float = 1, echo: str = "") -> list[Choice]:
     """The choices of a whole completion, of which there is at least one."""
-    replies, usage, count = [], completion.get("usage") or {}, len(completion["choices"])
-    for number, choice in enumerate(sorted(completion["choices"], key=lambda choice: choice.get("index") or 0)):
-        reply = Reply(temperature)
-        reply.add(choice)
-        reply.add_usage(usage if count == 1 else {**usage, "completion_tokens": None})
+    choices, usage, count = [], completion.get("usage") or {}, len(completion["choices"])
+    for number, data in enumerate(sorted(completion["choices"], key=lambda data: data.get("index") or 0)):
+        choice = Choice(temperature)
+        choice.add(_without_echo(data, echo))
+        choice.add_usage(usage if count == 1 else {**usage, "completion_tokens": None})
         # Only the total is known, so the choices take even shares of it.
-        reply.reported_tokens = (int(usage.get("completion_tokens") or 0) + number) // count
-        replies.append(reply)
-    if not replies:
+        choice.reported_tokens = (int(usage.get("completion_tokens") or 0) + number) // count
+        choice.fingerprint = completion.get("system_fingerprint")
+        choices.append(choice)
+    if not choices:
         raise ValueError("no choices")
-    return replies
+    return choices

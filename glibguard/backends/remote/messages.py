@@ -18,17 +18,20 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 
 def wire_messages(
-    messages: Sequence[Message], reasoning_name: str | None = None, *, tool_pictures: bool = True
+    messages: Sequence[Message], reasoning_name: str | None = None, *, tool_images: bool = True
 ) -> list[Message]:
     """The messages in OpenAI's format, with the fields that we do not know left as they are.
 
-    `reasoning_name` is the server's field for reasoning. `tool_pictures` is whether a tool's result may hold one.
+    `reasoning_name` is the server's field for reasoning. `tool_images` is whether a tool's result may hold one.
     """
-    placed = messages if tool_pictures else list(_pictures_after_results(messages))
-    return [_defused(_said(m, reasoning_name) if m["role"] == "assistant" else m) for m in with_data_urls(placed)]
+    placed = messages if tool_images else list(_images_after_results(messages))
+    return [
+        _escape_control_tokens(_assistant(m, reasoning_name) if m["role"] == "assistant" else m)
+        for m in with_data_urls(placed)
+    ]
 
 
-def _said(message: Message, reasoning_name: str | None) -> Message:
+def _assistant(message: Message, reasoning_name: str | None) -> Message:
     """Reasoning goes back only with tool calls. Some models need it there, and others refuse it elsewhere."""
     thought, text = split_reasoning(message["content"])
     said = {name: value for name, value in message.items() if name not in REASONING_FIELDS} | {"content": text}
@@ -48,21 +51,21 @@ def _call(call: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**others, **ours}
 
 
-def _pictures_after_results(messages: Sequence[Message]) -> Iterator[Message]:
-    """The pictures in tools' results, moved to a user's message. Nothing may come between the results themselves."""
+def _images_after_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """The images in tools' results, moved to a user's message. Nothing may come between the results themselves."""
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         run = list(group)
-        if are_results and (pictures := images_in(run)):
-            yield from (with_parts(result, [result["content"] or "See the picture below."]) for result in run)
-            yield with_parts({"role": "user"}, ["The pictures that the tools returned:", *pictures])
+        if are_results and (images := images_in(run)):
+            yield from (with_parts(result, [result["content"] or "See the image below."]) for result in run)
+            yield with_parts({"role": "user"}, ["The images that the tools returned:", *images])
         else:
             yield from run
 
 
-def _defused(value: Any) -> Any:
+def _escape_control_tokens(value: Any) -> Any:
     """Split each control token that a text spells out. The server would take it for the end or start of a turn."""
     if isinstance(value, str):
         return _CONTROL.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], value)
     if isinstance(value, list | tuple):
-        return [_defused(item) for item in value]
-    return {key: _defused(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+        return [_escape_control_tokens(item) for item in value]
+    return {key: _escape_control_tokens(item) for key, item in value.items()} if isinstance(value, Mapping) else value
