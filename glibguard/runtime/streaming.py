@@ -8,7 +8,7 @@ from glibguard.errors import BackendError, GlibGuardError
 from glibguard.text.calls import MARKUP
 from glibguard.text.structure import answer_start
 from glibguard.text.words import first_word
-from glibguard.turn.generation import Generation
+from glibguard.turn.generation import END_THINK, THINK, Generation, split_reasoning
 from glibguard.turn.trace import Trace
 from glibguard.verdict import Action, Verdict
 
@@ -120,3 +120,34 @@ class Gate:
         if not verdict.text.startswith(released):
             return "The model failed, and wrote another reply when it was tried again."
         return None
+
+
+class ReasoningSplitter:
+    """Splits a stream's text into reasoning and reply, for an API that keeps them apart."""
+
+    def __init__(self) -> None:
+        #: What has been passed on of each.
+        self.reasoning = self.text = ""
+        self._written = ""
+
+    def add(self, event: TextEvent) -> tuple[str, str]:
+        """The reasoning and the reply's text that this event adds."""
+        if self.text:
+            self.text += event.text
+            return "", event.text
+        self._written += event.text
+        reasoning, text = split_reasoning(self._written, event.starts_thinking)
+        # What may be the start of a tag waits for the rest of it.
+        if THINK.startswith(text.lstrip()):
+            reasoning, text = reasoning[: -len(END_THINK)], ""
+        return self.rest(reasoning, text)
+
+    def rest(self, reasoning: str, text: str) -> tuple[str, str]:
+        """What has not been passed on of this reasoning and text. Once the reply has begun, no reasoning follows."""
+        reasoning, text = "" if self.text else _after(self.reasoning, reasoning), _after(self.text, text)
+        self.reasoning, self.text = self.reasoning + reasoning, self.text + text
+        return reasoning, text
+
+
+def _after(start: str, whole: str) -> str:
+    return whole[len(start) :] if whole.startswith(start) else ""

@@ -19,7 +19,7 @@ from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
 from glibguard.turn.messages import Message
 from langchain_glibguard.prompts import as_message, asking_for_call, offer, retrieved
-from langchain_glibguard.replies import Reply, require_call
+from langchain_glibguard.replies import ChunkBuilder, require_call
 
 # The stream releases no text early, so a late filter gives an abstention and not an interrupted stream.
 _HELD: dict[str, Any] = {"live": None}
@@ -131,30 +131,26 @@ class ChatGlibGuard(BaseChatModel):
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        prompt, options, reply = self._prepare(messages, stop, kwargs)
+        prompt, options, builder = self._prepare(messages, stop, kwargs)
         with closing(self.guard.stream(prompt, **options)) as events:
             for event in events:
-                yield from reply.chunks(event)
+                yield from builder.chunks(event)
 
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        prompt, options, reply = self._prepare(messages, stop, kwargs)
+        prompt, options, builder = self._prepare(messages, stop, kwargs)
         async with aclosing(self.guard.astream(prompt, **options)) as events:
             async for event in events:
-                for chunk in reply.chunks(event):
+                for chunk in builder.chunks(event):
                     yield chunk
 
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, given: dict[str, Any]
-    ) -> tuple[list[Message], dict[str, Any], Reply]:
-        """The guard's prompt and options for one call, and the reply that will take its events."""
-        defaults: dict[str, Any] = {
-            "max_new_tokens": self.max_tokens,
-            "temperature": self.temperature,
-            "stop": self.stop,
-        }
-        defaults["reasoning_effort"] = self.reasoning_effort
+    ) -> tuple[list[Message], dict[str, Any], ChunkBuilder]:
+        """The guard's prompt and options for one call, and what turns its events into chunks."""
+        defaults = {name: getattr(self, name) for name in ("temperature", "stop", "reasoning_effort")}
+        defaults["max_new_tokens"] = self.max_tokens
         options = {**defaults, **self.model_kwargs, **given, **({} if stop is None else {"stop": stop})}
         options.pop("stream", None)
         if "max_tokens" in options:
@@ -164,7 +160,7 @@ class ChatGlibGuard(BaseChatModel):
             raise InputError(f"This guard runs {name}, not {asked}. Make a ChatGlibGuard for each model.")
         tools, must_call = offer(options.pop("tools", None) or (), options.pop("tool_choice", None))
         prompt = [as_message(message) for message in messages]
-        reply = Reply(
+        builder = ChunkBuilder(
             has_tools=bool(tools),
             reveal=self.reveal,
             raise_on_abstain=self.raise_on_abstain,
@@ -173,4 +169,4 @@ class ChatGlibGuard(BaseChatModel):
         if tools:
             # Any text may turn out to be a call.
             options |= _HELD
-        return asking_for_call(prompt) if must_call else prompt, {**options, "tools": tools}, reply
+        return asking_for_call(prompt) if must_call else prompt, {**options, "tools": tools}, builder

@@ -23,10 +23,13 @@ def as_message(message: BaseMessage) -> Message:
             {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": call["args"]}}
             for call in message.tool_calls
         ]
-        return {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
+        # Some models need the reasoning that led to a call along with its result.
+        reasoning = "".join(b.get("reasoning", "") for b in message.content_blocks if b["type"] == "reasoning")
+        given = {"tool_calls": calls, "reasoning_content": reasoning if calls else ""}
+        return {"role": "assistant", "content": text, **{name: value for name, value in given.items() if value}}
     kinds = {block["type"] for block in message.content_blocks}
     if other := kinds - {"text", "image"}:
-        raise InputError(f"The guard reads text and pictures, and a message holds {min(other)} content. Remove it.")
+        raise InputError(f"The guard reads text and images, and a message holds {min(other)} content. Remove it.")
     if "image" in kinds:
         text = list(map(_part, message.content_blocks))
     if isinstance(message, ToolMessage):

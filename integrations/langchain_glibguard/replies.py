@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.documents import Document
@@ -12,8 +12,10 @@ from langchain_core.messages.tool import ToolCallChunk, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
 from glibguard.errors import GlibGuardError
-from glibguard.runtime.streaming import Event, VerdictEvent
+from glibguard.runtime.streaming import Event, ReasoningSplitter, VerdictEvent
 from glibguard.text.calls import MARKUP
+from glibguard.text.structure import answer_start
+from glibguard.turn.generation import split_reasoning
 from glibguard.verdict import Action, Verdict
 from glibguard.verifiers.citing import citing
 
@@ -30,28 +32,35 @@ class AbstentionError(GlibGuardError):
 
 
 @dataclass(kw_only=True)
-class Reply:
-    """One reply in the making."""
+class ChunkBuilder:
+    """Makes the chunks of one reply. Reasoning is never checked, so it goes in a block of its own, out of `text`."""
 
     has_tools: bool
     reveal: bool
     raise_on_abstain: bool
     #: What the conversation's tools retrieved.
     documents: Sequence[Document] = ()
-    _held: str = ""
+    _splitter: ReasoningSplitter = field(default_factory=ReasoningSplitter)
+    #: The reasoning and the text that have not gone out in a chunk.
+    _held: tuple[str, str] = ("", "")
     _begun: bool = False
 
     def chunks(self, event: Event) -> Iterator[ChatGenerationChunk]:
         """What an event releases."""
         if isinstance(event, VerdictEvent):
+            self._hold(*self._splitter.rest(*split_reasoning(event.verdict.text)))
             yield ChatGenerationChunk(message=self._last(citing(event.verdict, self.documents)))
         elif event.text:
             # A first text may be the abstention message, and LangChain turns to a fallback only before any chunk.
             waits = self.has_tools or (self.raise_on_abstain and not self._begun and event.trace is None)
-            self._held, self._begun = self._held + event.text, True
-            if not waits:
-                text, self._held = self._held, ""
-                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
+            self._hold(*self._splitter.add(event))
+            self._begun = True
+            if not waits and any(self._held):
+                (reasoning, text), self._held = self._held, ("", "")
+                yield ChatGenerationChunk(message=_chunk(reasoning, text))
+
+    def _hold(self, reasoning: str, text: str) -> None:
+        self._held = self._held[0] + reasoning, self._held[1] + text
 
     def _last(self, verdict: Verdict) -> AIMessageChunk:
         """Only this chunk has metadata: LangChain merges chunks by joining their strings and adding their numbers."""
@@ -60,8 +69,10 @@ class Reply:
             raise AbstentionError(data)
         calls = _calls(verdict) if self.has_tools and not verdict.withholds else []
         read, written = usage.prompt_tokens, usage.draft_tokens + usage.sample_tokens
-        return AIMessageChunk(
-            content="" if calls else self._held,
+        reasoning, text = self._held
+        return _chunk(
+            reasoning,
+            "" if calls else text,
             tool_call_chunks=calls,
             usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
             response_metadata={
@@ -73,10 +84,15 @@ class Reply:
         )
 
 
+def _chunk(reasoning: str, text: str, **fields: Any) -> AIMessageChunk:
+    """LangChain shows `reasoning_content` as a reasoning block in `content_blocks`, and `content` stays a string."""
+    return AIMessageChunk(text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {}, **fields)
+
+
 def _calls(verdict: Verdict) -> list[ToolCallChunk]:
     calls: list[tuple[str | None, str]] = [(call.name, json.dumps(call.arguments)) for call in verdict.tool_calls]
-    if not calls and (markup := MARKUP.search(verdict.text)):
-        # With its marker it is no JSON, so LangChain files it as invalid. It would complete cut JSON and run it.
+    if not calls and (markup := MARKUP.search(verdict.text, answer_start(verdict.text))):
+        # The markup is kept so that LangChain lists the call as invalid. It would complete cut JSON, and run it.
         calls = [(None, verdict.text[markup.start() :])]
     return [
         tool_call_chunk(name=name, args=arguments, id=verdict.call_id(index), index=index)

@@ -29,9 +29,9 @@ from pydantic import ConfigDict, Field
 from glibguard.errors import InputError
 from glibguard.guard import GuardedGenerator
 from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
-from llama_index_glibguard.collecting import collect_verdicts
-from llama_index_glibguard.replies import Reply, as_message
+from llama_index_glibguard.replies import ResponseBuilder, as_message
 from llama_index_glibguard.steps import Refinement
+from llama_index_glibguard.verdicts import collect_verdicts
 
 # LlamaIndex fills the window by OpenAI's tokenizer, and the model's own may need more tokens for the same text.
 _WINDOW_SHARE = 0.7
@@ -136,23 +136,23 @@ class GlibGuardLLM(LLM):
         return Refinement.of(prompt, arguments, self.guard.policy)
 
     def _chat(self, messages: Sequence[ChatMessage], given: dict[str, Any]) -> ChatResponse:
-        reply = self._reply(messages)
-        return reply.whole(self.guard.ask(reply.prompt, **self._options(given)))
+        builder = self._builder(messages)
+        return builder.whole(self.guard.ask(builder.prompt, **self._options(given)))
 
     async def _achat(self, messages: Sequence[ChatMessage], given: dict[str, Any]) -> ChatResponse:
-        reply = self._reply(messages)
-        return reply.whole(await self.guard.aask(reply.prompt, **self._options(given)))
+        builder = self._builder(messages)
+        return builder.whole(await self.guard.aask(builder.prompt, **self._options(given)))
 
     def _stream(self, messages: Sequence[ChatMessage], given: dict[str, Any]) -> ChatResponseGen:
-        reply = self._reply(messages)
-        return reply.stream(self.guard.stream(reply.prompt, **self._options(given, streamed=True)))
+        builder = self._builder(messages)
+        return builder.stream(self.guard.stream(builder.prompt, **self._options(given, streamed=True)))
 
     def _astream(self, messages: Sequence[ChatMessage], given: dict[str, Any]) -> ChatResponseAsyncGen:
-        reply = self._reply(messages)
-        return reply.astream(self.guard.astream(reply.prompt, **self._options(given, streamed=True)))
+        builder = self._builder(messages)
+        return builder.astream(self.guard.astream(builder.prompt, **self._options(given, streamed=True)))
 
-    def _reply(self, messages: Sequence[ChatMessage]) -> Reply:
-        return Reply([as_message(message) for message in messages], self.reveal)
+    def _builder(self, messages: Sequence[ChatMessage]) -> ResponseBuilder:
+        return ResponseBuilder([as_message(message) for message in messages], self.reveal)
 
     def _options(self, given: dict[str, Any], *, streamed: bool = False) -> dict[str, Any]:
         defaults = {"temperature": self.temperature, "reasoning_effort": self.reasoning_effort}

@@ -40,7 +40,7 @@ def drawn(backend, wanted, early=None, **options):
 def test_early_samples_are_those_that_would_have_been_drawn_later(server):
     Model(samples=SAMPLES).serve(server, "vllm")
     backend, early = server.backend(), SampleRequest(0, 4, 256, has_sentence)
-    for count, limit, enough in product((2, 5), (2, 5, 32, 64), (None, has_sentence)):
+    for count, limit, enough in product((2, 5), (3, 5, 32, 64), (None, has_sentence)):
         wanted = SampleRequest(0, count, limit, enough)
         assert drawn(backend, wanted, early) == drawn(backend, wanted), wanted
 

@@ -1,7 +1,7 @@
 """Scripts for `FakeServer` that behave as real servers do, or as their sources and documentation say that they do."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from backends.remote.fake_server import QUESTION, Raw, choice, completion, entries, entry, error, event
 
@@ -22,8 +22,6 @@ class Model:
     reasoning: str = "shown"
     thinks_by_default: bool = True
     value: float = -0.1
-    #: Given a stream's body and its parts, the parts to send.
-    pace: object = field(default=lambda body, parts: parts)
 
     def serve(self, server, owner=None):
         server.answer = server.other = self
@@ -49,7 +47,7 @@ class Model:
             ]
             deltas += [(len(each[0]), {"index": i, "finish_reason": each[2]}) for i, each in enumerate(written)]
             parts = [event({"choices": [delta]}) for _, delta in sorted(deltas, key=lambda pair: pair[0])]
-            return Raw(self.pace(body, [*parts, event({"choices": [], "usage": usage})]))
+            return Raw([*parts, event({"choices": [], "usage": usage})])
         return {"choices": [{"index": i, **self._whole(body, *each)} for i, each in enumerate(written)], "usage": usage}
 
     def _write(self, body, seed):

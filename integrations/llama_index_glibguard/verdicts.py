@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from glibguard.turn.generation import split_reasoning
 from glibguard.verdict import Verdict
 from glibguard.verifiers.citing import citing
 
@@ -18,7 +19,7 @@ class Verdicts(list[Verdict]):
         cite the response's source nodes by their ids.
         """
         text = str(response).strip()
-        same = [verdict for verdict in self if verdict.text.strip() == text]
+        same = [verdict for verdict in self if split_reasoning(verdict.text)[1].strip() == text]
         best = min(same, key=lambda verdict: (verdict.risk is None, verdict.risk or 0.0), default=None)
         return best and citing(best, getattr(response, "source_nodes", None))
 
