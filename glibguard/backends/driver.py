@@ -96,7 +96,7 @@ def run(backend: Backend, tasks: Sequence[Task[Any]], more: More | None = None) 
 
 
 def _run_session(backend: Backend, runner: "ProgramRunner", more: More | None) -> GlibGuardError | None:
-    arrivals = more and (lambda: runner.take(more(backend.batch_size - len(runner.unfinished))))
+    arrivals = (lambda: runner.take(more(backend.batch_size - len(runner.unfinished)))) if more else None
     try:
         backend.open([task.request for task in runner.unfinished.values()]).run(runner, arrivals)
     except GlibGuardError as error:

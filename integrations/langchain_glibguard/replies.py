@@ -86,7 +86,8 @@ class ChunkBuilder:
 
 def _chunk(reasoning: str, text: str, **fields: Any) -> AIMessageChunk:
     """LangChain shows `reasoning_content` as a reasoning block in `content_blocks`, and `content` stays a string."""
-    return AIMessageChunk(text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {}, **fields)
+    extra = {"reasoning_content": reasoning} if reasoning else {}
+    return AIMessageChunk(content=text, additional_kwargs=extra, **fields)
 
 
 def _calls(verdict: Verdict) -> list[ToolCallChunk]:

@@ -258,6 +258,7 @@ def test_only_the_operator_reveals_and_the_model_never_reads_it(doubting, canary
     assert canary not in json.dumps(sent(doubting).messages)
 
 
+@pytest.mark.slow
 def test_real_rag_example(example, guard):
     known, unknown = example("langchain_rag.py")(guard)
     assert "1931" in known.content

@@ -65,7 +65,7 @@ def reader(canary, llama_settings):
     def draft(request):
         return written(ANSWER) if USEFUL in (request.turn.context or ()) else written(f"It was {canary} Smith.", 6.0)
 
-    llama_settings.llm = GlibGuardLLM(guard=scripted_guard(draft))
+    llama_settings.llm = GlibGuardLLM(guard=scripted_guard(draft, verifier=scripted_verifier(doubts={ANSWER: -7.0})))
     return llama_settings.llm.guard.backend
 
 

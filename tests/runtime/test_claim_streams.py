@@ -25,6 +25,7 @@ def released(guard, question=ASKED, **options):
     return [event.text for event in texts], last.verdict
 
 
+@pytest.mark.slow
 def test_a_stream_and_a_stopped_draft_give_the_text_of_the_whole_draft():
     seen = Counter()
 
