@@ -10,7 +10,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from glibguard.claims.citations import without_marks
-from glibguard.text.blocks import Block, Form, Place, plain, split_blocks
+from glibguard.text.blocks import BlockKind, Place, TextBlock, plain, split_blocks
 from glibguard.text.literals import MAX_KEY, ValueSpan
 from glibguard.text.structure import blanked, json_documents, json_values, outside_calls, tool_calls
 from glibguard.text.words import first_word, split_sentences
@@ -99,28 +99,28 @@ def _of_prose(reply: str) -> Iterator[Piece]:
     #: What introduces the items at each depth.
     leads: dict[int, str] = {}
     for block in split_blocks(reply):
-        source, depth = reply[block.start : block.end], 0 if block.form is Form.HEADING else block.depth
+        source, depth = reply[block.start : block.end], 0 if block.form is BlockKind.HEADING else block.depth
         leads = {level: lead for level, lead in leads.items() if level <= depth}
-        places = list(_sentences(source)) if block.form is Form.PROSE else list(_clauses(source, 0, len(source)))
+        places = list(_sentences(source)) if block.form is BlockKind.PROSE else list(_clauses(source, 0, len(source)))
         for start, end in places:
             text = block.cells if block.cells and len(places) == 1 else plain(source[start:end])
             if first_word(text) is None:
                 continue
             introduces = end == places[-1][1] and text.endswith((":", "："))
-            lead = leads.get(depth, "") if not start and block.form is Form.PROSE else ""
+            lead = leads.get(depth, "") if not start and block.form is BlockKind.PROSE else ""
             yield Piece(block.start + start, block.start + end, text, _role(block, introduces), lead=lead)
-            if introduces or block.form is Form.HEADING or (depth and end == places[-1][1]):
+            if introduces or block.form is BlockKind.HEADING or (depth and end == places[-1][1]):
                 leads[depth + 1] = text[-_LEAD:]
 
 
-def _role(block: Block, introduces: bool) -> Role:
-    if block.form is Form.CODE:
+def _role(block: TextBlock, introduces: bool) -> Role:
+    if block.form is BlockKind.CODE:
         return Role.CODE
-    if block.form in (Form.HEADING, Form.HEADER):
+    if block.form in (BlockKind.HEADING, BlockKind.HEADER):
         return Role.HEADING
     if introduces:
         return Role.LEAD_IN
-    return Role.STEP if block.numbered else Role.ITEM if block.depth or block.form is Form.ROW else Role.SENTENCE
+    return Role.STEP if block.numbered else Role.ITEM if block.depth or block.form is BlockKind.ROW else Role.SENTENCE
 
 
 def _sentences(text: str) -> Iterator[Place]:

@@ -8,7 +8,7 @@ from glibguard.claims.citations import without_marks
 from glibguard.locators.base import Location
 from glibguard.locators.candidates import Candidate, find_candidates
 from glibguard.text.lexicon import NEGATIONS, NO, YES
-from glibguard.text.questions import Question, Wants, read_question
+from glibguard.text.questions import ParsedQuestion, Wants, read_question
 from glibguard.text.words import Kind, Word, content_keys, fold, reply_language, split_sentences, split_words
 from glibguard.turn.conversation import Turn
 
@@ -54,8 +54,8 @@ def _sentences(reply: str, words: Sequence[Word]) -> list[tuple[tuple[int, int],
     return found or [((0, len(reply)), list(words))]
 
 
-def _final_result(reply: str, words: Sequence[Word], ask: Question) -> Location | None:
-    """The number that worked arithmetic arrives at. Its claim is all the working, which is where the doubt lies."""
+def _final_result(reply: str, words: Sequence[Word], ask: ParsedQuestion) -> Location | None:
+    """The number that worked arithmetic arrives at. Its claim is all the working, where any mistake would be."""
     numbers = [word for word in words if word.kind is Kind.NUMBER]
     if not numbers:
         return None
@@ -81,7 +81,7 @@ def _polar_answer(reply: str, sentence: tuple[int, int], words: Sequence[Word]) 
     return [Location(words[0].start, words[-1].end, sentence, phrase=True, value="no" if denies else None)]
 
 
-def _answers(reply: str, stating: Sequence[Candidate], ask: Question) -> list[Location]:
+def _answers(reply: str, stating: Sequence[Candidate], ask: ParsedQuestion) -> list[Location]:
     """For each thing asked, the first candidate of its kind."""
     if not stating:
         return []

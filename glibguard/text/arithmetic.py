@@ -22,13 +22,16 @@ _SPELLINGS = {"*": (r"\times", r"\cdot", "×", "·"), "/": (r"\div", "÷"), "-":
 _MARKUP = re.compile(r"\\[()\[\],;!]|\\(?=\$)|\\left|\\right|\*\*|\\(?:text|mathbf|boxed)\{([^{}]{0,40})\}")
 
 # The patterns below read a text in which "§" stands for each amount, as in "§ nights x § = §".
-_NOUN = re.compile(r"[/ ](?!of \(?§)[a-z]{2,20}\b")
+_NOUN = re.compile(r"[/ ](?!of[ (]*§)[a-z]{2,20}\b")
 _TERM = rf"[( ]{{0,8}}§(?:{_NOUN.pattern}){{0,3}}[) ]{{0,8}}"
 _CHAIN = re.compile(rf"{_TERM}(?:(?:[-+*/x=]|of){_TERM})++")
 #: What shows that an equation goes on beyond what we read of it: an unknown, a function, a power, another number.
-_MORE_BEFORE = re.compile(r"(?:[§)\]}!+*/^_√{|]|\S *-|\\[a-z]+|\b[^\W\d]|\b(?:of|than|sqrt|log|ln|sin|cos|tan)) *\Z")
+_MORE_BEFORE = re.compile(
+    r"(?:[§)\]}!+*/^_√{|]|\S *-|\\[a-z]+|\b[^\W\d]"
+    r"|\b(?:of|by|than|from|over|off|plus|minus|times|double|sqrt|log|ln|sin|cos|tan|average|mean)) *\Z"
+)
 _MORE_AFTER = re.compile(r"[\w!]| *(?:[-+*/^√\\(]\s*[\w(§\\]|[\d§^²³√π]|[b-z]\b)")
-_OTHER_RULES = re.compile(r"remainder|left ?over|\bp?mod(?:ulo)?\b|binary|octal|\bbase\b|\bhex|clock")
+_OTHER_RULES = re.compile(r"squared|cubed|remainder|left ?over|\bp?mod(?:ulo)?\b|binary|octal|\bbase\b|\bhex|clock")
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def _agree(expression: _Side, result: _Side, rough: bool) -> bool:
         slack = max(slack, min(round_step(shown.number), abs(shown.number) / 5), abs(shown.number) / 50)
     return any(
         abs(ours - theirs) < slack * unit and abs(ours - theirs) <= abs(ours) / 2
-        for ours, unit in product(expression.values(), {1, *(unit.size for unit in shown.units)})
+        for ours, unit in product(expression.values(), {Fraction(1), *(unit.size for unit in shown.units)})
         for theirs in ([shown.number * unit] if alone else result.values())
     )
 
@@ -141,4 +144,6 @@ def _is_arithmetic(left: _Side, right: _Side) -> bool:
     adds_unlike = any(sign in left.written for sign in "+-") and (len(kinds) > 1 or len(nouns) + len(units) > 1)
     # As in "90-100 = 4 points", "8/2/4 = 1", and "1.200" where it may be 1,200.
     unclear = left.written.strip() in ("§-§", "§/§") or any(amount.step == Fraction(1, 1000) for amount in left.amounts)
+    # "3 of 5 = 60%" is a share, where "15% of 200" is a product.
+    unclear |= "of" in _NOUN.sub("", left.written) and all(amount.dimension != "ratio" for amount in left.amounts)
     return bool(left.values() and right.values()) and not (len(units) > 1 or converts or adds_unlike or unclear)

@@ -26,7 +26,7 @@ _PROSE_FENCES = ("text", "txt", "plaintext", "markdown", "md")
 Place = tuple[int, int]
 
 
-class Form(Enum):
+class BlockKind(Enum):
     """What kind of block it is."""
 
     PROSE = auto()
@@ -39,12 +39,12 @@ class Form(Enum):
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """A paragraph, a list's item, a heading, a table's row or a line of code, at characters `start` to `end`."""
 
     start: int
     end: int
-    form: Form = Form.PROSE
+    form: BlockKind = BlockKind.PROSE
     #: How many lists it is in, or a heading's level.
     depth: int = 0
     #: One of those lists is numbered.
@@ -55,11 +55,11 @@ class Block:
     cells: str = ""
 
 
-def split_blocks(text: str) -> list[Block]:
+def split_blocks(text: str) -> list[TextBlock]:
     """Every block, in order, without the marks of lists, quotations, fences and headings. No other word is left out."""
     breaks = list(_LINE_END.finditer(text))
     lines = list(zip([0, *(b.end() for b in breaks)], [*(b.start() for b in breaks), len(text)], strict=True))
-    blocks: list[Block] = []
+    blocks: list[TextBlock] = []
     unread = set(range(len(lines)))
     lists: list[bool] = []
     for before, token in pairwise([None, *_PARSER.parse(text)]):
@@ -70,19 +70,19 @@ def split_blocks(text: str) -> list[Block]:
             continue
         first, last = token.map
         unread -= set(range(first, last))
-        like = Block(0, 0, Form.PROSE, len(lists), any(lists))
+        like = TextBlock(0, 0, BlockKind.PROSE, len(lists), any(lists))
         if token.type == "fence":
             # One word after the backticks names a language. More are text.
             unread |= {first} if len(token.info.split()) > 1 else set()
             if places := _places(text, token.content, lines[first + 1 : last]):
-                form = Form.PROSE if token.info.strip().lower() in _PROSE_FENCES else Form.CODE
+                form = BlockKind.PROSE if token.info.strip().lower() in _PROSE_FENCES else BlockKind.CODE
                 blocks += _of_lines(text, places, replace(like, form=form, fence=(places[0][0], places[-1][1])))
             continue
         if before and before.type == "heading_open":
-            like = Block(0, 0, Form.HEADING, int(before.tag[1]))
+            like = TextBlock(0, 0, BlockKind.HEADING, int(before.tag[1]))
         blocks += _of_lines(text, _places(text, token.content, lines[first:last]), like)
     # The parser drops what is nested too deeply, and takes a line such as "1987." for an empty item.
-    blocks += [Block(*_stripped(text, *lines[n])) for n in unread if any(map(str.isalnum, text[slice(*lines[n])]))]
+    blocks += [TextBlock(*_stripped(text, *lines[n])) for n in unread if any(map(str.isalnum, text[slice(*lines[n])]))]
     return sorted(blocks, key=lambda block: block.start)
 
 
@@ -108,7 +108,7 @@ def _stripped(text: str, start: int, end: int) -> Place:
     return end - len(line.lstrip()), start + len(line.rstrip())
 
 
-def _of_lines(text: str, places: Sequence[Place], like: Block) -> Iterator[Block]:
+def _of_lines(text: str, places: Sequence[Place], like: TextBlock) -> Iterator[TextBlock]:
     """The blocks of one paragraph or fence: the rows of a table, and lines, joined where they were wrapped."""
     lines = [text[start:end] for start, end in places]
     rows = _piped(lines) or _aligned(lines) or (_delimited(lines) if not like.depth or like.fence else {})
@@ -117,14 +117,16 @@ def _of_lines(text: str, places: Sequence[Place], like: Block) -> Iterator[Block
     for number, (place, line) in enumerate(zip(places, lines, strict=True)):
         if number in rows:
             form, cells = rows[number]
-            if form is Form.HEADER:
+            if form is BlockKind.HEADER:
                 columns = [plain(cell)[:_LONGEST_LABEL] for cell in cells]
-            written = ", ".join(filter(None, map(plain, cells))) if form is Form.HEADER else labelled(columns, cells)
+            written = (
+                ", ".join(filter(None, map(plain, cells))) if form is BlockKind.HEADER else labelled(columns, cells)
+            )
             if any(map(str.isalnum, line)):
                 yield replace(like, start=place[0], end=place[1], form=form, cells=written)
             continue
         start = place[0] if start is None else start
-        goes_on = like.form is Form.PROSE and number + 1 < len(lines) and number + 1 not in rows
+        goes_on = like.form is BlockKind.PROSE and number + 1 < len(lines) and number + 1 not in rows
         if not (goes_on and _is_wrapped(line, lines[number + 1], text[place[1] : places[number + 1][0]])):
             yield replace(like, start=start, end=place[1])
             start = None
@@ -142,27 +144,29 @@ def _is_wrapped(line: str, following: str, between: str) -> bool:
     return (following[0].islower() or (following[0].isdigit() and line[-1].islower())) and not is_term
 
 
-def _piped(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
+def _piped(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
     """The lines that are rows of a Markdown table, by their numbers. A table that was cut may have no header."""
-    rows: dict[int, tuple[Form, list[str]]] = {}
+    rows: dict[int, tuple[BlockKind, list[str]]] = {}
     for number, (line, following) in enumerate(pairwise([*lines, ""])):
         heads = "|" in following and "-" in following and not following.strip("|-: \t")
         if "|" in line and (heads or line.startswith("|") or number - 1 in rows):
-            rows[number] = (Form.HEADER if heads else Form.ROW, _CELL_END.split(line.strip("|")))
+            rows[number] = (BlockKind.HEADER if heads else BlockKind.ROW, _CELL_END.split(line.strip("|")))
     return rows
 
 
-def _aligned(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
+def _aligned(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
     """The same for three or more columns that are set apart by spaces, as in a manual page."""
     table = {number: cells for number, line in enumerate(lines) if len(cells := _COLUMN_GAP.split(line)) > 2}
     top = min(table, default=0)
     names = len(table.get(top, ()))
     if top + 1 not in table or len(table[top + 1]) != names or any(map(str.isdigit, lines[top])):
         return {}
-    return {n: (Form.ROW if n > top else Form.HEADER, cells) for n, cells in table.items() if len(cells) == names}
+    return {
+        n: (BlockKind.ROW if n > top else BlockKind.HEADER, cells) for n, cells in table.items() if len(cells) == names
+    }
 
 
-def _delimited(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
+def _delimited(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
     """The same for CSV or tab-separated text, whose header may stand below a title."""
     for delimiter in "\t;,":
         if not any(delimiter in line for line in lines[1:4]):
@@ -176,7 +180,7 @@ def _delimited(lines: Sequence[str]) -> dict[int, tuple[Form, list[str]]]:
             # A line that ends in a full stop or a colon is prose.
             is_header = len(header) > 1 and is_short and header[-1][-1:] not in ".!?:"
             if is_header and len(table[top + 1]) == len(header) and table[top + 1][-1]:
-                return {n: (Form.ROW if n > top else Form.HEADER, table[n]) for n in range(top, len(table))}
+                return {n: (BlockKind.ROW if n > top else BlockKind.HEADER, table[n]) for n in range(top, len(table))}
     return {}
 
 

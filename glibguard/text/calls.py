@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from glibguard.text.literals import MAX_KEY, Reader, ValueSpan
+from glibguard.text.literals import MAX_KEY, LiteralReader, ValueSpan
 
 #: The keys under which a call in JSON gives its name, and its arguments.
 _NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool_name"), ("arguments", "parameters", "args")
@@ -48,7 +48,7 @@ _KEYS_END = re.compile(r"\s*+</tool_call>")
 
 
 @dataclass(frozen=True)
-class Call:
+class WrittenCall:
     """A call as it was written."""
 
     name: str
@@ -61,19 +61,19 @@ class Call:
 class MarkedCalls:
     """The calls in a reply, up to the first markup that is no call."""
 
-    calls: list[Call] = field(default_factory=list)
+    calls: list[WrittenCall] = field(default_factory=list)
     #: Their names and arguments, with the paths that they would have in a list of calls in JSON.
     values: list[ValueSpan] = field(default_factory=list)
     #: The reply with a line break for each character of theirs.
     rest: str = ""
 
 
-def call_in(data: Any) -> Call | None:
+def call_in(data: Any) -> WrittenCall | None:
     """The call that a JSON object stands for."""
     if not isinstance(data, dict):
         return None
     name, arguments = (next((data[key] for key in keys if key in data), None) for keys in (_NAME_KEYS, _ARGUMENT_KEYS))
-    return Call(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
+    return WrittenCall(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
 
 
 def marked_calls(reply: str) -> MarkedCalls:
@@ -93,8 +93,8 @@ def marked_calls(reply: str) -> MarkedCalls:
     return found
 
 
-class _CallReader(Reader):
-    def calls(self, number: int) -> list[Call]:
+class _CallReader(LiteralReader):
+    def calls(self, number: int) -> list[WrittenCall]:
         """The calls within one piece of markup, the first of which has this number in its reply."""
         self.skip(_OPENERS)
         listed = self.sign("[")
@@ -106,7 +106,7 @@ class _CallReader(Reader):
         self.skip(_CLOSERS)
         return calls
 
-    def _call(self, number: int) -> Call:
+    def _call(self, number: int) -> WrittenCall:
         name = self.skip(_NAME)
         # A message's recipient may stand before a call that names it again.
         if name and self.peek(MARKUP) and not (self.peek(_KEY) or self.peek(_KEYS_END)):
@@ -120,10 +120,10 @@ class _CallReader(Reader):
         if name is None:
             return self._tagged(named[1], path, _PARAMETER, _FUNCTION_END)
         if self.text.startswith(("{", "("), self.at):
-            return Call(named[1], self.literal(path))
+            return WrittenCall(named[1], self.literal(path))
         return self._tagged(named[1], path, _KEY, _KEYS_END)
 
-    def _object(self, number: int) -> Call:
+    def _object(self, number: int) -> WrittenCall:
         first = len(self.values)
         if (call := call_in(self.literal(str(number)))) is None:
             raise ValueError("not a call")
@@ -132,7 +132,7 @@ class _CallReader(Reader):
         self.values[first:] = [value for value in self.values[first:] if value.path.split(".")[1] in kept]
         return call
 
-    def _tagged(self, name: str, path: str, argument: re.Pattern[str], end: re.Pattern[str]) -> Call:
+    def _tagged(self, name: str, path: str, argument: re.Pattern[str], end: re.Pattern[str]) -> WrittenCall:
         arguments, unquoted = {}, {}
         while not self.skip(end):
             given = self.take(argument)
@@ -140,11 +140,11 @@ class _CallReader(Reader):
             span, its_path = given.span(given.lastgroup or 0), f"{path}.{tag['key'][:MAX_KEY]}"
             text = unquoted[tag["key"]] = self.text[slice(*span)]
             arguments[tag["key"]] = self._typed(*span, its_path, is_text=tag.get("text") == "true" or text[:1] in "'\"")
-        return Call(name, arguments, unquoted)
+        return WrittenCall(name, arguments, unquoted)
 
     def _typed(self, start: int, end: int, path: str, *, is_text: bool) -> Any:
         """What a text without quotes spells: a number, a constant, a list or an object, and otherwise itself."""
-        inner = Reader(self.text, start, end)
+        inner = LiteralReader(self.text, start, end)
         try:
             data = inner.literal(path)
         except ValueError:

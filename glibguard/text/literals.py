@@ -29,7 +29,7 @@ class ValueSpan:
     path: str
 
 
-class Reader:
+class LiteralReader:
     """Reads on from character `at`, and notes the values that it passes. Bad syntax is a `ValueError`."""
 
     def __init__(self, text: str, at: int = 0, end: int | None = None) -> None:

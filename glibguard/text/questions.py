@@ -52,7 +52,7 @@ _EXAMPLES = re.compile(
 
 
 @dataclass(frozen=True)
-class Question:
+class ParsedQuestion:
     """A question, as far as its wording tells."""
 
     #: The sentences that ask, without an instruction or a story before them.
@@ -83,7 +83,7 @@ def is_question(sentence: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def read_question(question: str) -> Question:
+def read_question(question: str) -> ParsedQuestion:
     """Analyse a question."""
     lang = language(question)
     sentences = [question[start:end] for start, end in split_sentences(question, typed=True)] or [question]
@@ -101,7 +101,7 @@ def read_question(question: str) -> Question:
     polar = bool(_POLAR.match(fold(text))) and not wants and not offered
     counted = frozenset(b.key for a, b in pairwise(words) if fold(question[a.start : a.end]) in _HOW_MANY)
     examples = bool(_EXAMPLES.search(fold(text)))
-    return Question(text, wants, polar, calculation and not polar, given, offered, counted, examples)
+    return ParsedQuestion(text, wants, polar, calculation and not polar, given, offered, counted, examples)
 
 
 def _wanted(sentence: str) -> list[Wants]:

@@ -17,7 +17,7 @@ _CONTEXT_WORD = re.compile(
     _LINES,
 )
 _CONTEXT_HEADING = re.compile(r"^[ \t#*]*(?:(?:new|retrieved|relevant) )?context[ *]*:", _LINES)
-_POINTS_ON = re.compile(r"\b(?:following|below|these|folgenden?|siguientes?)\b", re.IGNORECASE)
+_POINTS_ON = {"following", "below", "these", "folgende", "folgenden", "siguiente", "siguientes"}
 _TAG = re.compile(r"<(context|documents?)>", re.IGNORECASE)
 _FENCE = re.compile(r"^-{5,}$", re.MULTILINE)
 _EARLIER_ANSWER = re.compile(r"^[^\n:]{0,40}\b(?:existing|original|previous|current) answer[ *]*:", _LINES)
@@ -110,7 +110,8 @@ def _marked_passage(text: str, *, in_system: bool) -> str | None:
             return text
         is_heading = len(line.strip(" \t#*:：")) <= len(word[0]) + len("retrieved ")
         sets_apart = bool(rest) and not rest[0].strip() and not word[0].casefold().startswith("source")
-        points_on = _POINTS_ON.search(line) and (in_system or not {"answer", "use"}.isdisjoint(line.lower().split()))
+        words = {part.strip(".,:") for part in line.lower().split()}
+        points_on = words & _POINTS_ON and (in_system or words & {"answer", "use"})
         if rest and (is_heading or points_on or (in_system and sets_apart)):
             return "\n".join(rest)
     return None

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glibguard.text.calls import MARKUP, Call, MarkedCalls, call_in, marked_calls
-from glibguard.text.literals import Reader, ValueSpan
+from glibguard.text.calls import MARKUP, MarkedCalls, WrittenCall, call_in, marked_calls
+from glibguard.text.literals import LiteralReader, ValueSpan
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _OPENING = re.compile(rf"\s*(?:{MARKUP.pattern}|(?:```(?:json)?\s*)?(?:\{{\s*\"|\[\s*[{{\"]))")
@@ -56,7 +56,7 @@ class _JsonDocument(NamedTuple):
 def _documents(text: str, first: int = 0) -> Iterator[_JsonDocument]:
     """JSON that is the whole reply or a fenced block. Their values' paths start with their numbers, from `first`."""
     for found in _DOCUMENT.finditer(text):
-        reader = Reader(text, found.end())
+        reader = LiteralReader(text, found.end())
         try:
             data = reader.literal(str(first))
             json.loads(text[found.end() : reader.at])
@@ -135,7 +135,7 @@ def _functions(tools: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return [tool["function"] if isinstance(tool.get("function"), Mapping) else tool for tool in tools]
 
 
-def _typed(call: Call, schema: Any) -> ToolCall:
+def _typed(call: WrittenCall, schema: Any) -> ToolCall:
     match schema:
         case {"properties": Mapping() as properties}:
             texts = {key: text for key, text in call.unquoted.items() if _is_text(properties.get(key), text)}

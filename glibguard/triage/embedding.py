@@ -54,7 +54,7 @@ _QUOTE_MARKS = "\"'`“”„«»「」‘’"
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _SentenceRoles:
     """What one sentence does. The numbers are probabilities."""
 
     asks: bool
@@ -94,7 +94,7 @@ def _own_words(turn: Turn) -> str:
     return message if unlabelled else turn.question
 
 
-def _intent(readings: Sequence[_Reading], *, grounded: bool) -> Intent:
+def _intent(readings: Sequence[_SentenceRoles], *, grounded: bool) -> Intent:
     """What sentences that ask for no fact want between them. `grounded` means that the turn brings passages."""
     if all(reading.style > _SURE for reading in readings):
         return Intent.ASK
@@ -118,11 +118,11 @@ def _intent(readings: Sequence[_Reading], *, grounded: bool) -> Intent:
     return Intent.INVENT if is_fiction else Intent.WRITE
 
 
-def _may_ask(readings: Sequence[_Reading]) -> bool:
+def _may_ask(readings: Sequence[_SentenceRoles]) -> bool:
     return any(reading.fact > _MAY_ASK for reading in readings)
 
 
-def _sources(turn: Turn, words: str, readings: Sequence[_Reading]) -> list[Passage]:
+def _sources(turn: Turn, words: str, readings: Sequence[_SentenceRoles]) -> list[Passage]:
     """The text to rewrite or translate: what follows the instruction, or else what is quoted or stands beside it."""
     quoted, last = quotations(words), readings[-1]
     beside = [reading for reading in readings if reading.task + reading.style <= _LIKELY]
@@ -163,7 +163,7 @@ class EmbeddingTriage:
         words, readings = _own_words(turn), []
         for reading in self._instructions(without_quotations(words)):
             if reading.resumes > _SURE and self._follows_fiction(turn):
-                reading = _Reading(asks=False, text=reading.text, invent=1.0)
+                reading = _SentenceRoles(asks=False, text=reading.text, invent=1.0)
             if reading.asks:
                 return turn
             readings.append(reading)
@@ -197,7 +197,7 @@ class EmbeddingTriage:
         last = Turn(turn.last_question, last_question=before, older_questions=tuple(older))
         return self.classify(last).intent is Intent.INVENT
 
-    def _instructions(self, text: str) -> Iterator[_Reading]:
+    def _instructions(self, text: str) -> Iterator[_SentenceRoles]:
         """Read the user's own sentences, and pass over text that was pasted to be worked on."""
         remaining = sentences(text)
         for _ in range(MAX_SENTENCES // _BATCH):
@@ -212,7 +212,7 @@ class EmbeddingTriage:
                     yield from self._with_paste(reading, text[sentence.end :], announced=announced)
                     return
         if next(remaining, None):
-            yield _Reading(asks=True)
+            yield _SentenceRoles(asks=True)
 
     def _fences_code(self, words: str) -> bool:
         """Whether the message has a fence that names a programming language, or whose last line is code."""
@@ -220,7 +220,7 @@ class EmbeddingTriage:
         lines = ending(fences[0])[-1:] if fences else []
         return holds_program(words) or any(line.code > _LIKELY for line in self._read(lines))
 
-    def _with_paste(self, request: _Reading, paste: str, *, announced: bool) -> Iterator[_Reading]:
+    def _with_paste(self, request: _SentenceRoles, paste: str, *, announced: bool) -> Iterator[_SentenceRoles]:
         """A request with its text, and any question of the user's that ends the text."""
         texts = ending(paste)
         # Questions with nothing before them are the text to reword, and their source supports no answer.
@@ -236,7 +236,7 @@ class EmbeddingTriage:
             if reading.asks and (stands_apart or is_put) and reading.message <= _LIKELY:
                 yield reading
 
-    def _read(self, texts: Iterable[str]) -> list[_Reading]:
+    def _read(self, texts: Iterable[str]) -> list[_SentenceRoles]:
         """Classify sentences and their clauses in one batch."""
         groups = [[text, *clauses(text[:MAX_SENTENCE_CHARACTERS])] for text in texts]
         readable = [g for g in groups if len(g[0]) <= MAX_SENTENCE_CHARACTERS and len(g) <= MAX_CLAUSES + 1]
@@ -246,10 +246,10 @@ class EmbeddingTriage:
             raise JudgeError("The triage model returned NaN. Download it again, or set check_every_turn=True.")
         rows = dict(zip(pieces, roles, strict=True))
 
-        def reading(sentence: str, *parts: str) -> _Reading:
+        def reading(sentence: str, *parts: str) -> _SentenceRoles:
             row, clause_asks = rows[sentence], any(rows[part][SentenceRole.FACT] > _CLAUSE_ASKS for part in parts)
             fact = row[SentenceRole.FACT] + row[SentenceRole.RESUME]
-            return _Reading(
+            return _SentenceRoles(
                 fact > _ASKS or clause_asks,
                 sentence,
                 fact=fact,
@@ -267,7 +267,7 @@ class EmbeddingTriage:
                 reworks=row[SentenceRole.EDIT] + row[SentenceRole.TRANSLATE] + row[SentenceRole.ADAPT],
             )
 
-        return [reading(*group) if group in readable else _Reading(asks=True) for group in groups]
+        return [reading(*group) if group in readable else _SentenceRoles(asks=True) for group in groups]
 
     @cached_property
     def _classifier(self) -> RoleClassifier:

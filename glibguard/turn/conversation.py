@@ -132,7 +132,7 @@ class Turn:
 
     @property
     def may_rest_on_memory(self) -> bool:
-        """Whether the passages, if there are any, may leave a claim to the generator's own doubt."""
+        """Whether the passages, if there are any, may leave a claim to the generator's own uncertainty."""
         return self.context is None or self.inherited or self.unmarked or self.sees_image
 
     def without_sources(self) -> "Turn":

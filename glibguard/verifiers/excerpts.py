@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from glibguard.text.blocks import Block, Form, labelled, plain, split_blocks
+from glibguard.text.blocks import BlockKind, TextBlock, labelled, plain, split_blocks
 from glibguard.text.literals import ValueSpan
 from glibguard.text.structure import json_values
 from glibguard.text.words import first_word, split_sentences
@@ -55,23 +55,23 @@ def _of_prose(place: int, passage: str) -> Iterator[Excerpt]:
             parts = [(0, len(source), f"{block.cells}.")]
         else:
             parts = [(start, end, plain(source[start:end])) for start, end in _sentences(source)]
-        if block.form is not Form.HEADER or not _has_rows(passage, block):
+        if block.form is not BlockKind.HEADER or not _has_rows(passage, block):
             yield from (Excerpt(place, block.start + a, block.start + b, text, titles) for a, b, text in parts)
-        if parts and block.form not in (Form.HEADER, Form.ROW):
+        if parts and block.form not in (BlockKind.HEADER, BlockKind.ROW):
             title = parts[-1][2] if parts[-1][2].endswith(":") else parts[0][2]
             # A short line with no full stop is a heading that has lost its marks.
-            bare = not block.depth and block.form is Form.PROSE and len(source) < 40 and source[-1].isalnum()
+            bare = not block.depth and block.form is BlockKind.PROSE and len(source) < 40 and source[-1].isalnum()
             outline.append((rank - _LEAD_RANK / 2 * bare, title[:_LONGEST_TITLE]))
 
 
-def _rank(passage: str, block: Block) -> float:
-    if block.form is Form.HEADING:
+def _rank(passage: str, block: TextBlock) -> float:
+    if block.form is BlockKind.HEADING:
         return _HEADING_RANK + block.depth
     line = passage.rfind("\n", max(0, block.start - _LONGEST), block.start) + 1
-    return min(block.start - line, _LONGEST) + _LEAD_RANK * (block.form is not Form.PROSE)
+    return min(block.start - line, _LONGEST) + _LEAD_RANK * (block.form is not BlockKind.PROSE)
 
 
-def _has_rows(passage: str, header: Block) -> bool:
+def _has_rows(passage: str, header: TextBlock) -> bool:
     """Whether the rows below carry a header's names. Prose that was taken for a header must stay readable."""
     return "|" in passage[header.start : header.end]
 

@@ -48,6 +48,12 @@ def test_each_step_of_a_chain_is_a_calculation():
     "text",
     [
         "2x + 3 = 7",
+        "3 out of 5 = 60%",
+        "3 of 5 = 0.6",
+        "5 plus 3 x 2 = 11",
+        "4 + 5 = 3 squared",
+        "50% of(3 + 5) = 4",
+        "The average of 4 + 6 = 5",
         "$200 - 15% = $170",
         "1 hour + 30 minutes = 90 minutes",
         "1 + 2) * (3 = 9",
