@@ -1,4 +1,4 @@
-"""Pictures in prompts: their forms and limits, how they are checked, and that their bytes are written nowhere."""
+"""Images in prompts: their forms and limits, how they are checked, and that their bytes are written nowhere."""
 
 import base64
 import io
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 from PIL import Image
+from readers import scripted_verifier
 from scripted import Literal, scripted_guard, written
 from vision_models import asking, data_url, picture, png
 
@@ -30,7 +31,7 @@ def shown(guard):
     return guard.backend.batches[-1][0].messages
 
 
-def test_every_form_of_a_picture_gives_the_same_pixels(tmp_path):
+def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
     (path := tmp_path / "chart.png").write_bytes(png(image := picture()))
     parts = [
         {"type": "image_url", "image_url": {"url": data_url(image), "detail": "low"}},
@@ -46,7 +47,7 @@ def test_every_form_of_a_picture_gives_the_same_pixels(tmp_path):
         found[3].image()
 
 
-def test_a_picture_is_upright_on_white_and_in_eight_bits():
+def test_an_image_is_upright_on_white_and_in_eight_bits():
     exif = Image.Exif()
     exif[0x0112] = 6
     picture(size=(24, 16)).save(photo := io.BytesIO(), "JPEG", exif=exif)
@@ -55,7 +56,7 @@ def test_a_picture_is_upright_on_white_and_in_eight_bits():
     assert ImageFile.of(png(Image.new("I;16", (2, 2), 257 * 100))).image().getpixel((0, 0)) == (100, 100, 100)
 
 
-def test_pictures_keep_their_places_when_the_guard_writes_round_them():
+def test_images_keep_their_places_when_the_guard_writes_round_them():
     guard = scripted_guard("Yes.", verifier=Verifier(Literal()))
     withheld = {"role": "assistant", "content": guard.policy.abstention_message}
     chat = [*asking("Is", CHART, "red?"), withheld, *asking(OTHER, "And this?")]
@@ -84,7 +85,7 @@ def test_pictures_keep_their_places_when_the_guard_writes_round_them():
         (asking(3), "cannot be int"),
     ],
 )
-def test_a_bad_picture_is_refused(prompt, cause):
+def test_a_bad_image_is_refused(prompt, cause):
     with pytest.raises(InputError, match=cause):
         as_messages(prompt)
 
@@ -99,14 +100,14 @@ def test_the_limits_count_bytes_and_all_pixels(monkeypatch):
         ImageFile.of(png(picture()))
 
 
-def test_without_pillow_a_picture_names_the_extra(monkeypatch):
+def test_without_pillow_an_image_names_the_extra(monkeypatch):
     url = data_url(picture())
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(InputError, match=r"glibguard\[pictures\]"):
         ImageFile.of(url)
 
 
-def test_seeds_follow_the_picture():
+def test_seeds_follow_the_image():
     first, again, other = (sample_seed(Request.build(asking(one, "What?")), 0) for one in (CHART, CHART, OTHER))
     assert first == again != other
 
@@ -140,8 +141,12 @@ class Says:
 
 
 @pytest.mark.parametrize("intent", Intent)
-def test_only_fiction_about_a_picture_goes_unchecked(intent):
-    guard = scripted_guard(written("It shows a sleeping cat.", 6.0), triage=Says(intent))
+def test_only_fiction_about_an_image_goes_unchecked(intent):
+    guard = scripted_guard(
+        written("It shows a sleeping cat.", 6.0),
+        triage=Says(intent),
+        verifier=scripted_verifier(remarks=("Thanks for sharing!",)),
+    )
     worded, bare = guard.ask(asking(CHART, "Do it.")), guard.ask(asking(CHART))
     assert (worded.cause is Cause.NOTHING_TO_CHECK) == (intent is Intent.INVENT)
     assert bare.action is Action.ABSTAIN
@@ -157,8 +162,10 @@ def test_only_fiction_about_a_picture_goes_unchecked(intent):
         (Intent.INVENT, 'Here it is:\n```json\n{"stores": 40}\n```', True),
     ],
 )
-def test_the_reply_shows_whether_small_talk_or_code_reports_on_a_picture(intent, reply, checked):
-    guard = scripted_guard(written(reply, {"40": 12.0}), triage=Says(intent))
+def test_the_reply_shows_whether_small_talk_or_code_reports_on_an_image(intent, reply, checked):
+    guard = scripted_guard(
+        written(reply, {"40": 12.0}), triage=Says(intent), verifier=scripted_verifier(remarks=("Thanks for sharing!",))
+    )
     *texts, last = guard.stream(asking(CHART, "Do it."))
     assert (last.verdict.cause is not Cause.NOTHING_TO_CHECK) == checked
     assert "".join(event.text for event in texts) == last.verdict.text
@@ -174,14 +181,14 @@ class Finds:
         return [self.scores] * len(pairs)
 
 
-def test_a_passage_cannot_vouch_for_what_a_picture_shows():
+def test_a_passage_cannot_vouch_for_what_an_image_shows():
     guard = scripted_guard(written(ANSWER, 6.0), ["There are 7 stores."], verifier=Verifier(Literal()))
     assert guard.ask(QUESTION, context=ANSWER).action is not Action.ABSTAIN
     alone, beside = (guard.ask(asking(CHART, QUESTION), context=context) for context in (None, ANSWER))
     assert (beside.action, beside.risk, beside.usage.samples) == (Action.ABSTAIN, alone.risk, alone.usage.samples)
 
 
-def test_passages_leave_to_the_picture_what_they_omit_and_withhold_what_they_contradict():
+def test_passages_leave_to_the_image_what_they_omit_and_withhold_what_they_contradict():
     def ask(scores, context, surprise=0.0, sample=ANSWER, **settings):
         guard = scripted_guard(written(ANSWER, surprise), [sample], verifier=Verifier(Finds(scores)), **settings)
         return guard.ask(asking(CHART, QUESTION), context=context)
@@ -193,6 +200,6 @@ def test_passages_leave_to_the_picture_what_they_omit_and_withhold_what_they_con
     assert ask((0, 0, 1), "There are 12 stores in Oslo.").action is Action.ABSTAIN
 
 
-def test_the_verifier_alone_cannot_pass_a_claim_about_a_picture():
-    with pytest.raises(BackendError, match="sees a picture"):
+def test_the_verifier_alone_cannot_pass_a_claim_about_an_image():
+    with pytest.raises(BackendError, match="sees an image"):
         Verifier(Literal()).check(asking(CHART, QUESTION), ANSWER, ANSWER)
