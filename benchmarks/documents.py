@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("pages", type=int, nargs="*")
     parser.add_argument("--file", type=Path)
     arguments = parser.parse_args()
-    # Only its tokenizer and its window are used, and they are the default model's.
+    # Only its tokenizer and its window are used, and they are the same as the default model's.
     guard = GuardedGenerator.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     # The small models load here, outside the timings.
     Documents([Passage("manual", MANUAL[:5000])]).choose("What is a claim?", guard, max_tokens=100)

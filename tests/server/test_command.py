@@ -76,6 +76,7 @@ def test_importing_the_command_is_cheap():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_the_request_in_hand_and_the_log_has_no_text():
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "GLIBGUARD_API_KEY": "sesame"}
     command, pipe = [sys.executable, "-c", SCRIPTED, "--port", "0"], subprocess.PIPE
