@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from glibguard.text.literals import MAX_KEY, Reader, ValueSpan
+from glibguard.text.literals import MAX_KEY, LiteralReader, ValueSpan
 
 #: The keys under which a call in JSON gives its name, and its arguments.
 _NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool_name"), ("arguments", "parameters", "args")
@@ -30,24 +30,25 @@ MARKUP = re.compile(rf"{_OPENER}|{_CLOSER}|{_ELEMENT}|</function>|<arg_key>|<par
 _START = re.compile(rf"{MARKUP.pattern}|\A\s*+(?=\[[\w.-]++\(\s*+\w++=)")
 _OPENERS = re.compile(rf"(?:\s*+(?:{_OPENER}|```json))*+\s*+")
 _CLOSERS = re.compile(rf"(?:\s*+(?:{_CLOSER}|```(?!\w)))*+")
-_NAME = re.compile(r"(?:call:|function )?(?:functions\.)?([\w.-]++)\s*+(?:\[ARGS\]|```json)?\s*+")
+_NAME = re.compile(r"\s*+(?:call:|function )?(?:functions\.)?([\w.-]++)\s*+(?:\[ARGS\]|```json)?\s*+")
 _ANOTHER = re.compile(r"[\s,;]++(?=[\w.-]++\(|\{)")
-_BRACKET, _LIST, _LIST_END = re.compile(r"(?=[{(])"), re.compile(r"\[\s*+"), re.compile(r"\s*+\]")
 _FUNCTION = re.compile(rf'{_ELEMENT}([\w.-]++)"?>')
 _FUNCTION_END = re.compile(rf"\s*+</{_SPACE}?(?:function|invoke)>")
-_PARAMETER = re.compile(rf'\s*+<{_SPACE}?param(?:eter)?(?:=| name=")(?P<key>[^"<>]++)"?(?: string="(?P<text>\w+)")?>')
-_PARAMETER_VALUE = re.compile(
+#: An argument in XML elements, and one in GLM's tags.
+_PARAMETER = re.compile(
+    rf'\s*+<{_SPACE}?param(?:eter)?(?:=| name=")(?P<key>[^"<>]++)"?(?: string="(?P<text>\w+)")?>'
     rf"(?:<!\[CDATA\[(?P<data>.*?)\]\]>|(?!<!\[CDATA\[)\n?(?P<value>(?:(?!<{_SPACE}?param(?:eter)?[= ]).)*?)\n?)"
     rf"</{_SPACE}?param(?:eter)?>",
     re.DOTALL,
 )
-_KEY = re.compile(r"\s*+<arg_key>(?P<key>[^<>]++)</arg_key>\s*+")
-_KEY_VALUE = re.compile(r"<arg_value>(?P<value>(?:(?!<arg_key>).)*?)</arg_value>", re.DOTALL)
+_KEY = re.compile(
+    r"\s*+<arg_key>(?P<key>[^<>]++)</arg_key>\s*+<arg_value>(?P<value>(?:(?!<arg_key>).)*?)</arg_value>", re.DOTALL
+)
 _KEYS_END = re.compile(r"\s*+</tool_call>")
 
 
 @dataclass(frozen=True)
-class Call:
+class WrittenCall:
     """A call as it was written."""
 
     name: str
@@ -60,19 +61,19 @@ class Call:
 class MarkedCalls:
     """The calls in a reply, up to the first markup that is no call."""
 
-    calls: list[Call] = field(default_factory=list)
+    calls: list[WrittenCall] = field(default_factory=list)
     #: Their names and arguments, with the paths that they would have in a list of calls in JSON.
     values: list[ValueSpan] = field(default_factory=list)
     #: The reply with a line break for each character of theirs.
     rest: str = ""
 
 
-def call_in(data: Any) -> Call | None:
+def call_in(data: Any) -> WrittenCall | None:
     """The call that a JSON object stands for."""
     if not isinstance(data, dict):
         return None
     name, arguments = (next((data[key] for key in keys if key in data), None) for keys in (_NAME_KEYS, _ARGUMENT_KEYS))
-    return Call(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
+    return WrittenCall(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
 
 
 def marked_calls(reply: str) -> MarkedCalls:
@@ -92,20 +93,20 @@ def marked_calls(reply: str) -> MarkedCalls:
     return found
 
 
-class _CallReader(Reader):
-    def calls(self, number: int) -> list[Call]:
+class _CallReader(LiteralReader):
+    def calls(self, number: int) -> list[WrittenCall]:
         """The calls within one piece of markup, the first of which has this number in its reply."""
         self.skip(_OPENERS)
-        listed = self.skip(_LIST)
+        listed = self.sign("[")
         calls = [self._call(number)]
         while self.skip(_ANOTHER):
             calls.append(self._call(number + len(calls)))
         if listed:
-            self.take(_LIST_END)
+            self.sign("]", required=True)
         self.skip(_CLOSERS)
         return calls
 
-    def _call(self, number: int) -> Call:
+    def _call(self, number: int) -> WrittenCall:
         name = self.skip(_NAME)
         # A message's recipient may stand before a call that names it again.
         if name and self.peek(MARKUP) and not (self.peek(_KEY) or self.peek(_KEYS_END)):
@@ -117,12 +118,12 @@ class _CallReader(Reader):
         self.note(*named.span(1), f"{number}.name")
         path = f"{number}.arguments"
         if name is None:
-            return self._tagged(named[1], path, _PARAMETER, _PARAMETER_VALUE, _FUNCTION_END)
-        if self.peek(_BRACKET):
-            return Call(named[1], self.literal(path))
-        return self._tagged(named[1], path, _KEY, _KEY_VALUE, _KEYS_END)
+            return self._tagged(named[1], path, _PARAMETER, _FUNCTION_END)
+        if self.text.startswith(("{", "("), self.at):
+            return WrittenCall(named[1], self.literal(path))
+        return self._tagged(named[1], path, _KEY, _KEYS_END)
 
-    def _object(self, number: int) -> Call:
+    def _object(self, number: int) -> WrittenCall:
         first = len(self.values)
         if (call := call_in(self.literal(str(number)))) is None:
             raise ValueError("not a call")
@@ -131,18 +132,19 @@ class _CallReader(Reader):
         self.values[first:] = [value for value in self.values[first:] if value.path.split(".")[1] in kept]
         return call
 
-    def _tagged(self, name: str, path: str, key: re.Pattern[str], value: re.Pattern[str], end: re.Pattern[str]) -> Call:
+    def _tagged(self, name: str, path: str, argument: re.Pattern[str], end: re.Pattern[str]) -> WrittenCall:
         arguments, unquoted = {}, {}
         while not self.skip(end):
-            tag, given = self.take(key).groupdict(), self.take(value)
+            given = self.take(argument)
+            tag = given.groupdict()
             span, its_path = given.span(given.lastgroup or 0), f"{path}.{tag['key'][:MAX_KEY]}"
             text = unquoted[tag["key"]] = self.text[slice(*span)]
             arguments[tag["key"]] = self._typed(*span, its_path, is_text=tag.get("text") == "true" or text[:1] in "'\"")
-        return Call(name, arguments, unquoted)
+        return WrittenCall(name, arguments, unquoted)
 
     def _typed(self, start: int, end: int, path: str, *, is_text: bool) -> Any:
         """What a text without quotes spells: a number, a constant, a list or an object, and otherwise itself."""
-        inner = Reader(self.text, start, end)
+        inner = LiteralReader(self.text, start, end)
         try:
             data = inner.literal(path)
         except ValueError:

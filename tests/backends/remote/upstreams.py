@@ -1,7 +1,7 @@
 """Scripts for `FakeServer` that behave as real servers do, or as their sources and documentation say that they do."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from backends.remote.fake_server import QUESTION, Raw, choice, completion, entries, entry, error, event
 
@@ -22,8 +22,6 @@ class Model:
     reasoning: str = "shown"
     thinks_by_default: bool = True
     value: float = -0.1
-    #: Given a stream's body and its parts, the parts to send.
-    pace: object = field(default=lambda body, parts: parts)
 
     def serve(self, server, owner=None):
         server.answer = server.other = self
@@ -49,7 +47,7 @@ class Model:
             ]
             deltas += [(len(each[0]), {"index": i, "finish_reason": each[2]}) for i, each in enumerate(written)]
             parts = [event({"choices": [delta]}) for _, delta in sorted(deltas, key=lambda pair: pair[0])]
-            return Raw(self.pace(body, [*parts, event({"choices": [], "usage": usage})]))
+            return Raw([*parts, event({"choices": [], "usage": usage})])
         return {"choices": [{"index": i, **self._whole(body, *each)} for i, each in enumerate(written)], "usage": usage}
 
     def _write(self, body, seed):
@@ -74,31 +72,6 @@ class Model:
         said = {part: "".join(t["token"] for key, t in tokens if key == part) for part in ("content", "reasoning")}
         scored = [each for key, token in tokens for each in self._scored(body, key, token)]
         return choice(said["content"], scored, finish, reasoning=said["reasoning"])
-
-
-class LlamaCpp(Model):
-    """Build 9222. Tokens have ids, a message can be continued, and only a whole reply lists the end token."""
-
-    END = entry("", -0.3) | {"id": 2}
-
-    def __call__(self, body):
-        if body["messages"][-1]["role"] != "assistant":
-            return super().__call__(body)
-        prefix = body["messages"][-1]["content"]
-        rest = [self.END] if prefix.endswith(".") else entries(" four")
-        if prefix.endswith("!"):
-            # It ended though it was likelier to go on, or to begin a character.
-            likelier, half = entry(" So", -0.9), entry("", -1.2) | {"bytes": [226]}
-            rest = [likelier | {"top_logprobs": [likelier, half, self.END | {"logprob": -1.5}]}]
-        return {"choices": [choice(prefix + rest[0]["token"], rest)], "usage": {"prompt_tokens": 12}}
-
-    def _scored(self, body, key, token):
-        return [each | {"id": 7} for each in super()._scored(body, key, token)]
-
-    def _whole(self, body, tokens, thought, finish):
-        whole = super()._whole(body, tokens, thought, finish)
-        whole["logprobs"]["content"] += [self.END] * (finish == "stop")
-        return whole
 
 
 def as_openai_reasoner(model, *, reasons_by_default=True):
