@@ -231,7 +231,7 @@ class Bench:
         methods = {
             "ask": self.ask_with(self.guard),
             "no early samples": without("glibguard.runtime.attempt.early_wave", lambda *_: None),
-            "no guessing": without("glibguard.backends.local.prompt_lookup.Guesser.ahead", lambda *_: iter(())),
+            "no guessing": without("glibguard.backends.local.prompt_lookup.PromptLookup.propose", lambda *_: iter(())),
         }
         compare("Without each shortcut", methods, self.questions[:n], base=["ask"])
 

@@ -8,7 +8,7 @@ import numpy as np
 from glibguard import GuardedGenerator, Trace
 from glibguard.judges import LexicalJudge
 from glibguard.turn.generation import FinishReason, Generation
-from glibguard.turn.sampling import Poll, SampleRequest
+from glibguard.turn.sampling import SampleRequest
 from glibguard.turn.trace import COLUMNS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,8 +27,7 @@ def written(text, surprise=0.0, *, finish=FinishReason.STOP, starts_thinking=Fal
 class ScriptedBackend:
     """`draft` is a generation, an exception to raise, or a function from a request to either. Samples are cycled.
 
-    `polls(request, question)` gives P(Yes). `branches(request, fork, number)` gives a sample, as text or a generation.
-    Without them the back end cannot poll or branch.
+    `branches(request, fork, number)` gives a sample, as text or a generation. Without it the back end cannot branch.
     """
 
     draft: object
@@ -45,11 +44,10 @@ class ScriptedBackend:
             "signals": ",".join(COLUMNS),
         }
     )
-    polls: object = None
     branches: object = None
     #: Whether a monitor is given the tokens of a draft that is not streamed, as a local model gives them.
     monitored: bool = False
-    #: Every batch of requests that was opened, every wave that was drawn, and every `Poll` or `Branches` asked for.
+    #: Every batch of requests that was opened, every wave that was drawn, and every `Branches` asked for.
     batches: list = field(default_factory=list)
     waves: list = field(default_factory=list)
     asked: list = field(default_factory=list)
@@ -76,9 +74,6 @@ class _Session:
             backend.waves.append(sampling)
             return [self._sample(i, sampling, n) for n in range(sampling.start, sampling.start + sampling.count)]
         backend.asked.append(sampling)
-        if isinstance(sampling, Poll):
-            chances = [backend.polls(request, question) for question in sampling.questions if backend.polls]
-            return [written("Yes", -np.log(max(chance, 1e-300))) for chance in chances]
         return [
             _drawn(backend.branches(request, fork, n), SampleRequest(n, 1, fork.max_new_tokens, fork.enough))
             for fork in (sampling.forks if backend.branches else ())
@@ -117,12 +112,11 @@ class FixedTriage:
         return self.checks
 
 
-def scripted_guard(draft, samples=("Something else.",), *, polls=None, branches=None, monitored=False, **settings):
+def scripted_guard(draft, samples=("Something else.",), *, branches=None, monitored=False, **settings):
     """A guard over a script that loads no model. It checks every turn unless given another `triage`."""
     backend = ScriptedBackend(
         written(draft) if isinstance(draft, str) else draft,
         samples,
-        polls=polls,
         branches=branches,
         monitored=monitored,
     )

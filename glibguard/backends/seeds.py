@@ -26,7 +26,7 @@ def sample_seed(request: Request, number: int) -> int:
     With no seed given it still follows from the prompt, so that asking again cannot turn an abstention into an answer.
     """
     key = repr((request.decoding.seed or 0, [message["content"] for message in request.messages]))
-    key += "".join(picture.sha256 for picture in images_in(request.messages))
+    key += "".join(image.sha256 for image in images_in(request.messages))
     return (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) + number) % 2**31
 
 

@@ -15,15 +15,13 @@ from torch import Tensor
 from glibguard.backends.base import Backend
 from glibguard.backends.driver import ProgramRunner, Task
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.energy_log import CallRecord
-from glibguard.backends.local.generate_call import Recorder
+from glibguard.backends.local.generate_call import GenerateCall
 from glibguard.backends.local.generation_rules import Rules, copied, eos_ids, read_rules, stop_strings
 from glibguard.backends.local.jobs import Job
-from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, input_device, refuse_call_back
+from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, refuse_call_back
 from glibguard.backends.local.processor import EnergyLogitsProcessor
 from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
-from glibguard.backends.local.tree import TreeDecoder
 from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.pipeline import Checker
@@ -64,17 +62,17 @@ def guarded_generate(
     try:
         if not isinstance(backend, LocalBackend):
             raise InputError("generate() takes token ids, so it needs a local model. With a server, call ask().")
-        started, call = time.perf_counter(), _Call(backend, checker, options)
+        started, call = time.perf_counter(), _GuardedCall(backend, checker, options)
         if streamer is None and call.is_plain:
-            record = call.recorder.record
-            assert record.prompts is not None
-            return served_tokens(record.prompts.ids, [deliver(call.decode(), started)], record, backend.codec)
+            log = call.inner.log
+            assert log.prompts is not None
+            return served_tokens(log.prompts.ids, [deliver(call.decode(), started)], log, backend.codec)
         held = None if streamer is None else HeldStreamer(streamer, backend.codec, call.may_flow())
         output, outcomes = call.run(held)
         verdicts = [deliver(outcome, started) for outcome in outcomes]
-        result = withhold(output, verdicts, call.recorder.record, backend.codec)
+        result = withhold(output, verdicts, call.inner.log, backend.codec)
         if held:
-            held.finish(getattr(result, "sequences", result)[:, call.recorder.record.width :])
+            held.finish(getattr(result, "sequences", result)[:, call.inner.log.width :])
         served = all(verdict.action is not Action.ABSTAIN for verdict in verdicts)
         return result
     finally:
@@ -88,7 +86,7 @@ def guarded_generate(
             streamer.end()
 
 
-class _Call:
+class _GuardedCall:
     """One call of `generate`, from its arguments to an outcome for each row."""
 
     def __init__(self, backend: LocalBackend, checker: Checker, options: dict[str, Any]) -> None:
@@ -101,7 +99,7 @@ class _Call:
         passages = as_passages(context)
         self._messages = _conversations(backend, self._prompts, options)
         self._turns = [read_turn(m, passages, as_choices(choices)) for m in self._messages]
-        self.recorder = Recorder(backend.model, options, len(self._prompts), checker.policy.max_samples > 0)
+        self.inner = GenerateCall(backend.model, options, len(self._prompts), checker.policy.max_samples > 0)
         # Samples get the user's constraints as they were before the draft moved them on.
         self._constraints = {
             name: copied(
@@ -120,51 +118,51 @@ class _Call:
     @property
     def is_plain(self) -> bool:
         """Whether `decode` gives what `model.generate` would, which reads padding and writes past the window."""
-        record = self.recorder.record
-        fits = len(self._prompts[0]) == record.width < record.config.max_length <= self._backend.window
-        return fits and self.recorder.is_plain
+        log = self.inner.log
+        fits = len(self._prompts[0]) == log.width < log.config.max_length <= self._backend.window
+        return fits and self.inner.is_plain
 
     def decode(self) -> Verdict | GlibGuardError | None:
         """The outcome of a plain call's one row."""
-        model, job = self._backend.model, self._job(self.recorder.record, 0, 0)
-        attempt = Attempt(self._backend, self._checker, job.request)
-        request = replace(job.request, prefetch=attempt.prefetch)
-        task = Task(request, attempt.check)
-        jobs = [replace(job, request=request, one_budget=True)]
-        LocalSession(jobs, model.device, lambda _: TreeDecoder.prefill(model, self._prompts)).run(ProgramRunner([task]))
+        backend, job = self._backend, self._job(0, 0)
+        attempt = Attempt(backend, self._checker, job.request)
+        job = replace(job, request=replace(job.request, prefetch=attempt.prefetch), one_budget=True)
+        task = Task(job.request, attempt.check)
+        LocalSession(backend.model, [job], backend.decoder).run(ProgramRunner([task]))
         return task.outcome
 
     def run(self, streamer: HeldStreamer | None) -> tuple[Any, list[Verdict | GlibGuardError | None]]:
         """The model's own output, and each row's outcome."""
-        output, record = self.recorder.generate(**({"streamer": streamer} if streamer else {})), self.recorder.record
-        traces = record.traces(getattr(output, "sequences", output), after_eos=False)
-        jobs = [self._job(record, row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
-        jobs = [replace(job, draft=self._draft(record, job, trace)) for job, trace in zip(jobs, traces, strict=True)]
+        output = self.inner.run(**({"streamer": streamer} if streamer else {}))
+        traces = self.inner.log.traces(getattr(output, "sequences", output), after_eos=False)
+        jobs = [self._job(row, row * len(self._prompts) // len(traces)) for row in range(len(traces))]
+        jobs = [replace(job, draft=self._draft(job, trace)) for job, trace in zip(jobs, traces, strict=True)]
         tasks = [Task(job.request, Attempt(self._backend, self._checker, job.request).check) for job in jobs]
-        device = input_device(self._backend.model)
-        LocalSession(jobs, device, lambda rows: self.recorder.decoder(traces, list(rows))).run(ProgramRunner(tasks))
+        LocalSession(self._backend.model, jobs, self.inner.decoder).run(ProgramRunner(tasks))
         return output, [task.outcome for task in tasks]
 
-    def _job(self, record: CallRecord, row: int, origin: int) -> Job:
-        backend, prompt = self._backend, self._prompts[origin]
-        decoding = replace(self._decoding, max_new_tokens=max(1, record.config.max_length - record.width))
+    def _job(self, row: int, origin: int) -> Job:
+        """The job of an output row, which continues prompt number `origin`."""
+        backend, log, prompt = self._backend, self.inner.log, self._prompts[origin]
+        decoding = replace(self._decoding, max_new_tokens=max(1, log.config.max_length - log.width))
         request = Request(self._messages[origin], self._turns[origin], decoding, trims=False)
-        rules = partial(self._sample_rules, record, row, origin)
+        rules = partial(self._sample_rules, row, origin)
         room, thinks = backend.room_after(len(prompt)), backend.codec.opens_thinking(prompt)
         return Job(request, backend.codec, backend.shared, prompt, room, thinks, rules)
 
-    def _sample_rules(self, record: CallRecord, row: int, origin: int, for_draft: bool) -> Rules:
-        model, given, prompts = self._backend.model, self._options, record.prompts
+    def _sample_rules(self, row: int, origin: int, for_draft: bool) -> Rules:
+        model, given, log = self._backend.model, self._options, self.inner.log
+        prompts = log.prompts
         assert prompts is not None
         skipped = {*TEXT_INPUTS, *CACHE_NAMES, *_POSITIONAL[2:], "encoder_outputs", "tokenizer", "assistant_tokenizer"}
         skipped |= beyond_text(given).keys()
         options = {name: value for name, value in given.items() if name not in skipped} | self._constraints
-        options |= {"do_sample": False, "max_new_tokens": record.config.max_length - record.width}
-        options["eos_token_id"] = sorted(eos_ids(record.config)) or None
+        options |= {"do_sample": False, "max_new_tokens": log.config.max_length - log.width}
+        options["eos_token_id"] = sorted(eos_ids(log.config)) or None
         if allowed := given.get("prefix_allowed_tokens_fn"):
             options["prefix_allowed_tokens_fn"] = lambda _, ids: allowed(origin, ids)
         # Processors see the same padded prompt as they did for the draft.
-        place = slice(record.source(row), record.source(row) + 1)
+        place = slice(log.prompt_row(row), log.prompt_row(row) + 1)
         ids = prompts.ids[place]
         if prompts.encoded is not None:
             options["decoder_input_ids"], ids = ids, ids.new_tensor([self._prompts[origin]])
@@ -172,22 +170,18 @@ class _Call:
             options["inputs_embeds"], options["attention_mask"] = prompts.embeds[place], prompts.mask[place]
         else:
             options["attention_mask"] = prompts.mask[place, -ids.shape[1] :]
-        return read_rules(model, ids, options, stop_strings(record.config.stop_strings))
+        return read_rules(model, ids, options, stop_strings(log.config.stop_strings))
 
-    def _draft(self, record: CallRecord, job: Job, trace: Trace) -> Generation:
-        eos, stop, written = (
-            eos_ids(record.config),
-            stop_strings(record.config.stop_strings),
-            job.transcript(),
-        )
-        ended, length = False, None
+    def _draft(self, job: Job, trace: Trace) -> Generation:
+        config, written = self.inner.log.config, job.detokenizer()
+        eos, stop = eos_ids(config), stop_strings(config.stop_strings)
+        ended = stopped = False
         for token in trace.token_ids or ():
-            written.push(token, silent=token in eos or length is not None)
-            if length is None and cut_at_stop(written, stop):
-                length = len(written.text)
-            ended = token in eos or length is not None
+            written.push(token, silent=token in eos or stopped)
+            stopped = stopped or cut_at_stop(written, stop)
+            ended = token in eos or stopped
         written.flush()
-        limited = len(trace) >= job.request.decoding.max_new_tokens or record.config.max_time is not None
+        limited = len(trace) >= job.request.decoding.max_new_tokens or config.max_time is not None
         reason = FinishReason.LENGTH if limited and not ended else FinishReason.STOP
         return job.generation(replace(trace, tokens=tuple(written.tokens)), reason)
 
@@ -195,21 +189,21 @@ class _Call:
 def _conversations(
     backend: LocalBackend, prompts: Sequence[Sequence[int]], options: Mapping[str, Any]
 ) -> list[tuple[Message, ...]]:
-    """Each prompt's messages. The tensors do not say whose pictures they hold, so one digest stands for them all."""
+    """Each prompt's messages. The tensors do not say whose images they hold, so one digest stands for them all."""
     inputs, config = beyond_text(options), backend.model.config
     marks = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")} - {None}
     marked = [not marks.isdisjoint(prompt) for prompt in prompts]
     if inputs and (why := obstacle(backend.model, inputs)):
         raise InputError(f"{why} EnergyLogitsProcessor alone can still record such a call.")
     if inputs and (options.get("inputs_embeds") is not None or cache_in(options) is not None):
-        raise InputError("With pictures, generate() needs the whole prompt as ids. Leave out inputs_embeds and caches.")
+        raise InputError("With images, generate() needs the whole prompt as ids. Leave out inputs_embeds and caches.")
     if any(marked) and not inputs and cache_in(options) is None:
-        raise InputError("The prompt has a place for a picture, and no pixels. Pass all that the processor returns.")
-    conversations, picture = [backend.codec.messages(prompt) for prompt in prompts], digest_of(inputs)
+        raise InputError("The prompt has a place for an image, and no pixels. Pass all that the processor returns.")
+    conversations, image = [backend.codec.messages(prompt) for prompt in prompts], digest_of(inputs)
     for messages, has_mark in zip(conversations, marked, strict=True):
         if inputs and (has_mark or not any(marked)):
             last = last_asked(messages)
-            messages[last] = with_parts(messages[last], [picture, *parts_of(messages[last])])
+            messages[last] = with_parts(messages[last], [image, *parts_of(messages[last])])
     return list(map(tuple, conversations))
 
 

@@ -6,18 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.energy_log import CallRecord
+from glibguard.backends.local.detokenizer import Detokenizer
+from glibguard.backends.local.energy_log import EnergyLog
 from glibguard.backends.local.generation_rules import eos_ids
-from glibguard.backends.local.tokens import Codec, Transcript
+from glibguard.backends.local.tokens import Codec
 from glibguard.runtime.streaming import may_flow
 from glibguard.verdict import Action, Verdict
 
 
-def withhold(output: Any, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Any:
+def withhold(output: Any, verdicts: Sequence[Verdict], log: EnergyLog, codec: Codec) -> Any:
     """`output` with each abstained row replaced by its message, and with `verdicts` if it is not a bare tensor."""
     withheld = [row for row, verdict in enumerate(verdicts) if verdict.action is Action.ABSTAIN]
     if withheld:
-        sequences = served_tokens(getattr(output, "sequences", output), verdicts, record, codec)
+        sequences = served_tokens(getattr(output, "sequences", output), verdicts, log, codec)
         if isinstance(output, Tensor):
             return sequences
         # Caches, hidden states and the scores of rival beams cannot be cleaned row by row, so they are left out.
@@ -25,31 +26,29 @@ def withhold(output: Any, verdicts: Sequence[Verdict], record: CallRecord, codec
         if output.get("sequences_scores") is not None:
             kept["sequences_scores"] = output.sequences_scores.clone()
             kept["sequences_scores"][withheld] = 0
-        for name in ("scores", "logits") if record.config.num_beams == 1 else ():
+        for name in ("scores", "logits") if log.config.num_beams == 1 else ():
             if output.get(name) is not None:
-                kept[name] = _steps(output[name], sequences[:, record.width :], withheld)
+                kept[name] = _steps(output[name], sequences[:, log.width :], withheld)
         output = type(output)(sequences=sequences, **kept)
     if not isinstance(output, Tensor):
         output.verdicts = list(verdicts)
     return output
 
 
-def served_tokens(original: Tensor, verdicts: Sequence[Verdict], record: CallRecord, codec: Codec) -> Tensor:
+def served_tokens(original: Tensor, verdicts: Sequence[Verdict], log: EnergyLog, codec: Codec) -> Tensor:
     """The prompts that `original` starts with, each followed by its draft or its abstention message."""
-    eos = eos_ids(record.config)
+    eos = eos_ids(log.config)
     end = [codec.tokenizer.eos_token_id] if codec.tokenizer.eos_token_id in eos else sorted(eos)[:1]
-    pad = (
-        record.config.pad_token_id
-        if record.config.pad_token_id is not None
-        else (end or [codec.tokenizer.eos_token_id or 0])[0]
-    )
+    pad = log.config.pad_token_id
+    if pad is None:
+        pad = end[0] if end else codec.tokenizer.eos_token_id or 0
     rows = [
         codec.encode(verdict.text) + end if verdict.action is Action.ABSTAIN else list(verdict.trace.token_ids or ())
         for verdict in verdicts
     ]
     length = max(map(len, rows))
     return torch.cat(
-        [original[:, : record.width], original.new_tensor([r + [pad] * (length - len(r)) for r in rows])], dim=1
+        [original[:, : log.width], original.new_tensor([r + [pad] * (length - len(r)) for r in rows])], dim=1
     )
 
 
@@ -74,7 +73,7 @@ class HeldStreamer:
     """
 
     def __init__(self, streamer: Any, codec: Codec, starts_thinking: bool | None) -> None:
-        self._streamer, self._written, self._starts_thinking = streamer, Transcript(codec), starts_thinking
+        self._streamer, self._written, self._starts_thinking = streamer, Detokenizer(codec), starts_thinking
         self._tokens: list[int] | None = None
         self._sent = 0
 

@@ -5,14 +5,14 @@ from itertools import islice
 from typing import TypeVar
 
 from glibguard.turn.generation import Generation
-from glibguard.turn.sampling import Branches, Fork, Poll, Program, SampleRequest, Sampling
+from glibguard.turn.sampling import Branches, Fork, Program, SampleRequest, Sampling
 from glibguard.turn.transcript import Draws
 
 T = TypeVar("T")
 
 
 class SampleMemo:
-    """What has been drawn for one draft, by wave, fork and question."""
+    """What has been drawn for one draft, by round and by fork."""
 
     def __init__(self, draws: Draws | None = None) -> None:
         self.draws = dict(draws or {})
@@ -33,20 +33,14 @@ class SampleMemo:
             if _key(wanted) not in self.draws:
                 self.draws[_key(wanted)] = yield wanted
             return self.draws[_key(wanted)]
-        if isinstance(wanted, Poll):
-            keys = list(wanted.questions)
-            if questions := tuple(question for question in wanted.questions if question not in self.draws):
-                replies = yield Poll(questions)
-                self.draws |= {question: [reply] for question, reply in zip(questions, replies, strict=False)}
-        else:
-            keys = [_key(fork) for fork in wanted.forks]
-            if forks := tuple(fork for fork in wanted.forks if _key(fork) not in self.draws):
-                left = iter(drawn := (yield Branches(forks)))
-                self.draws |= {_key(fork): list(islice(left, fork.count)) for fork in forks if drawn}
+        keys = [_key(fork) for fork in wanted.forks]
+        if forks := tuple(fork for fork in wanted.forks if _key(fork) not in self.draws):
+            left = iter(drawn := (yield Branches(forks)))
+            self.draws |= {_key(fork): list(islice(left, fork.count)) for fork in forks if drawn}
         return [one for key in keys for one in self.draws[key]] if all(key in self.draws for key in keys) else []
 
 
 def _key(part: SampleRequest | Fork) -> str:
-    """Its name in stored files too. Each program makes its own `enough`, and functions cannot be compared."""
+    """Stored files use this key too. It only notes that there is an `enough`, since functions cannot be compared."""
     place = f"fork at {part.at}" if isinstance(part, Fork) else "wave"
     return f"{place}: {part.count} from {part.start}, {part.max_new_tokens} tokens{' or fewer' * bool(part.enough)}"

@@ -15,7 +15,7 @@ T = TypeVar("T")
 class SampleRequest:
     """Samples `start` to `start + count` of a request, at temperature 1 from the whole distribution.
 
-    A sample's randomness depends on the request and its own number alone, so the size of the waves changes nothing.
+    A sample's randomness depends on the request and its own number alone, however the samples are split into rounds.
     """
 
     start: int
@@ -26,7 +26,7 @@ class SampleRequest:
     enough: Callable[[str], bool] | None = None
 
     def shorten(self, sample: Generation) -> Generation:
-        """A complete sample, ended where it would have been if it had been drawn token by token for this wave."""
+        """A complete sample, ended where it would have been if it had been drawn token by token for this request."""
         text, tokens, replied = "", sample.trace.tokens, 0
         for count, token in enumerate(tokens[:-1], 1):
             text += token
@@ -36,17 +36,6 @@ class SampleRequest:
                 reason = FinishReason.STOP if done else FinishReason.LENGTH
                 return replace(sample, text=text, trace=sample.trace.head(count), finish_reason=reason)
         return sample
-
-
-@dataclass(frozen=True)
-class Poll:
-    """Yes-or-no questions, each put to the model as a new turn after the prompt. The model does not see its draft.
-
-    Each gets a generation whose `trace.logprob[0]` is log(P(Yes) / (P(Yes) + P(No))). The list is empty if the back end
-    cannot ask them all.
-    """
-
-    questions: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -74,8 +63,8 @@ class Branches:
     forks: tuple[Fork, ...]
 
 
-Sampling = SampleRequest | Poll | Branches
-#: Asks for samples or polls, is handed each answer, and returns its result.
+Sampling = SampleRequest | Branches
+#: Asks for samples, is handed each answer, and returns its result.
 Program = Generator[Sampling, Sequence[Generation], T]
 
 
@@ -84,7 +73,7 @@ class TooFewSamplesError(InputError):
 
 
 def replay(program: Program[T], samples: Sequence[Generation]) -> T:
-    """Run a program on recorded samples. These hold no polls or branches, so it is handed none."""
+    """Run a program on recorded samples. These hold no branches, so it is handed none."""
     try:
         wanted = next(program)
         while True:

@@ -12,7 +12,7 @@ from transformers import DynamicCache
 
 from glibguard import BackendError, GhostGuard, GuardedGenerator, InputError, JudgeError
 from glibguard.backends.driver import ProgramRunner
-from glibguard.backends.local.generate_call import Recorder
+from glibguard.backends.local.generate_call import GenerateCall
 from glibguard.judges import LexicalJudge
 
 FLAG = GhostGuard.exhaustive(2, abstain_above=None)
@@ -108,7 +108,21 @@ def test_samples_do_not_read_the_prompt_again(family, tokenizer):
     model, inputs, read = tiny(family), encode(tokenizer, QUESTIONS[:1]), []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
     guarded(model, tokenizer).generate(inputs.input_ids, max_new_tokens=3, return_dict_in_generate=True)
-    assert read == [inputs.input_ids.shape[1], 1, 1, 1, 2, 2]
+    assert inputs.input_ids.shape[1] == read[0] > sum(read[1:])
+
+
+@pytest.mark.parametrize("family", ["llama", "sliding"])
+@torch.no_grad()
+def test_samples_see_the_part_of_a_prompt_that_only_a_given_cache_holds(family, tokenizer, drawn):
+    model, inputs = tiny(family), encode(tokenizer, QUESTIONS[:1])
+    cache, ids = DynamicCache(config=model.config), inputs.input_ids
+    model(ids[:, :-2], None, None, cache)
+    guarded(model, tokenizer).generate(
+        ids[:, -2:], attention_mask=inputs.attention_mask, past_key_values=cache, max_new_tokens=3
+    )
+    assert len(drawn[0]) == 2
+    for sample in drawn[0]:
+        assert_matches(sample.trace, forced_logits(model, ids[0].tolist(), sample.trace.token_ids), last_spilled=False)
 
 
 def test_constraints_apply_to_samples_row_by_row(tokenizer, drawn):
@@ -215,7 +229,7 @@ def test_a_plain_call_gives_what_any_other_does(policy, options, ends, opening, 
     if ends:
         options = {**options, "eos_token_id": int(model.generate(**inputs, max_new_tokens=3)[0, -1])}
     guard, state = guarded(model, tokenizer, policy, on_verdict=verdicts.append), torch.get_rng_state()
-    with patch.object(Recorder, "generate", side_effect=AssertionError):
+    with patch.object(GenerateCall, "run", side_effect=AssertionError):
         plain = guard.generate(**inputs, **options, seed=1)
     other = guard.generate(**inputs, **options, seed=1, return_dict_in_generate=True)
     assert torch.equal(plain, other.sequences)

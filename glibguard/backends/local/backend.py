@@ -9,16 +9,16 @@ from typing import Any, Self
 import torch
 
 from glibguard.backends.local.generation_rules import Rules, read_rules, stop_strings
-from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Form, Grammars
+from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Grammars, ReplyFormat
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.loading import load_generator, processor_loader
 from glibguard.backends.local.model_call import input_device, unwrap
 from glibguard.backends.local.output_parser import END_THINK, THINK_TAGS
-from glibguard.backends.local.rows import RowDecoder, for_rows
+from glibguard.backends.local.row_decoder import RowDecoder
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
 from glibguard.backends.local.tokens import Codec
-from glibguard.backends.local.tree import TreeDecoder, suits_tree
+from glibguard.backends.local.tree_decoder import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
 from glibguard.models.onednn import allow_packing_if_mapped
@@ -37,7 +37,7 @@ class LocalBackend:
     concurrency = 1
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        """For a model that reads pictures, `tokenizer` is its processor."""
+        """For a model that reads images, `tokenizer` is its processor."""
         processor = tokenizer if hasattr(tokenizer, "image_processor") else None
         tokenizer = getattr(processor, "tokenizer", tokenizer)
         if not hasattr(model, "generate") or not hasattr(tokenizer, "convert_ids_to_tokens"):
@@ -116,7 +116,7 @@ class LocalBackend:
 
     def open(self, requests: Sequence[Request]) -> LocalSession:
         jobs = [self._prepare(request) for request in requests]
-        return LocalSession(jobs, input_device(self.model), self._read, self._prepare)
+        return LocalSession(self.model, jobs, self.decoder, self._prepare)
 
     def _prepare(self, request: Request) -> Job | GlibGuardError:
         try:
@@ -124,12 +124,11 @@ class LocalBackend:
         except GlibGuardError as error:
             return error
 
-    def _read(self, jobs: Mapping[int, Job]) -> Decoder:
-        prompts = [job.prompt for job in jobs.values()]
+    def decoder(self, jobs: Mapping[int, Job]) -> Decoder:
+        """A decoder for these jobs, of the kind that suits the model."""
         if suits_tree(self.model):
-            return TreeDecoder.prefill(self.model, prompts)
-        starts = [job.sample_rules.head[0].tolist() for job in jobs.values()]
-        return RowDecoder.prefill(for_rows(self.model), prompts, starts, [job.pictures for job in jobs.values()])
+            return TreeDecoder(self.model, {job_id: job.prompt for job_id, job in jobs.items()})
+        return RowDecoder.prefill(self.model, jobs)
 
     def room_after(self, prompt_tokens: int, needed: int = 1) -> int:
         """How many tokens can follow a prompt. Refuses a prompt that leaves fewer than `needed`."""
@@ -143,15 +142,15 @@ class LocalBackend:
         return room
 
     def _prompt(self, messages: Sequence[Message], decoding: Decoding) -> tuple[list[int], Mapping[str, torch.Tensor]]:
-        """The prompt's ids, and its pictures' tensors."""
+        """The prompt's ids, and its images' tensors."""
         if not images_in(messages):
             return self.codec.prompt(messages, decoding), {}
         if self._vision is not None:
-            return self.codec.picture_prompt(messages, decoding, self._vision)
+            return self.codec.image_prompt(messages, decoding, self._vision)
         if "image" in getattr(self.model, "input_modalities", ()):
-            raise InputError("A picture needs the model's processor. Use GuardedGenerator(model, processor).")
+            raise InputError("An image needs the model's processor. Use GuardedGenerator(model, processor).")
         raise InputError(
-            f"{self.identity['model'] or 'This model'} reads only text, and the prompt has a picture. Remove it, or "
+            f"{self.identity['model'] or 'This model'} reads only text, and the prompt has an image. Remove it, or "
             "use a vision model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
         )
 
@@ -159,8 +158,8 @@ class LocalBackend:
         decoding = request.decoding
         if refused := [name for name in _GENERATE_ONLY if decoding.extra.get(name, 1) != 1]:
             raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
-        form = Form.of(decoding)
-        prompt, pictures = self._prompt(form.told(request.messages) if form else request.messages, decoding)
+        form = ReplyFormat.of(decoding)
+        prompt, images = self._prompt(form.with_schema(request.messages) if form else request.messages, decoding)
         # A given answer is scored as an answer, and a grammar can wait only for a thought in tags.
         given = request.answer is not None and END_THINK not in request.answer
         if given or (form and self.codec.channels is not THINK_TAGS):
@@ -185,7 +184,7 @@ class LocalBackend:
             return self._grammars.constrained(plain, form, self.codec.opens_thinking(prompt)) if form else plain
 
         thinks = request.answer is None and self.codec.opens_thinking(prompt)
-        job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer, pictures=pictures)
+        job = Job(request, self.codec, self.shared, prompt, room, thinks, rules, answer, images=images)
         if request.answer is None or decoding.extra:
             job.sample_rules  # noqa: B018 - reading them now refuses a bad option before any decoding
         return job

@@ -9,8 +9,8 @@ from torch import Tensor
 from glibguard.errors import BackendError
 from glibguard.turn.trace import Trace
 
-#: Logits [steps, vocabulary]. As a list they can stay where their pass left them, with no second copy.
-Rows = Tensor | Sequence[Tensor]
+#: Logits [steps, vocabulary]. A list of steps avoids copying them into one tensor.
+StepLogits = Tensor | Sequence[Tensor]
 _ROWS_AT_ONCE = 64
 
 
@@ -33,14 +33,7 @@ def require_finite(lse: Sequence[float] | float) -> None:
         )
 
 
-def yes_trace(logits: Tensor, yes: int, no: int) -> Trace:
-    """The trace of the token `yes`, from one step's logits, as if `no` were the only other token."""
-    pair = logits[[yes, no]].cpu().double()
-    require_finite(lse := float(pair.logsumexp(0)))
-    return Trace.from_logits([yes], [float(pair[0])], [lse], tokens=["Yes"])
-
-
-def forced_trace(logits: Rows, token_ids: Sequence[int]) -> Trace:
+def forced_trace(logits: StepLogits, token_ids: Sequence[int]) -> Trace:
     """The trace of given tokens, from the logits before each of them and, if there is a row for it, after the last."""
     chunks = (torch.stack(list(logits[at : at + _ROWS_AT_ONCE])) for at in range(0, len(logits), _ROWS_AT_ONCE))
     steps = torch.cat([summarise(chunk.float()) for chunk in chunks]).cpu()

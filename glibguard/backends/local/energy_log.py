@@ -2,84 +2,65 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.energies import Rows, forced_trace, require_finite, summarise
+from glibguard.backends.local.batch import Batch, batch_model
+from glibguard.backends.local.energies import forced_trace, require_finite, summarise
+from glibguard.backends.local.generate_loop import Loop
 from glibguard.backends.local.generation_rules import eos_ids
-from glibguard.backends.local.model_call import unwrap
-from glibguard.backends.local.rows import Batch, RowDecoder, for_rows
-from glibguard.backends.local.tree import TreeDecoder, can_adopt
-from glibguard.backends.local.vision import PictureInputs, obstacle
+from glibguard.backends.local.model_call import cache_in, unwrap
+from glibguard.backends.local.vision import ImageInputs, obstacle
 from glibguard.errors import InputError
 from glibguard.turn.trace import Trace
 
-TAKE_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
+PASS_THE_MODEL = "Pass the model, as EnergyLogitsProcessor(model)"
 
 
-def prompt_batch(
-    model: Any, ids: Tensor, model_kwargs: Mapping[str, Any], pictures: PictureInputs | None = None
-) -> Batch | None:
-    """The prompts of a call's rows, with no cache, from what its decoding loop is given and any `pictures` that it is
-    not. `None` if they hold something that a pass of ours would leave out."""
-    pictures = pictures or PictureInputs.of_call(model_kwargs, ids.shape[1])
-    if pictures and (obstacle(model, pictures.tensors) or model_kwargs.get("inputs_embeds") is not None):
-        return None
-    encoded = None
-    if model_kwargs.get("encoder_outputs") is not None:
-        states, mask = model_kwargs["encoder_outputs"][0], model_kwargs.get("attention_mask")
-        encoded = (states, ids.new_ones(states.shape[:2]) if mask is None else mask)
-    embeds = None if encoded else model_kwargs.get("inputs_embeds")
-    if embeds is not None:
-        ids = ids[:, :0]
-    shape = (ids if embeds is None else embeds).shape[:2]
-    mask = model_kwargs.get("decoder_attention_mask" if encoded else "attention_mask")
-    return Batch(ids, ids.new_ones(shape) if mask is None else mask, encoded=encoded, embeds=embeds, pictures=pictures)
-
-
-class CallRecord:
+class EnergyLog:
     """What one call of `generate` has shown. If it holds no steps, its rows are scored by a second pass."""
 
-    def __init__(self, model: Any, config: Any, width: int, prompts: Batch | None, cache_is_given: bool) -> None:
-        self._model, self._cache_is_given = model, cache_is_given
-        self.config = config
+    def __init__(self, model: Any, loop: Loop, images: ImageInputs | None = None) -> None:
+        """`loop` has chosen no token yet. `images` are the call's own, which its loop may not hold."""
+        self._model, self.config = model, loop.config
         #: How many tokens of each sequence are the prompt's.
-        self.width = width
-        #: Kept only where there is a model to run them through.
-        self.prompts = self._unread = prompts
-        #: For each step, [rows, 3]: log-sum-exp, entropy, and whether the row was still going.
+        self.width: int = loop.ids.shape[1]
+        #: `None` if there is no model to run them, or they hold something that our own passes would leave out.
+        self.prompts = None if model is None else _prompts(model, loop, images)
+        #: Whether the caller gets the cache, which must then be left as it is.
+        self.cache_is_callers = bool(
+            loop.config.return_dict_in_generate or getattr(cache_in(loop.model_kwargs), "_is_user_defined", False)
+        )
+        #: For each step, [rows, 3]: log-sum-exp, entropy, and whether the row was running.
         self.steps: list[Tensor] = []
         #: For each step but the latest, [rows, 2]: the chosen token and its logit.
-        self.chosen: list[Tensor] = []
+        self._chosen: list[Tensor] = []
         #: The latest step's logits, kept until its token is known.
-        self.pending: Tensor | None = None
+        self._pending = Tensor()
         #: What the step after the last token needs.
-        self.cache: Any = None
-        self.model_kwargs: Mapping[str, Any] | None = None
+        self._model_kwargs: Mapping[str, Any] = {}
 
-    def add(self, ids: Tensor, logits: Tensor, unfinished: Tensor) -> None:
-        """Take the raw logits [rows, vocabulary] that follow `ids`, and which rows are still going."""
-        if self.pending is not None:
-            self.chosen.append(_chosen(self.pending, ids[:, -1:]))
-        self.pending = logits.to(ids.device, torch.float32, copy=True)
-        self.steps.append(torch.cat([summarise(self.pending), unfinished[:, None].float()], dim=1))
+    def add(self, loop: Loop) -> None:
+        """Record a step, if the loop shows its raw logits."""
+        if loop.logits is None or loop.unfinished is None:
+            return
+        if self.steps:
+            self._chosen.append(_chosen(self._pending, loop.ids[:, -1:]))
+        self._pending = loop.logits.to(loop.ids.device, torch.float32, copy=True)
+        self.steps.append(torch.cat([summarise(self._pending), loop.unfinished[:, None].float()], dim=1))
+        if self._model is not None:
+            self._model_kwargs = loop.model_kwargs
 
     @cached_property
-    def reread(self) -> RowDecoder:
-        """A decoder that has read prompts with pictures anew, for a call that leaves no cache to go on from."""
-        assert self._unread is not None
-        return RowDecoder.read(for_rows(self._model), self._unread)
+    def prefilled(self) -> Batch:
+        """All the prompts, prefilled anew. Those with images cannot be prefilled one by one."""
+        assert self.prompts is not None
+        return self.prompts.prefill(batch_model(self._model))
 
-    @property
-    def has_pictures(self) -> bool:
-        """Whether the prompts have any."""
-        return self._unread is not None and self._unread.pictures is not None
-
-    def source(self, row: int) -> int:
+    def prompt_row(self, row: int) -> int:
         """The row of `prompts` that a returned row began as. Beam search starts more rows than it returns."""
         beams: int = self.config.num_beams
         return int(row // self.config.num_return_sequences * beams) if beams > 1 else row
@@ -88,7 +69,7 @@ class CallRecord:
     def traces(self, sequences: Tensor, after_eos: bool) -> list[Trace]:
         """`after_eos` says whether the spilled energy of an end-of-sequence token is worth a step."""
         eos, generated = eos_ids(self.config), sequences[:, self.width :]
-        if self.pending is None:
+        if not self.steps:
             rows = [_until_end(ids, eos, self.config.pad_token_id) for ids in generated.tolist()]
             return [self._second_pass(row, ids, after_eos or ids[-1] not in eos) for row, ids in enumerate(rows)]
 
@@ -96,7 +77,7 @@ class CallRecord:
         # Some devices run one step more than they return.
         if len(generated) != len(steps) or not 0 <= steps.shape[1] - count <= 1:
             raise _other_sequences()
-        chosen = torch.stack([*self.chosen, _chosen(self.pending, generated[:, -1:])][:count], dim=1).cpu()
+        chosen = torch.stack([*self._chosen, _chosen(self._pending, generated[:, -1:])][:count], dim=1).cpu()
         if not torch.equal(chosen[:, :, 0].long(), generated.cpu()):
             raise _other_sequences()
         # With no end-of-sequence token there is no padding either, and a stopped row just goes on.
@@ -106,9 +87,9 @@ class CallRecord:
         lse = [steps[row, : len(ids) + wanted[row], 0].tolist() for row, ids in enumerate(rows)]
         unseen = [row for row, ids in enumerate(rows) if wanted[row] and len(lse[row]) == len(ids)]
         if unseen and self._model is not None:
-            for row, value in zip(unseen, self._next_step(sequences, unseen), strict=True):
+            for row, value in zip(unseen, self._final_step(sequences, unseen), strict=True):
                 lse[row].append(value)
-        self.cache = self.model_kwargs = None
+        self._model_kwargs = {}
         for values in lse:
             require_finite(values)
         return [
@@ -116,52 +97,45 @@ class CallRecord:
             for row, ids in enumerate(rows)
         ]
 
-    def _next_step(self, sequences: Tensor, rows: list[int]) -> list[float]:
+    def _final_step(self, sequences: Tensor, rows: list[int]) -> list[float]:
         """The log-sum-exp after the last token of these rows."""
-        cache, prompts = self.cache, self.prompts
-        if cache is None or (cache.is_compileable and not (prompts and can_adopt(self._model, cache))):
+        cache = cache_in(self._model_kwargs)
+        # A static cache has no room for one more token.
+        if cache is None or cache.is_compileable:
             traces = [self._second_pass(row, sequences[row, self.width :].tolist(), True) for row in rows]
             return [trace.pool("spilled", "last") + trace.pool("logit", "last") for trace in traces]
-        if cache.is_compileable:
-            # A static cache has no room for one more token, so its entries are copied.
-            assert self.pending is not None
-            decoder = TreeDecoder.adopt(self._model, cache, rows, self._read(sequences), self.pending)
-            logits = torch.stack([both[-1] for both in decoder.force(range(len(rows)), sequences[rows, -1:].tolist())])
-        else:
-            if self.config.return_dict_in_generate or self._cache_is_given:
-                cache = copy.deepcopy(cache)
-            logits = self._step_on(cache, sequences)[rows, -1]
+        own = copy.deepcopy(cache) if self.cache_is_callers else cache
+        kwargs = {name: own if value is cache else value for name, value in self._model_kwargs.items()}
+        inputs = unwrap(self._model).prepare_inputs_for_generation(sequences, next_sequence_length=1, **kwargs)
+        logits = batch_model(self._model)(**inputs, return_dict=True).logits[rows, -1]
         return list(logits.float().logsumexp(-1).tolist())
 
-    def _step_on(self, cache: Any, sequences: Tensor) -> Tensor:
-        view = for_rows(self._model)
-        if self.model_kwargs is None:
-            return replace(self._read(sequences), cache=cache).extend(view, sequences[:, -1:])[1]
-        # Only the model knows how to go on from a prompt with images or positions of its own.
-        kwargs = {name: cache if value is self.cache else value for name, value in self.model_kwargs.items()}
-        inputs = unwrap(self._model).prepare_inputs_for_generation(sequences, next_sequence_length=1, **kwargs)
-        logits: Tensor = view(**inputs, return_dict=True).logits
-        return logits
-
-    def _read(self, sequences: Tensor) -> Batch:
-        """All that the model has read: everything but the last token."""
-        assert self.prompts is not None
-        written = sequences[:, self.width : -1]
-        mask = torch.nn.functional.pad(self.prompts.mask, (0, written.shape[1]), value=1)
-        return replace(self.prompts, ids=torch.cat([self.prompts.ids, written], dim=1), mask=mask)
-
-    def _second_pass(self, row: int, ids: list[int], next_step: bool) -> Trace:
+    def _second_pass(self, row: int, ids: list[int], final_step: bool) -> Trace:
         if self.prompts is None:
             raise InputError(
                 "Beam search and assisted decoding do not show a processor the raw logits of the tokens they return. "
-                f"{TAKE_THE_MODEL}, and it will score them by a second pass, for prompts of text and pictures."
+                f"{PASS_THE_MODEL}, and it will score them by a second pass, for prompts of text and images."
             )
-        logits: Rows
-        if not self.has_pictures:
-            logits = self.prompts.force(for_rows(self._model), self.source(row), ids)
-        else:
-            (logits,) = self.reread.force([self.source(row)], [ids])
-        return forced_trace(logits[: len(ids) + next_step], ids)
+        prompts = self.prefilled if self.prompts.images else self.prompts
+        logits = prompts.force(batch_model(self._model), self.prompt_row(row), ids)
+        return forced_trace(logits[: len(ids) + final_step], ids)
+
+
+def _prompts(model: Any, loop: Loop, images: ImageInputs | None) -> Batch | None:
+    given, ids, encoded = loop.model_kwargs, loop.ids, None
+    images = images or ImageInputs.of_call(given, ids.shape[1])
+    if images and (obstacle(model, images.tensors) or given.get("inputs_embeds") is not None):
+        return None
+    if given.get("encoder_outputs") is not None:
+        states, mask = given["encoder_outputs"][0], given.get("attention_mask")
+        encoded = (states, ids.new_ones(states.shape[:2]) if mask is None else mask)
+    embeds = None if encoded else given.get("inputs_embeds")
+    mask = given.get("decoder_attention_mask" if encoded else "attention_mask")
+    if mask is None:
+        mask = ids.new_ones((ids if embeds is None else embeds).shape[:2])
+    elif loop.mask_is_ahead:
+        mask = mask[:, :-1]
+    return Batch(ids if embeds is None else ids[:, :0], mask, encoded=encoded, embeds=embeds, images=images)
 
 
 def _chosen(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
-"""Reading the `model.generate` loop that is calling an `EnergyLogitsProcessor`. This is private API of transformers.
+"""The variables of a `model.generate` decoding loop: before it starts, by a dry run, and at each step, from its frame.
 
-A processor joins a call that its user makes, after the first forward pass, and is never told that the call has ended,
-so no hook can be scoped to that call. It is handed scores that a repetition penalty may have changed, and is told
-neither the call's settings nor which rows have ended. The loop's own variables say all of that. If a release renames
-them the processor scores by a second pass or refuses: it never guesses. `guard.generate` needs none of this.
+A logits processor is handed scores that a repetition penalty may have changed, and is told neither the call's settings
+nor which rows have ended. A forward hook cannot be scoped to a call that a user makes. The loop's own variables say all
+of that, but they are private to transformers. If a release renames them, the tokens are scored by a second pass.
 """
 
 import inspect
@@ -14,12 +13,12 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
 
-from glibguard.backends.local.energy_log import prompt_batch
-from glibguard.backends.local.model_call import cache_in
-from glibguard.backends.local.rows import Batch
+from glibguard.backends.local.model_call import own_generate
 from glibguard.errors import BackendError
 
 _LOOP = "_sample"
@@ -44,31 +43,37 @@ def require_readable_loop(with_logits: bool) -> None:
 
 @dataclass(frozen=True)
 class Loop:
-    """One step of a decoding loop."""
+    """A decoding loop, at its start or at one of its steps."""
 
     #: The loop's list of processors, which is new for every call of `generate`.
     processors: Any
     config: Any
     ids: Tensor
     model_kwargs: Mapping[str, Any]
-    #: Raw logits [rows, vocabulary] and which rows are still going, if this loop takes one token a step for each row.
-    logits: Tensor | None
-    unfinished: Tensor | None
-    #: Whether the mask already has room for the token that is being chosen.
-    mask_is_ahead: bool
+    #: Whether the mask in `model_kwargs` already covers the token that is being chosen.
+    mask_is_ahead: bool = False
+    #: Raw logits [rows, vocabulary] and which rows are running, if this loop takes one token a step for each row.
+    logits: Tensor | None = None
+    unfinished: Tensor | None = None
 
-    @property
-    def cache_is_given(self) -> bool:
-        """Whether the cache is the user's own."""
-        return bool(getattr(cache_in(self.model_kwargs), "_is_user_defined", False))
 
-    def prompts(self, model: Any) -> Batch | None:
-        """At the first step, the prompts of the loop's rows."""
-        given = dict(self.model_kwargs)
-        name = "attention_mask" if given.get("encoder_outputs") is None else "decoder_attention_mask"
-        if self.mask_is_ahead and given.get(name) is not None:
-            given[name] = given[name][:, :-1]
-        return prompt_batch(model, self.ids, given)
+def dry_run(model: Any, options: Mapping[str, Any], stub_rows: int = 0) -> Loop:
+    """The loop that `model.generate(**options)` would start, with the model's own config merged in.
+
+    No cache is made. With `stub_rows`, an encoder is not run either, and an empty output for so many rows stands in.
+    Stop strings are left out, since this route drops their tokenizer.
+    """
+
+    def hand_back(
+        _: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **rest: Any
+    ) -> Loop:
+        return Loop(logits_processor, generation_config, input_ids, rest)
+
+    settings = {**options, "stop_strings": None, "use_cache": False, "cache_implementation": None}
+    if stub_rows and model.config.is_encoder_decoder:
+        settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(stub_rows, 0, 0))
+    loop: Loop = own_generate(model, **{**settings, "custom_generate": hand_back})
+    return loop
 
 
 def calling_loop(processor: object) -> Loop | None:
@@ -91,7 +96,7 @@ def calling_loop(processor: object) -> Loop | None:
         variables["generation_config"],
         variables["input_ids"],
         variables["model_kwargs"],
+        name == _LOOP,
         variables["outputs"].logits[:, -1] if stepwise else None,
         variables["unfinished_sequences"] if stepwise else None,
-        mask_is_ahead=name == _LOOP,
     )

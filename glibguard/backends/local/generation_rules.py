@@ -8,10 +8,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
-from transformers.modeling_outputs import BaseModelOutput
 
 from glibguard.backends.local.constraints import only_forbidding
-from glibguard.backends.local.model_call import accepts, own_generate, unwrap
+from glibguard.backends.local.generate_loop import dry_run
+from glibguard.backends.local.model_call import accepts, unwrap
 from glibguard.errors import InputError
 
 # These shape a sampled draft alone, and transformers warns if it is given them otherwise.
@@ -61,35 +61,6 @@ def eos_ids(config: Any) -> frozenset[int]:
     return frozenset(() if given is None else torch.as_tensor(given).flatten().tolist())
 
 
-@dataclass(frozen=True)
-class LoopArguments:
-    """What `model.generate` would start its decoding loop with."""
-
-    ids: Tensor
-    processors: Any
-    criteria: Any
-    config: Any
-    model_kwargs: Mapping[str, Any]
-
-
-def dry_run(model: Any, prompt_count: int, /, *inputs: Tensor, **options: Any) -> LoopArguments:
-    """Have `model.generate` merge `options` with the model's own config, and hand back the result without decoding.
-
-    No encoder is run and no cache is made. Stop strings are left out, since this route drops their tokenizer.
-    """
-
-    def hand_back(
-        _: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **rest: Any
-    ) -> LoopArguments:
-        return LoopArguments(input_ids, logits_processor, stopping_criteria, generation_config, rest)
-
-    settings = {**options, "stop_strings": None, "use_cache": False, "cache_implementation": None}
-    if model.config.is_encoder_decoder:
-        settings["encoder_outputs"] = BaseModelOutput(last_hidden_state=torch.empty(prompt_count, 0, 0))
-    arguments: LoopArguments = own_generate(model, *inputs, custom_generate=hand_back, **settings)
-    return arguments
-
-
 def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequence[str]) -> Rules:
     """The rules under which `model.generate` would continue one prompt."""
     settings = {
@@ -101,10 +72,10 @@ def read_rules(model: Any, ids: Tensor, options: Mapping[str, Any], stop: Sequen
         "max_length": None,
     }
     if accepts(model, "position_ids") and not model.config.is_encoder_decoder:
-        # Left to find them, a model that also reads pictures would keep their offsets, over those of its own call.
+        # Without these, a vision model would compute them, and overwrite the position offsets that it keeps.
         settings.setdefault("position_ids", torch.zeros_like(settings["attention_mask"]))
     try:
-        loop = dry_run(unwrap(model), 1, ids, **settings)
+        loop = dry_run(unwrap(model), {"inputs": ids, **settings}, stub_rows=1)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"The model refused these options: {error} "

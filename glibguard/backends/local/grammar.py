@@ -35,7 +35,7 @@ _TAG_TOKENS = 8
 
 
 @dataclass(frozen=True)
-class Form:
+class ReplyFormat:
     """What a reply must be: a document that fits `schema`, or a call of one of `functions`."""
 
     schema: Mapping[str, Any] | None
@@ -58,7 +58,7 @@ class Form:
             "two need that tool in tools."
         )
 
-    def told(self, messages: Sequence[Message]) -> list[Message]:
+    def with_schema(self, messages: Sequence[Message]) -> list[Message]:
         """The messages with the schema after the question. A model that must guess it is unsure of every value."""
         last, told = last_asked(messages), list(messages)
         if self.schema is not None:
@@ -93,7 +93,7 @@ class Grammars:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
 
-    def constrained(self, rules: Rules, form: Form, starts_thinking: bool) -> Rules:
+    def constrained(self, rules: Rules, form: ReplyFormat, starts_thinking: bool) -> Rules:
         """The rules, with the form's grammar ahead of their own processors."""
         limits = LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self._tokenizer, self._lark(form), log_level=0, limits=limits)
@@ -114,7 +114,7 @@ class Grammars:
                 "tool_choice, and ask for JSON in the prompt."
             ) from None
 
-    def _lark(self, form: Form) -> str:
+    def _lark(self, form: ReplyFormat) -> str:
         replies, rules = [] if form.schema is None else [_document(form.schema)], []
         if form.functions:
             replies += ["call", f"{self._tag('<tool_call>')} SPACE? call SPACE? {self._tag('</tool_call>')}"]

@@ -1,21 +1,20 @@
-"""Requests that share a decoder, from their prompts to their last samples.
+"""Jobs that share a decoder, from their prefill to their last samples.
 
-Each prompt is read once, for its draft and all its samples. A request's draft or wave is handed over as soon as its
-own sequences end, and on a tree its next samples join the passes of whatever else is being written. So do those that
-its monitor asks for while its draft goes on.
+A draft or a round of samples is delivered as soon as its own sequences end. On a tree, the samples that are asked for
+next join the passes of whatever else is running, and so do those that a monitor asks for while its draft goes on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 
 from glibguard.backends.base import OnWritten, Written, cancellation
-from glibguard.backends.local.energies import yes_trace
 from glibguard.backends.local.jobs import Job
-from glibguard.backends.local.sampler import Decoder, TokenSequence, advance
-from glibguard.backends.local.tree import TreeDecoder
+from glibguard.backends.local.sampler import Decoder, TokenSequence, decode_step
+from glibguard.backends.local.tree_decoder import TreeDecoder
 from glibguard.errors import GlibGuardError
 from glibguard.turn.generation import Generation
-from glibguard.turn.sampling import Branches, Poll, Sampling
+from glibguard.turn.sampling import Branches, Sampling
 
 _SAMPLES_PER_PASS = 80
 _FORCED_TOKENS_PER_PASS = 512
@@ -35,180 +34,158 @@ def pack(sizes: Mapping[int, int], limit: int) -> Iterator[list[int]]:
         yield group
 
 
-class Group:
-    """Jobs whose prompts one decoder holds, by their places in the session. A job leaves as soon as it is done."""
+@dataclass
+class JobState:
+    """How far a job has come."""
 
-    def __init__(self, decoder: Decoder, on_written: OnWritten, free_rows: int, worker: Executor | None) -> None:
+    id: int
+    job: Job
+    #: The draft, or as much of it as forks have been asked for.
+    draft: Generation | None
+    #: The sequence that writes the draft, until that is delivered.
+    drafting: TokenSequence | None = None
+    #: Samples that started beside the draft, before they were asked for.
+    prefetched: Sequence[TokenSequence] = ()
+    #: The samples that it waits for, and whether they still wait for room in a pass.
+    samples: list[TokenSequence] | None = None
+    queued: bool = False
+    #: Its check, while that runs on the worker.
+    check: Future[Sampling | None] | None = None
+
+
+class Group:
+    """The jobs of one decoder, by id. A job leaves as soon as it is done."""
+
+    def __init__(self, decoder: Decoder, on_written: OnWritten, worker: Executor | None) -> None:
         """With a `worker`, `on_written` runs there while the other jobs go on."""
-        self._worker = worker
-        self._decoder, self._on_written, self._free_rows = decoder, on_written, free_rows
+        self._decoder, self._on_written, self._worker = decoder, on_written, worker
         self.tree = decoder if isinstance(decoder, TreeDecoder) else None
-        self.jobs: dict[int, Job] = {}
-        #: The jobs that wait for their prompts to be read, with what they want if they have their drafts.
-        self.unread: dict[int, Sampling | None] = {}
-        self._prompt_indices: dict[int, int] = {}
-        #: The drafts that have not been handed over.
-        self._writing: dict[int, TokenSequence] = {}
-        #: The samples that each job waits for, and the first samples, which start early, in their drafts' passes.
-        self._awaited: dict[int, list[TokenSequence]] = {}
-        self._early_samples: dict[int, list[TokenSequence]] = {}
-        self._queued: dict[int, list[TokenSequence]] = {}
-        self._drafts: dict[int, Generation] = {}
-        #: What each job that is being checked on the worker will want next.
-        self.checking: dict[int, Future[Sampling | None]] = {}
+        self.states: dict[int, JobState] = {}
+        #: The ids of the jobs that have not started, in the order in which they are prefilled.
+        self.unstarted: list[int] = []
 
     @property
-    def is_writing(self) -> bool:
+    def is_decoding(self) -> bool:
         """Whether any job needs a step."""
-        return bool(self._writing or self._awaited or self._queued)
+        return any(state.drafting or state.samples is not None for state in self.states.values())
 
-    def add(
-        self, jobs: Mapping[int, Job], prompt_indices: Sequence[int], wanted: Mapping[int, Sampling | None]
-    ) -> None:
+    def add(self, jobs: Mapping[int, Job]) -> None:
         """Take on jobs whose prompts the decoder has been given."""
-        self.jobs |= jobs
-        self.unread |= wanted
-        self._prompt_indices |= zip(jobs, prompt_indices, strict=True)
+        self.states |= {job_id: JobState(job_id, job, job.draft) for job_id, job in jobs.items()}
+        self.unstarted += jobs
 
-    def tokens_to_read(self) -> dict[int, int]:
-        """How much is left of each prompt that is still wanted and not wholly read."""
-        waiting = self._still_wanted(list(self.unread))
-        return {i: left for i in waiting if self.tree and (left := self.tree.unread(self._prompt_indices[i]))}
+    def left_to_prefill(self) -> dict[int, int]:
+        """By job, how many tokens of its prompt are not cached yet. Only a tree prefills bit by bit."""
+        self.unstarted = self._drop_cancelled(self.unstarted)
+        return {i: left for i in self.unstarted if self.tree and (left := self.tree.left_to_prefill(i))}
 
-    def read(self, places: Sequence[int], limit: int | None = None) -> None:
-        """One pass over these jobs' prompts, of at most `limit` tokens from each."""
-        assert self.tree, "Other decoders read their prompts at once."
-        self.tree.read([self._prompt_indices[i] for i in places], limit)
-
-    def begin(self) -> None:
-        """Start the jobs whose prompts have been read."""
-        left = self.tokens_to_read()
-        ready = {i: self.unread.pop(i) for i in list(self.unread) if i not in left}
-        given, drafting = [], []
-        for i, wanted in ready.items():
-            job = self.jobs[i]
-            if job.draft is not None:
-                self._drafts[i] = job.draft
-                self._start(i, wanted)
-            elif job.request.answer is not None:
-                given.append(i)
-            else:
-                drafting.append(i)
-                self._writing[i] = job.draft_sequence(self._prompt_indices[i])
-        self._score(given)
-        if self.tree and drafting:
-            self._start_early(drafting)
+    def start_prefilled(self) -> None:
+        """Start the jobs whose prompts are cached."""
+        left = self.left_to_prefill()
+        ready, self.unstarted = [self.states[i] for i in self.unstarted if i not in left], list(left)
+        for state in ready:
+            if state.draft is not None:
+                self._start(state, state.job.wanted)
+            elif state.job.request.answer is None:
+                state.drafting = state.job.draft_sequence(state.id)
+        self._score({state.id: state.job.answer for state in ready if state.job.request.answer is not None})
+        self._prefetch([state for state in ready if state.drafting])
 
     def step(self) -> None:
-        """Write what one more pass gives, and hand over whatever has ended."""
-        for i in [i for i, check in self.checking.items() if check.done()]:
-            self._start(i, self.checking.pop(i).result())
+        """Decode what one more pass gives, and deliver whatever has ended."""
+        for state in list(self.states.values()):
+            if (check := state.check) and check.done():
+                state.check = None
+                self._start(state, check.result())
         passes = self.tree and self.tree.passes
-        while self.is_writing:
+        while self.is_decoding:
             self._start_queued()
-            if seqs := self._going():
-                advance(self._decoder, seqs)
-            for i in [i for i, seqs in self._awaited.items() if all(seq.ended for seq in seqs)]:
-                self._hand_over(i, [self.jobs[i].written(seq) for seq in self._awaited.pop(i)])
-            for i in [i for i in self._writing if i not in self._awaited and i not in self._queued]:
-                self._attend(i)
+            if seqs := self._running():
+                decode_step(self._decoder, seqs)
+            for state in list(self.states.values()):
+                if (samples := state.samples) is not None and all(seq.ended for seq in samples):
+                    state.samples, state.queued = None, False
+                    self._deliver(state, [state.job.written(seq) for seq in samples])
+                if state.drafting and state.samples is None:
+                    self._follow_draft(state, state.drafting)
+            # Tokens that prompt lookup foresaw take no pass, so a tree goes on until it has made one.
             if not self.tree or self.tree.passes != passes:
                 break
 
-    def _attend(self, i: int) -> None:
-        """Hand over a draft that has ended or is no longer needed, or else start on what its monitor wants."""
-        job, seq = self.jobs[i], self._writing[i]
-        # Until its first token, a monitor may still speak of an attempt that failed.
-        monitor = job.request.monitor if seq.reported else None
+    def _follow_draft(self, state: JobState, seq: TokenSequence) -> None:
+        """Deliver a draft that has ended or is no longer needed, or else start on what its monitor wants."""
+        # Until its first token, a monitor still holds the state of any attempt that failed.
+        monitor = state.job.request.monitor if seq.reported else None
         if seq.ended or (monitor and monitor.stopped):
-            self._hand_over(i, job.written(self._writing.pop(i)))
+            state.drafting = None
+            self._deliver(state, state.job.written(seq))
         elif monitor and monitor.wanted and self.tree:
-            self._drafts[i] = job.written(seq)
-            self._start(i, monitor.wanted)
+            state.draft = state.job.written(seq)
+            self._start(state, monitor.wanted)
 
-    def _score(self, given: Sequence[int]) -> None:
-        for packed in pack({i: len(self.jobs[i].answer) for i in given}, _FORCED_TOKENS_PER_PASS):
-            if not (part := self._still_wanted(packed)):
-                continue
-            forced = self._decoder.force([self._prompt_indices[i] for i in part], [self.jobs[i].answer for i in part])
-            for i, logits in zip(part, forced, strict=True):
-                self._hand_over(i, self.jobs[i].scored(logits))
+    def _score(self, answers: Mapping[int, Sequence[int]]) -> None:
+        for packed in pack({i: len(ids) for i, ids in answers.items()}, _FORCED_TOKENS_PER_PASS):
+            if part := self._drop_cancelled(packed):
+                for i, logits in zip(part, self._decoder.force({i: answers[i] for i in part}), strict=True):
+                    self._deliver(self.states[i], self.states[i].job.scored(logits))
 
-    def _start_early(self, begun: Sequence[int]) -> None:
-        """Start the waves that new drafts may need, if there are few enough sequences to share the drafts' passes."""
-        room = self._free_rows - len(self._going())
-        if len(begun) > room:
-            return
-        waves = {i: wave for i in begun if (wave := self.jobs[i].likely_wave())}
-        if sum(wave.count for wave in waves.values()) <= room:
-            for i, wave in waves.items():
-                self._early_samples[i] = self.jobs[i].wave_sequences(self._prompt_indices[i], wave)
+    def _prefetch(self, drafting: Sequence[JobState]) -> None:
+        """Start the samples that new drafts may need, if they all fit in the free rows of the drafts' passes."""
+        room = self.tree.free_rows - len(self._running()) if self.tree else 0
+        if len(drafting) <= room:
+            likely = [(state, wanted) for state in drafting if (wanted := state.job.prefetch())]
+            if sum(wanted.count for _, wanted in likely) <= room:
+                for state, wanted in likely:
+                    state.prefetched = state.job.sample_sequences(state.id, wanted)
 
-    def _hand_over(self, i: int, written: Written) -> None:
+    def _deliver(self, state: JobState, written: Written) -> None:
+        """Hand over what was written, and start on what is wanted next. During a draft, it is the monitor that asks."""
         if isinstance(written, Generation):
-            self._drafts[i] = written
-        self._start(i, self._next(i, written))
-
-    def _next(self, i: int, written: Written) -> Sampling | Future[Sampling | None] | None:
-        """What is wanted after this. While a draft is being written, it is its monitor that asks."""
-        monitor = self.jobs[i].request.monitor
-        if i not in self._writing or monitor is None or not isinstance(written, Sequence):
-            if self._worker and not isinstance(written, GlibGuardError):
-                return self._worker.submit(self._on_written, i, written)
-            return self._on_written(i, written)
-        monitor.give(written)
-        return monitor.wanted
-
-    def _start(self, i: int, sampling: Sampling | Future[Sampling | None] | None) -> None:
-        """Answer polls at once, and line up the sequences for anything else."""
-        while isinstance(sampling, Poll):
-            sampling = self._next(i, self._poll(i, sampling))
-        if isinstance(sampling, Future):
-            self.checking[i] = sampling
-            return
-        if sampling is None and i in self._writing:
-            return
-        job, prompt_index, early = self.jobs[i], self._prompt_indices[i], self._early_samples.pop(i, ())
-        if sampling is None:
-            self._decoder.release(prompt_index)
-            for held in (self.jobs, self._prompt_indices, self._drafts, self.unread):
-                held.pop(i, None)
-        elif isinstance(sampling, Branches):
-            self._queued[i] = job.branch_sequences(prompt_index, sampling, self._drafts[i])
-        elif early:
-            self._awaited[i] = job.wave_sequences(prompt_index, sampling, early)
+            state.draft = written
+        if state.drafting and (monitor := state.job.request.monitor) and isinstance(written, Sequence):
+            monitor.give(written)
+            self._start(state, monitor.wanted)
+        elif self._worker and not isinstance(written, GlibGuardError):
+            state.check = self._worker.submit(self._on_written, state.id, written)
         else:
-            self._queued[i] = job.wave_sequences(prompt_index, sampling)
+            self._start(state, self._on_written(state.id, written))
 
-    def _poll(self, i: int, poll: Poll) -> list[Generation]:
-        job = self.jobs[i]
-        if job.codec.yes_and_no is None:
-            return []
-        turns = job.poll_turns(poll)
-        return [
-            Generation("Yes", yes_trace(logits, *job.codec.yes_and_no), prompt_tokens=len(job.prompt))
-            for part in pack({n: len(ids) for n, ids in enumerate(turns)}, _FORCED_TOKENS_PER_PASS)
-            if not job.request.cancelled.is_set()
-            for logits in self._decoder.last_logits(self._prompt_indices[i], [turns[n] for n in part])
-        ]
+    def _start(self, state: JobState, wanted: Sampling | None) -> None:
+        """Line up the sequences that are wanted. With none wanted and no draft running, the job is done."""
+        if wanted is None:
+            if not state.drafting:
+                del self.states[state.id]
+                if self.tree:
+                    self.tree.release(state.id)
+            return
+        if isinstance(wanted, Branches):
+            assert state.draft is not None
+            state.samples, state.queued = state.job.branch_sequences(state.id, wanted, state.draft.trace), True
+        else:
+            state.samples = state.job.sample_sequences(state.id, wanted, state.prefetched)
+            state.queued = not state.prefetched
+        state.prefetched = ()
 
-    def _going(self) -> list[TokenSequence]:
+    def _running(self) -> list[TokenSequence]:
         """The sequences that need a step."""
-        begun = (self._writing.values(), *self._awaited.values(), *self._early_samples.values())
-        return [seq for seqs in begun for seq in seqs if not seq.ended]
+        seqs = [state.drafting for state in self.states.values() if state.drafting]
+        for state in self.states.values():
+            seqs += () if state.queued else state.samples or state.prefetched
+        return [seq for seq in seqs if not seq.ended]
 
     def _start_queued(self) -> None:
-        """Start waves in order while there is room. Drafts take none of it, since new ones might never stop coming."""
-        samples = sum(not seq.ended for seqs in self._awaited.values() for seq in seqs)
-        for i, queued in list(self._queued.items()):
-            if samples and samples + len(queued) > _SAMPLES_PER_PASS:
-                break
-            self._awaited[i] = self._queued.pop(i)
-            samples += len(queued)
+        """Start queued samples while there is room. Drafts take none of it, since new ones might never stop coming."""
+        started = [state.samples for state in self.states.values() if state.samples and not state.queued]
+        count = sum(not seq.ended for samples in started for seq in samples)
+        for state in self.states.values():
+            if state.queued and state.samples:
+                if count and count + len(state.samples) > _SAMPLES_PER_PASS:
+                    break
+                state.queued, count = False, count + len(state.samples)
 
-    def _still_wanted(self, places: Sequence[int]) -> list[int]:
-        """The jobs that are worth a long pass. Those that were cancelled are settled."""
-        for i in places:
-            if self.jobs[i].request.cancelled.is_set():
-                self._hand_over(i, cancellation())
-        return [i for i in places if i in self.jobs]
+    def _drop_cancelled(self, job_ids: Sequence[int]) -> list[int]:
+        """Settle the jobs that were cancelled, which are not worth a long pass. Returns the others."""
+        for i in job_ids:
+            if self.states[i].job.request.cancelled.is_set():
+                self._deliver(self.states[i], cancellation())
+        return [i for i in job_ids if i in self.states]

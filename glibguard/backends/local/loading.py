@@ -63,10 +63,10 @@ def load_generator(name: str, *, device: str | None = None, dtype: Any = None, *
 def processor_loader(
     model: Any, name: str, image_options: Mapping[str, Any] | None, options: Mapping[str, Any]
 ) -> Callable[[], Any] | None:
-    """What loads the processor of a model that reads pictures. `options` are those that the model was loaded with."""
+    """What loads the processor of a model that reads images. `options` are those that the model was loaded with."""
     if "image" not in getattr(model, "input_modalities", ()):
         if image_options:
-            raise InputError(f"{name} reads no pictures, so it has no use for image options. Leave them out.")
+            raise InputError(f"{name} reads no images, so it has no use for image options. Leave them out.")
         return None
     files = {key: options[key] for key in _FILE_OPTIONS if key in options}
     return partial(_load_processor, name, type(model.config), dict(image_options or {}), files)
@@ -74,10 +74,10 @@ def processor_loader(
 
 def _load_processor(name: str, config_class: Any, image_options: Mapping[str, Any], files: Mapping[str, Any]) -> Any:
     require_pillow()
-    with loading("picture processor", name):
+    with loading("image processor", name):
         kind: Any = transformers.PROCESSOR_MAPPING.get(config_class, None)
         if kind is not None and "video_processor" in kind.get_attributes():
-            # Its video processor needs torchvision, and pictures do not.
+            # Its video processor needs torchvision, and images do not.
             parts = [part for part in kind.get_attributes() if part != "video_processor"]
             without_video: Any = type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
             processor = without_video.from_pretrained(name, video_processor=None, **files)
@@ -102,7 +102,7 @@ def default_dtype(device_map: Any, stored: Any = None) -> torch.dtype:
     return torch.float16 if "cuda" in kinds and not has_bfloat16("cuda") else torch.bfloat16
 
 
-def _reads_pictures_once(config: Any) -> bool:
+def _reads_images_once(config: Any) -> bool:
     """Whether it has a vision tower that the guard can use, which its class for text alone would leave out."""
     kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
     if kind is None or getattr(config, "vision_config", None) is None:
@@ -114,9 +114,9 @@ def _auto_class(config: Any) -> Any:
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     for_text = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
+    for_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
         "AutoModelForImageTextToText" in getattr(config, "auto_map", ())
     )
-    if for_pictures and (not for_text or _reads_pictures_once(config)):
+    if for_images and (not for_text or _reads_images_once(config)):
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

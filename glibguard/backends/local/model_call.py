@@ -24,6 +24,15 @@ def learns_prompt(model: Any) -> bool:
     return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))
 
 
+def longrope_limit(model: Any) -> int | None:
+    """The length past which a model with LongRoPE changes its frequencies, or `None` for any other model."""
+    given = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    for rope in (given, *given.values()):
+        if isinstance(rope, Mapping) and rope.get("rope_type") == "longrope":
+            return int(rope["original_max_position_embeddings"])
+    return None
+
+
 def input_device(model: Any) -> torch.device:
     """Where the model's inputs go. `model.device` is "meta" if its first weights are offloaded."""
     device: torch.device = model.device

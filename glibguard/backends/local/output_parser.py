@@ -64,12 +64,12 @@ def channels_of(tokens: Collection[str]) -> Channels:
 
 
 def is_mark(token: str, channels: Channels, *, special: bool) -> bool:
-    """Whether an added token goes to `Detokenizer.mark`."""
+    """Whether an added token goes to `OutputParser.mark`."""
     framing = (*_HEADER_STARTS, *_HEADER_ENDS, *_MESSAGE_ENDS, "<|constrain|>") if channels.header else ()
     return token in (*_SPELLINGS, _QUOTE, *framing) or (special and _KEPT.fullmatch(token) is not None)
 
 
-class Detokenizer:
+class OutputParser:
     """Gives the text that each piece of one reply adds. A message's header adds none."""
 
     def __init__(self, in_header: bool = False) -> None:

@@ -6,10 +6,9 @@ from typing import Any
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from glibguard.backends.local.energy_log import TAKE_THE_MODEL, CallRecord
-from glibguard.backends.local.generate_loop import Loop, calling_loop, require_readable_loop
+from glibguard.backends.local.energy_log import PASS_THE_MODEL, EnergyLog
+from glibguard.backends.local.generate_loop import calling_loop, require_readable_loop
 from glibguard.backends.local.generation_rules import eos_ids
-from glibguard.backends.local.model_call import cache_in
 from glibguard.errors import InputError
 from glibguard.turn.trace import Trace
 
@@ -24,7 +23,7 @@ class EnergyLogitsProcessor(LogitsProcessor):
     def __init__(self, model: Any = None) -> None:
         require_readable_loop(with_logits=model is None)
         self._model = model
-        self._record: CallRecord | None = None
+        self._log: EnergyLog | None = None
         self._call: Any = None
 
     def __deepcopy__(self, memo: Any) -> "EnergyLogitsProcessor":
@@ -34,32 +33,25 @@ class EnergyLogitsProcessor(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         loop = calling_loop(self)
         if loop is None:
-            self._record = None
+            self._log = None
             return scores
-        if self._record is None or self._call is not loop.processors:
-            self._record, self._call = self._begin(loop), loop.processors
-        if loop.logits is not None and loop.unfinished is not None:
-            self._record.add(input_ids, loop.logits, loop.unfinished)
-            if self._model is not None:
-                self._record.cache, self._record.model_kwargs = cache_in(loop.model_kwargs), loop.model_kwargs
+        if self._log is None or self._call is not loop.processors:
+            self._log, self._call = EnergyLog(self._model, loop), loop.processors
+        self._log.add(loop)
         return scores
 
     def traces(self, sequences: Any) -> list[Trace]:
         """One trace for each row that the latest `generate` returned, up to and including its end-of-sequence token."""
-        if self._record is None:
+        if self._log is None:
             raise InputError(
                 "The processor has seen no generate call whose raw logits it can vouch for. "
                 "Pass it as model.generate(..., logits_processor=[processor]) first."
             )
-        traces = self._record.traces(getattr(sequences, "sequences", sequences), after_eos=True)
-        eos = eos_ids(self._record.config)
+        traces = self._log.traces(getattr(sequences, "sequences", sequences), after_eos=True)
+        eos = eos_ids(self._log.config)
         if any(not trace.complete and trace.token_ids[-1] not in eos for trace in traces if trace.token_ids):
             warnings.warn(
-                f"No step followed the last token, so its spilled energy is NaN. {TAKE_THE_MODEL}, to get it.",
+                f"No step followed the last token, so its spilled energy is NaN. {PASS_THE_MODEL}, to get it.",
                 stacklevel=2,
             )
         return traces
-
-    def _begin(self, loop: Loop) -> CallRecord:
-        prompts = None if self._model is None else loop.prompts(self._model)
-        return CallRecord(self._model, loop.config, loop.ids.shape[1], prompts, loop.cache_is_given)

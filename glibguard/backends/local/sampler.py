@@ -1,17 +1,17 @@
-"""One step of decoding, for drafts and samples alike."""
+"""Choosing each sequence's next token, for drafts and samples alike."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
-from glibguard.backends.local.energies import Rows, require_finite, summarise
+from glibguard.backends.local.detokenizer import Detokenizer
+from glibguard.backends.local.energies import StepLogits, require_finite, summarise
 from glibguard.backends.local.generation_rules import Rules
 from glibguard.backends.local.thinking import ThinkingBudget, Thought
-from glibguard.backends.local.tokens import Transcript
 from glibguard.errors import BackendError
 from glibguard.turn.generation import FinishReason, Generation
 from glibguard.turn.request import Request
@@ -19,22 +19,16 @@ from glibguard.turn.trace import Trace
 
 
 class Decoder(Protocol):
-    """Prompts that a model has read once, and sequences that continue them."""
+    """Prompts that are prefilled once, and the sequences that continue them."""
 
     def step(self, seqs: Sequence["TokenSequence"]) -> tuple[Sequence["TokenSequence"], Tensor]:
         """At least one of these sequences, and the logits [rows, vocabulary] that follow what each has written.
 
-        Sequences that it has not seen begin, and sequences that it is no longer given are dropped.
+        A sequence starts when it is first given, and is dropped when it is no longer given.
         """
 
-    def force(self, prompt_indices: Sequence[int], continuations: Sequence[Sequence[int]]) -> Iterable[Rows]:
-        """For each prompt and its given tokens, the logits before each token and after the last."""
-
-    def last_logits(self, prompt_index: int, continuations: Sequence[Sequence[int]]) -> Tensor:
-        """The logits [continuations, vocabulary] that follow each of these continuations of one prompt."""
-
-    def release(self, prompt_index: int) -> None:
-        """Nothing more will go on from this prompt."""
+    def force(self, answers: Mapping[int, Sequence[int]]) -> Iterable[StepLogits]:
+        """For these jobs' given tokens, the logits before each token and after the last."""
 
 
 @dataclass(eq=False)
@@ -42,9 +36,9 @@ class TokenSequence:
     """One continuation being written."""
 
     request: Request
-    prompt_index: int
+    job_id: int
     rules: Rules
-    transcript: Transcript
+    detokenizer: Detokenizer
     budget: int
     #: `None` decodes greedily.
     rng: random.Random | None
@@ -72,57 +66,56 @@ class TokenSequence:
     @property
     def ids(self) -> list[int]:
         """All that follows the prompt. It is not to be changed."""
-        return [*self.prefix, *self.transcript.ids] if self.prefix else self.transcript.ids
+        return [*self.prefix, *self.detokenizer.ids] if self.prefix else self.detokenizer.ids
 
     def trace(self, start: int = 0, end: int | None = None) -> Trace:
         """The trace of these tokens."""
         part = slice(start, end)
         lse = self.lse[start : None if end is None else end + 1]
-        written = self.transcript
+        written = self.detokenizer
         return Trace.from_logits(written.ids[part], self.logit[part], lse, self.entropy[part], written.tokens[part])
 
     def history(self) -> Tensor:
         """The ids that processors and stopping criteria see."""
-        head = self.rules.head
-        return torch.cat([head, head.new_tensor([self.ids])], dim=1)
+        return torch.cat([self.rules.head, self.rules.head.new_tensor([self.ids])], dim=1)
 
     def constrain(self, logits: Tensor) -> Tensor:
         """The scores that the processors make of these logits [1, vocabulary]."""
         history, processors = self.history().to(logits.device), self.rules.processors
-        if not self.transcript.ids:
-            # A grammar keeps its place by being called at every token.
+        if not self.detokenizer.ids:
+            # A grammar follows a sequence by being called at every token, so it has to be shown the prefix.
             for end in range(-len(self.prefix), 0):
                 processors(history[:, :end], logits.clone())
         scores: Tensor = processors(history, logits)
         return scores
 
-    def take(self, token: int, logit: float, lse: float, entropy: float) -> None:
-        """Take one step's outcome."""
+    def append(self, token: int, logit: float, lse: float, entropy: float) -> None:
+        """Add one step's token and energies."""
         require_finite(lse)
         self.lse.append(lse)
         # A draft that was cut takes one step more, which gives its last token a spilled energy.
-        going = self.finish_reason is None
-        if going:
+        needs_step = False
+        if self.finish_reason is None:
             self.logit.append(logit)
             self.entropy.append(entropy)
             self.finish_reason = self._write(token)
-            going = self.finish_reason is None or (self.is_draft and token not in self.rules.eos)
+            needs_step = self.finish_reason is None or (self.is_draft and token not in self.rules.eos)
         if self.is_draft and (self.request.on_token or self.request.monitor):
-            self._report(done=not going)
-        self.ended = not going or self.request.cancelled.is_set()
+            self._report(done=not needs_step)
+        self.ended = not needs_step or self.request.cancelled.is_set()
 
-    def within(self, transcript: Transcript, budget: int, enough: Callable[[str], bool] | None) -> Self:
-        """This sequence as it would stand if it had been written under these limits, into an empty `transcript`."""
-        limited = replace(self, transcript=transcript, budget=budget, enough=enough, ended=False, finish_reason=None)
+    def with_limits(self, detokenizer: Detokenizer, budget: int, enough: Callable[[str], bool] | None) -> Self:
+        """This sequence as it would stand if it had been written under these limits, into an empty `detokenizer`."""
+        limited = replace(self, detokenizer=detokenizer, budget=budget, enough=enough, ended=False, finish_reason=None)
         limited.logit, limited.lse, limited.entropy = [], [], []
-        for step in zip(self.transcript.ids, self.logit, self.lse, self.entropy, strict=True):
-            limited.take(*step)
+        for step in zip(self.detokenizer.ids, self.logit, self.lse, self.entropy, strict=True):
+            limited.append(*step)
             if limited.ended:
                 break
         return limited
 
     def _write(self, token: int) -> FinishReason | None:
-        written, rules, thought = self.transcript, self.rules, self.thought
+        written, rules, thought = self.detokenizer, self.rules, self.thought
         written.push(token, silent=token in rules.eos)
         if token in rules.eos:
             return FinishReason.STOP
@@ -139,8 +132,8 @@ class TokenSequence:
         return None
 
     def _report(self, done: bool) -> None:
-        """Hand over the tokens that have a next step and cannot turn out to begin a stop string."""
-        tokens, text = self.transcript.tokens, self.transcript.text
+        """Report the tokens whose energies are final, and which cannot turn out to begin a stop string."""
+        tokens, text = self.detokenizer.tokens, self.detokenizer.text
         partial = (n for stop in self.rules.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
         safe = len(text) - (0 if done else max(partial, default=0))
         while self.reported < len(tokens) - (not done):
@@ -153,7 +146,7 @@ class TokenSequence:
             self.reported += 1
 
 
-def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
+def cut_at_stop(written: Detokenizer, stop: Sequence[str]) -> bool:
     """If the last token completed a stop string, drop the text from that string on."""
     start = len(written.text) - len(written.tokens[-1])
     found = [at for text in stop if (at := written.text.find(text, max(0, start - len(text) + 1))) >= 0]
@@ -162,9 +155,9 @@ def cut_at_stop(written: Transcript, stop: Sequence[str]) -> bool:
     return bool(found)
 
 
-def advance(decoder: Decoder, going: Sequence[TokenSequence]) -> None:
+def decode_step(decoder: Decoder, running: Sequence[TokenSequence]) -> None:
     """Give one more token to at least one of these sequences."""
-    seqs, logits = decoder.step(going)
+    seqs, logits = decoder.step(running)
     logits = logits.float()
     tokens = _choose(logits, seqs)[:, None]
     # The step's one transfer from the device. Token ids are exact in float32 up to 16 million.
@@ -173,7 +166,7 @@ def advance(decoder: Decoder, going: Sequence[TokenSequence]) -> None:
         if token < 0:
             require_finite(lse)
             raise BackendError("The output constraints left no token to choose. Loosen them.")
-        seq.take(int(token), logit, lse, entropy)
+        seq.append(int(token), logit, lse, entropy)
 
 
 def _choose(logits: Tensor, seqs: Sequence[TokenSequence]) -> Tensor:

@@ -23,7 +23,7 @@ _RESULT: Message = {"role": "tool", "content": "probe_result", "tool_call_id": "
 
 
 @dataclass(frozen=True)
-class Support:
+class TemplateSupport:
     """What a template shows to its model."""
 
     system: bool = True

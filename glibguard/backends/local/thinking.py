@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from glibguard.backends.local.tokens import Transcript
+from glibguard.backends.local.detokenizer import Detokenizer
 from glibguard.text.structure import before_reply, is_thinking
 
 # For the headers of a thought and of the message after it. Beyond these, a model that thinks again pays from its reply.
@@ -36,7 +36,7 @@ class Thought:
         self._closed = False
         self._close_if_due("")
 
-    def follow(self, written: Transcript) -> None:
+    def follow(self, written: Detokenizer) -> None:
         """Take note of the latest token."""
         budget = self._budget
         self.active = bool(self.forced) or written.was_header or before_reply(written.text, self._starts_thinking)
@@ -45,7 +45,7 @@ class Thought:
         del self.forced[:1]
         self._close_if_due(written.text)
 
-    def is_over(self, written: Transcript, budget: int) -> bool:
+    def is_over(self, written: Detokenizer, budget: int) -> bool:
         """Whether the sequence has no token left, given this `budget` for its reply."""
         if self.spent and self._budget.limit:
             budget = self._budget.after_reasoning(budget)

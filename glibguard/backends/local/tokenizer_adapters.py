@@ -7,8 +7,8 @@ from typing import Any
 from glibguard.errors import InputError
 from glibguard.turn.messages import Message
 
-#: A Unicode noncharacter. It holds a picture's place in a text while the messages are fitted to a template.
-PICTURE = "\ufdd2"
+#: A Unicode noncharacter. It holds an image's place in a text while the messages are fitted to a template.
+IMAGE = "\ufdd2"
 _PROBE = "\ufdd1"
 
 
@@ -30,17 +30,17 @@ def standard_tokenizer(tokenizer: Any) -> Any:
     return converted
 
 
-def as_template_reads(messages: Sequence[Message], template: Any, *, with_pictures: bool = False) -> list[Message]:
-    """`messages`, with each content as a list of parts if the template drops a string, as some for pictures do."""
-    if with_pictures:
-        messages = [_with_placeholders(m) if PICTURE in m["content"] else m for m in messages]
+def as_template_reads(messages: Sequence[Message], template: Any, *, with_images: bool = False) -> list[Message]:
+    """`messages`, with each content as a list of parts if the template drops a string, as some for images do."""
+    if with_images:
+        messages = [_with_placeholders(m) if IMAGE in m["content"] else m for m in messages]
     if not isinstance(template, str) or not _reads_only_parts(template):
         return list(messages)
     return [_in_parts(message) for message in messages]
 
 
 def _with_placeholders(message: Message) -> Message:
-    parts = [part for text in message["content"].split(PICTURE) for part in ({"type": "image"}, _text(text))][1:]
+    parts = [part for text in message["content"].split(IMAGE) for part in ({"type": "image"}, _text(text))][1:]
     return {**message, "content": [part for part in parts if part != _text("")]}
 
 

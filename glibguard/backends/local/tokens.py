@@ -1,15 +1,15 @@
-"""Between text and token ids: chat templates on the way in, and each token's text on the way out."""
+"""Between messages and token ids, by way of the model's chat template."""
 
 import re
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from glibguard.backends.local.markers import TurnMarkers
-from glibguard.backends.local.output_parser import THINK, THINK_TAGS, Channels, Detokenizer, channels_of, is_mark
-from glibguard.backends.local.templates import Support, with_short_ids
-from glibguard.backends.local.tokenizer_adapters import PICTURE, as_template_reads, standard_tokenizer
+from glibguard.backends.local.output_parser import THINK, THINK_TAGS, Channels, channels_of, is_mark
+from glibguard.backends.local.templates import TemplateSupport, with_short_ids
+from glibguard.backends.local.tokenizer_adapters import IMAGE, as_template_reads, standard_tokenizer
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import InputError
 from glibguard.text.structure import answer_start
@@ -21,10 +21,6 @@ BASE_MODEL_STOP = "\nQuestion:"
 _BASE_MODEL_LABELS = {"system": "", "user": "Question: ", "assistant": "Answer: ", "tool": "Result: "}
 # A Unicode noncharacter, reserved for a program's own use. It marks where to cut a prompt before tokenising it.
 _CUT = "\ufdd0"
-# Stands for the assistant's reply, in a turn that is closed only to ask something else.
-_SHORT_REPLY = "OK."
-# Enough for a character of four bytes, and one before it.
-_CONTEXT_TOKENS = 8
 # Enough to spell what opens a thought or a header, a byte at a time.
 _TAIL_TOKENS = 16
 
@@ -51,7 +47,7 @@ class Codec:
 
     def encode(self, text: str) -> list[int]:
         """The ids of plain text. Something that looks like a control token in it stays text."""
-        return self._encode(self._defuse(text))
+        return self._encode(self._escape_controls(text))
 
     def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
         """The text of these ids, without control tokens unless `special`."""
@@ -60,26 +56,26 @@ class Codec:
 
     def prompt(self, messages: Sequence[Message], decoding: Decoding) -> list[int]:
         """The ids that ask the model for the next turn."""
-        ids = self._encode(self._render(self._defuse(list(messages)), decoding))
+        ids = self._encode(self._render(self._escape_controls(list(messages)), decoding))
         # A chat template writes its own BOS.
         before, after = ([], []) if self.template else self._wrapping
         return [*before, *ids, *after]
 
-    def picture_prompt(
+    def image_prompt(
         self, messages: Sequence[Message], decoding: Decoding, vision: Vision
     ) -> tuple[list[int], Mapping[str, Any]]:
-        """`prompt` for messages with pictures, and the pictures' tensors."""
+        """`prompt` for messages with images, and the images' tensors."""
         template = _default(vision.processor.chat_template or self.tokenizer.chat_template)
         if not template:
-            raise InputError("This model has no chat template to place a picture by. Use guard.generate() with it.")
+            raise InputError("This model has no chat template to place an image by. Use guard.generate() with it.")
         marked = [
-            with_parts(m, (part.replace(PICTURE, "") if isinstance(part, str) else PICTURE for part in parts_of(m)))
+            with_parts(m, (part.replace(IMAGE, "") if isinstance(part, str) else IMAGE for part in parts_of(m)))
             for m in messages
         ]
         # A processor takes the prompt whole, so a space has to part a control token that a user's text spells out.
-        text = self._render(self._defuse(marked), decoding, template).replace(_CUT, " ")
+        text = self._render(self._escape_controls(marked), decoding, template).replace(_CUT, " ")
         with self._lock:
-            return vision.read(text, images_in(messages))
+            return vision.process(text, images_in(messages))
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends by opening a reasoning block."""
@@ -111,30 +107,6 @@ class Codec:
         added = self.tokenizer.added_tokens_decoder.items()
         return {i: token.content for i, token in added if is_mark(token.content, self.channels, special=token.special)}
 
-    def follow_up(self, question: str, prompt: Sequence[int] = ()) -> list[int]:
-        """The ids that end the turn which `prompt` opened, ask `question`, and open a reply with no reasoning.
-
-        There are none if the model cannot hold such a dialogue.
-        """
-        if not self.template or self._encoder_decoder:
-            return []
-        turns = [("user", "?"), ("assistant", _CUT + _SHORT_REPLY), ("user", self._defuse(question))]
-        dialogue: list[Message] = [{"role": role, "content": content} for role, content in turns]
-        try:
-            text = self._render(dialogue, Decoding(reasoning_effort="none")).partition(_CUT)[2]
-        except InputError:
-            return []
-        if not text:
-            return []
-        # Some templates open a reasoning block whatever they are told.
-        return self.answering(prompt)[len(prompt) :] + self.answering(self._encode(text))
-
-    @cached_property
-    def yes_and_no(self) -> tuple[int, int] | None:
-        """The tokens that begin "Yes" and "No", unless they are the same."""
-        yes, no = (self.encode(word)[0] for word in ("Yes", "No"))
-        return None if yes == no else (yes, no)
-
     def messages(self, ids: Sequence[int]) -> list[Message]:
         """The conversation in an already tokenised prompt: `prompt` in reverse, as far as its markers allow."""
         found = self._markers.split(self.decode(ids, special=True))
@@ -145,26 +117,30 @@ class Codec:
     def _tail(self, prompt: Sequence[int]) -> str:
         return self.decode(prompt[-_TAIL_TOKENS:], special=True).rstrip()
 
-    def _render(self, messages: list[Message], decoding: Decoding, for_pictures: str = "") -> str:
-        tools = self._defuse(list(decoding.tools))
+    def _render(self, messages: list[Message], decoding: Decoding, for_images: str = "") -> str:
+        tools = self._escape_controls(list(decoding.tools))
         if self.channels is not THINK_TAGS:
             # Earlier replies were served with their reasoning in a markup that this model does not know.
             messages = [_without_reasoning(message) for message in messages]
         if "[TOOL_CALLS]" in self.template:
             messages = with_short_ids(messages)
-        messages = self._defuse(self._support.fit(messages, tools))
-        if not (self.template or for_pictures):
+        messages = self._escape_controls(self._support.fit(messages, tools))
+        if not (self.template or for_images):
             if self._encoder_decoder:
                 return "\n".join(message["content"] for message in messages)
             return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
-        effort, own = decoding.reasoning_effort, self._defuse(dict(decoding.chat_template_kwargs))
+        effort, own = decoding.reasoning_effort, self._escape_controls(dict(decoding.chat_template_kwargs))
         switches = {} if effort is None else dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
         level = {"reasoning_effort": effort} if effort and (effort != "none" or self._knows_no_effort) else {}
-        return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own}, for_pictures)
+        return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own}, for_images)
 
     @cached_property
-    def _support(self) -> Support:
-        return Support.probe(lambda messages, tools: self._apply(messages, tools, {})) if self.template else Support()
+    def _support(self) -> TemplateSupport:
+        return (
+            TemplateSupport.probe(lambda messages, tools: self._apply(messages, tools, {}))
+            if self.template
+            else TemplateSupport()
+        )
 
     @cached_property
     def _knows_no_effort(self) -> bool:
@@ -174,11 +150,11 @@ class Codec:
         except InputError:
             return False
 
-    def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any], for_pictures: str = "") -> str:
+    def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any], for_images: str = "") -> str:
         try:
-            template = for_pictures or self._lent
+            template = for_images or self._lent
             arguments = {"tools": tools or None, "add_generation_prompt": True, "chat_template": template, **options}
-            messages = as_template_reads(messages, template or self.template, with_pictures=bool(for_pictures))
+            messages = as_template_reads(messages, template or self.template, with_images=bool(for_images))
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
         except Exception as error:
             raise InputError(
@@ -190,13 +166,13 @@ class Codec:
             parts = self.tokenizer(text.split(_CUT), add_special_tokens=False, verbose=False)["input_ids"]
         return [token for part in parts for token in part]
 
-    def _defuse(self, value: Any) -> Any:
+    def _escape_controls(self, value: Any) -> Any:
         """Put a cut inside each control token that a user's text spells out, so that it cannot end a turn."""
         if isinstance(value, str):
             return self._controls.sub(lambda found: found[0][0] + _CUT + found[0][1:], value)
         if isinstance(value, list):
-            return [self._defuse(item) for item in value]
-        return {key: self._defuse(item) for key, item in value.items()} if isinstance(value, dict) else value
+            return [self._escape_controls(item) for item in value]
+        return {key: self._escape_controls(item) for key, item in value.items()} if isinstance(value, dict) else value
 
     @cached_property
     def _controls(self) -> re.Pattern[str]:
@@ -224,65 +200,3 @@ def _default(templates: Any) -> Any:
 def _without_reasoning(message: Message) -> Message:
     text = message["content"]
     return {**message, "content": text[answer_start(text) :].lstrip()} if message["role"] == "assistant" else message
-
-
-class Transcript:
-    """The text that each generated token adds, found without tokenising anything again."""
-
-    def __init__(self, codec: Codec, ids: Sequence[int] = (), prompt: Sequence[int] = ()) -> None:
-        self._codec, self._speller = codec, Detokenizer(codec.opens_header(prompt))
-        #: Whether the latest token was part of a message's header.
-        self.was_header = False
-        self.ids: list[int] = []
-        self.tokens: list[str] = []
-        self.text = ""
-        # Tokenizers decode a token differently at the start of a text, so each is decoded after its predecessor.
-        self._recent: list[int] = []
-        #: How many of the recent tokens have had their text written.
-        self._written = 0
-        for token in ids:
-            self.push(token)
-
-    @classmethod
-    def after(cls, codec: Codec, earlier: Sequence[int], prompt: Sequence[int] = ()) -> Self:
-        """An empty transcript, whose first token is decoded as it would be after these."""
-        self = cls(codec, earlier if codec.marks else earlier[-_CONTEXT_TOKENS:], prompt)
-        self.ids, self.tokens, self.text = [], [], ""
-        return self
-
-    def push(self, token: int, *, silent: bool = False) -> None:
-        """Add a token. A `silent` one, such as an end-of-sequence token, adds no text."""
-        mark, in_header = self._codec.marks.get(token), self._speller.in_header
-        if silent or mark:
-            self.flush()
-        self.ids.append(token)
-        self.tokens.append("")
-        self._recent.append(token)
-        if silent:
-            self._written = len(self._recent)
-        elif mark:
-            self._write(self._speller.mark(mark))
-        elif (added := self._unwritten()) and not added.endswith("\ufffd"):
-            self._write(self._speller.text(added))
-        self.was_header = in_header or self._speller.in_header
-
-    def flush(self) -> None:
-        """Write out a character that was left unfinished."""
-        if self.tokens and self._written < len(self._recent):
-            self._write(self._speller.text(self._unwritten()))
-
-    def truncate(self, length: int) -> None:
-        """Drop the text past `length` characters, keeping its tokens."""
-        self.text, self._written, start = self.text[:length], len(self._recent), 0
-        for i, token in enumerate(self.tokens):
-            self.tokens[i], start = token[: max(0, length - start)], start + len(token)
-
-    def _unwritten(self) -> str:
-        before = self._codec.decode(self._recent[: self._written])
-        return self._codec.decode(self._recent)[len(before) :]
-
-    def _write(self, added: str) -> None:
-        self.tokens[-1] = added
-        self.text += added
-        self._recent = self._recent[self._written :]
-        self._written = len(self._recent)

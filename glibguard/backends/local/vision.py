@@ -1,4 +1,4 @@
-"""Pictures for a local model: its processor turns them into tensors, which only a prompt's first pass is given."""
+"""Images for a local model: its processor turns them into tensors, which only a prompt's first pass is given."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from glibguard.backends.local.model_call import CACHE_NAMES, accepts, input_devi
 from glibguard.errors import InputError
 from glibguard.turn.images import ImageFile
 
-#: These have an entry for each token, and say which tokens are a picture's.
+#: These have an entry for each token, and say which tokens are an image's.
 TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 #: Tensors that a text-only `generate` call may hold.
 TEXT_INPUTS = frozenset(
@@ -26,15 +26,15 @@ TEXT_INPUTS = frozenset(
     "cache_position",
     *TOKEN_TYPES,
 }
-#: A model that takes one of these looks at its pictures again for every token.
+#: A model that takes one of these looks at its images again for every token.
 CROSS_ATTENTION = ("cross_attention_mask", "image_attention_mask")
 
-_NOT_PICTURES = frozenset((*TEXT_INPUTS, *CACHE_NAMES, "encoder_outputs"))
+_NOT_IMAGES = frozenset((*TEXT_INPUTS, *CACHE_NAMES, "encoder_outputs"))
 _PIXELS = ("pixel_values", "image_patches", "mm_encoder_outputs")
 
 
 @dataclass(frozen=True)
-class PictureInputs:
+class ImageInputs:
     """What the first pass over some prompts needs besides their ids and their mask."""
 
     tensors: Mapping[str, Any] = field(repr=False)
@@ -71,7 +71,7 @@ class PictureInputs:
         inputs |= {"input_ids": ids, "attention_mask": mask}
         if self.positions is not None:
             return inputs | {"position_ids": self.positions}
-        # Some families give a picture's tokens a row and a column. Only this, which `generate` calls, knows them all.
+        # Some families give an image's tokens a row and a column. Only this, which `generate` calls, knows them all.
         return inputs | {"position_ids": unwrap(model)._prepare_position_ids_for_generation(ids, dict(inputs))}
 
 
@@ -80,25 +80,25 @@ def beyond_text(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in arguments.items()
-        if name not in _NOT_PICTURES and (next(_tensors(value), None) is not None or (name == "image_sizes" and value))
+        if name not in _NOT_IMAGES and (next(_tensors(value), None) is not None or (name == "image_sizes" and value))
     }
 
 
 def obstacle(model: Any, inputs: Mapping[str, Any]) -> str | None:
     """Why the guard cannot go on from a prompt that has these inputs, if it cannot."""
     if not any(name.startswith(_PIXELS) for name in inputs):
-        return f"The guard checks text and pictures, and cannot draw samples for {next(iter(inputs))}."
+        return f"The guard checks text and images, and cannot draw samples for {next(iter(inputs))}."
     kind = type(unwrap(model)).__name__
     if unread := [name for name in inputs if name not in TOKEN_TYPES and not accepts(model, name)]:
-        return f"{kind} takes no {unread[0]}, so it would not see the picture. Load it as an image-text-to-text model."
+        return f"{kind} takes no {unread[0]}, so it would not see the image. Load it as an image-text-to-text model."
     again = model.config.is_encoder_decoder or any(accepts(model, name) for name in CROSS_ATTENTION)
     if again or learns_prompt(model) or not hasattr(unwrap(model), "_prepare_position_ids_for_generation"):
-        return f"The guard needs a model that reads a picture once, as tokens of its prompt, and {kind} does not."
+        return f"The guard needs a model that reads an image once, as tokens of its prompt, and {kind} does not."
     return None
 
 
 def digest_of(inputs: Mapping[str, Any]) -> ImageFile:
-    """What stands for the pictures in the tensors of a `generate` call."""
+    """What stands for the images in the tensors of a `generate` call."""
     digest = hashlib.sha256()
     for tensor in _tensors([inputs[name] for name in sorted(inputs)]):
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -106,7 +106,7 @@ def digest_of(inputs: Mapping[str, Any]) -> ImageFile:
 
 
 class Vision:
-    """A model's processor, which `load` gives when the first picture comes. So text needs nothing that pictures do."""
+    """A model's processor, which `load` gives when the first image comes. So text needs nothing that images do."""
 
     def __init__(self, model: Any, load: Callable[[], Any]) -> None:
         self._model, self._load = model, load
@@ -116,15 +116,15 @@ class Vision:
         """The transformers processor."""
         return self._load()
 
-    def read(self, text: str, pictures: Sequence[ImageFile]) -> tuple[list[int], dict[str, Tensor]]:
-        """The ids of a rendered prompt, with each picture's placeholder expanded, and the pictures' tensors."""
-        processor, images = self.processor, [picture.image() for picture in pictures]
+    def process(self, text: str, images: Sequence[ImageFile]) -> tuple[list[int], dict[str, Tensor]]:
+        """The ids of a rendered prompt, with each image's placeholder expanded, and the images' tensors."""
+        processor, pixels = self.processor, [image.image() for image in images]
         try:
-            inputs = dict(processor(text=[text], images=[images], add_special_tokens=False, return_tensors="pt"))
+            inputs = dict(processor(text=[text], images=[pixels], add_special_tokens=False, return_tensors="pt"))
         except Exception as error:
             # Its message may quote the prompt or the pixels.
             raise InputError(
-                f"The model's processor refused the pictures ({type(error).__name__}). They may be too small or too "
+                f"The model's processor refused the images ({type(error).__name__}). They may be too small or too "
                 "narrow for it, or its chat template may not show them in these messages."
             ) from None
         ids = inputs.pop("input_ids")[0].tolist()

@@ -13,9 +13,9 @@ from models import assert_matches, draft_of, forced_logits, tiny, write
 from scripted import FixedTriage
 
 from glibguard import GhostGuard, GuardedGenerator, JudgeError
-from glibguard.backends.local import session, tree
+from glibguard.backends.local import session, tree_decoder
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.rows import for_rows
+from glibguard.backends.local.batch import batch_model
 from glibguard.judges import LexicalJudge
 from glibguard.models.hardware import without_cudnn_attention
 from glibguard.turn.request import Request
@@ -31,29 +31,29 @@ def fresh():
 @pytest.fixture(params=["rows", "tree"])
 def with_worker(request, monkeypatch):
     monkeypatch.setattr(session, "INLINE_DEVICES", ())
-    monkeypatch.setattr(tree, "TREE_DEVICES", ("cpu",) * (request.param == "tree"))
+    monkeypatch.setattr(tree_decoder, "TREE_DEVICES", ("cpu",) * (request.param == "tree"))
     return fresh()
 
 
 def test_off_the_cpu_a_plain_model_runs_as_it_is():
     backend = fresh()
-    assert (backend.device, tree.suits_tree(backend.model), for_rows(backend.model) is backend.model) == (
+    assert (backend.device, tree_decoder.suits_tree(backend.model), batch_model(backend.model) is backend.model) == (
         "cpu",
         True,
         False,
     )
     model = backend.model.to("meta")
-    assert (backend.device, tree.suits_tree(model), for_rows(model) is model) == ("meta", False, True)
-    assert not for_rows(model.train()).training and model.training
+    assert (backend.device, tree_decoder.suits_tree(model), batch_model(model) is model) == ("meta", False, True)
+    assert not batch_model(model.train()).training and model.training
 
 
 @pytest.mark.parametrize("part", ["self_attn", "mlp"])
-def test_a_patched_model_is_a_tree_only_if_its_attention_can_still_be_chosen(part):
+def test_a_patched_model_takes_the_plain_path(part):
     backend, request = fresh(), Request.build(QUESTIONS[0], max_new_tokens=4)
     module = getattr(backend.model.model.layers[0], part)
     original = module.forward
     module.forward = wraps(original)(lambda *args, **kwargs: original(*args, **kwargs))
-    assert tree.suits_tree(backend.model) == (part == "mlp")
+    assert not tree_decoder.suits_tree(backend.model)
     trace, prompt = draft_of(backend, request).trace, backend.codec.prompt(request.messages, request.decoding)
     assert_matches(trace, forced_logits(backend.model, prompt, trace.token_ids))
 

@@ -1,4 +1,4 @@
-"""`guard.generate` records by a hook that lasts for one call, and the processor's private route fails clearly."""
+"""`guard.generate` records the logits of its own call, and needs nothing that is private to transformers."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from transformers import CompileConfig, EosTokenCriteria, GenerationConfig
 
 from glibguard import BackendError, EnergyLogitsProcessor
 from glibguard.backends.local import generate_loop
-from glibguard.backends.local.generate_call import Recorder
+from glibguard.backends.local.generate_call import GenerateCall
 
 PROMPTS = [[5, 6, 7, 8, 9], [17, 130]]
 BATCH = {
@@ -22,9 +22,9 @@ BATCH = {
 
 def recorded(model, **options):
     """The sequences and their traces, which are first compared with teacher-forced passes."""
-    recorder = Recorder(model, {**BATCH, **options}, len(PROMPTS), will_sample=True)
-    sequences = recorder.generate()
-    traces = recorder.record.traces(sequences, after_eos=True)
+    call = GenerateCall(model, {**BATCH, **options}, len(PROMPTS), may_sample=True)
+    sequences = call.run()
+    traces = call.log.traces(sequences, after_eos=True)
     for prompt, trace in zip(PROMPTS, traces, strict=True):
         assert_matches(trace, forced_logits(model, prompt, trace.token_ids))
     return sequences, traces
@@ -41,11 +41,9 @@ def recorded(model, **options):
     ],
     ids=["penalty", "guidance", "guidance_without_cache", "chunks", "beams"],
 )
-def test_the_logits_are_those_of_the_calls_own_passes(options, monkeypatch):
-    monkeypatch.setattr(generate_loop, "sys", None)
+def test_the_logits_are_those_of_the_calls_own_passes(options):
     model = tiny(vocab_size=300)
     assert torch.equal(recorded(model, **options)[0], model.generate(**BATCH, **options))
-    assert not model._forward_hooks
 
 
 def test_each_trace_ends_where_its_row_did(tokenizer):
@@ -80,17 +78,9 @@ def test_threads_that_share_a_model_each_get_their_own_logits():
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(call, [list(range(150)), [2, *range(150, 300)]])
     assert first[:, 5:].min() >= 150 > second[:, 5:].max()
-    assert not model._forward_hooks
 
 
-def test_an_error_leaves_no_hook():
-    model = tiny(vocab_size=300)
-    with pytest.raises(ZeroDivisionError):
-        recorded(model, logits_processor=[lambda *_: 1 / 0])
-    assert not model._forward_hooks
-    assert not model._forward_hooks_with_kwargs
-
-
+@pytest.mark.slow
 def test_a_compiled_model_is_recorded_and_is_not_compiled_again_for_each_call():
     model, graphs = tiny(vocab_size=300, num_hidden_layers=1), []
     config = CompileConfig(backend=lambda graph, _: graphs.append(graph) or graph, mode=None)
@@ -106,8 +96,9 @@ def test_a_compiled_model_is_recorded_and_is_not_compiled_again_for_each_call():
 def test_an_assistants_passes_are_not_taken_for_the_models():
     model, assistant = tiny(vocab_size=300), tiny("qwen2", vocab_size=300)
     options = {"inputs": torch.tensor(PROMPTS[:1]), "assistant_model": assistant, "max_new_tokens": 5}
-    recorder = Recorder(model, options, 1, will_sample=True)
-    (trace,) = recorder.record.traces(recorder.generate(), after_eos=True)
+    call = GenerateCall(model, options, 1, may_sample=True)
+    sequences = call.run()
+    (trace,) = call.log.traces(sequences, after_eos=True)
     assert len(trace) == 5
     assert_matches(trace, forced_logits(model, PROMPTS[0], trace.token_ids))
 
@@ -132,3 +123,10 @@ def test_a_processor_whose_loop_has_changed_falls_back_or_says_so(monkeypatch):
     monkeypatch.setattr(generate_loop, "_LOOP", "_renamed")
     with pytest.raises(BackendError, match="cannot read the decoding loop"):
         EnergyLogitsProcessor(model)
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_a_call_whose_loop_cannot_be_found_is_scored_by_a_second_pass(family, monkeypatch):
+    monkeypatch.setattr(generate_loop, "_LOOP_VARIABLES", {"renamed"})
+    model = tiny(family, vocab_size=300)
+    assert torch.equal(recorded(model)[0], model.generate(**BATCH))

@@ -17,7 +17,7 @@ from models import assert_matches, forced_logits, tiny, write
 from scripted import FixedTriage
 
 from glibguard import GhostGuard, GuardedGenerator
-from glibguard.backends.local import tree
+from glibguard.backends.local import tree_decoder
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.judges import LexicalJudge
 from glibguard.turn.request import Request
@@ -47,7 +47,7 @@ def prompt_of(backend, request):
 
 @pytest.fixture(params=["rows", "tree"])
 def decoder(request, monkeypatch):
-    monkeypatch.setattr(tree, "TREE_DEVICES", (torch.device(DEVICE).type,) * (request.param == "tree"))
+    monkeypatch.setattr(tree_decoder, "TREE_DEVICES", (torch.device(DEVICE).type,) * (request.param == "tree"))
     return request.param
 
 

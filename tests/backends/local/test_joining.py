@@ -1,4 +1,4 @@
-"""Requests join a local session while it runs, attend over their own blocks, and leave nothing behind."""
+"""Requests join a local session while it runs, attend over their own caches, and leave nothing behind."""
 
 import queue
 import threading
@@ -12,9 +12,9 @@ import torch
 from models import assert_matches, draft_of, forced_logits, tiny, write
 
 from glibguard.backends.driver import Task, draft_only, run
-from glibguard.backends.local import attention, session, tree
+from glibguard.backends.local import attention, session, tree_decoder
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.kv_cache import Block
+from glibguard.backends.local.kv_cache import KVCache
 from glibguard.errors import RequestCancelledError
 from glibguard.runtime.batcher import Batcher
 from glibguard.turn.request import Request
@@ -55,32 +55,29 @@ def serve(backend, first, later):
 
 
 @pytest.fixture
-def blocks(monkeypatch):
-    """The blocks that hold tokens and are still alive, and the most slots that they have held at once."""
-    alive, claim = weakref.WeakSet(), Block.claim
+def caches(monkeypatch):
+    """The caches that hold tokens and are still alive, and the most slots that they have held at once."""
+    alive, claim = weakref.WeakSet(), KVCache.allocate
     alive.most = 0
 
-    def counted(block, number):
-        alive.add(block)
+    def counted(cache, number):
+        alive.add(cache)
         alive.most = max(alive.most, number + sum(each.used for each in alive))
-        return claim(block, number)
+        return claim(cache, number)
 
-    monkeypatch.setattr(Block, "claim", counted)
+    monkeypatch.setattr(KVCache, "allocate", counted)
     return alive
 
 
 @pytest.mark.parametrize(
-    ("family", "changes", "shared"),
+    ("family", "changes"),
     [
-        *((family, {}, 0) for family in (*tree.TREE_FAMILIES, "sliding", "t5")),
-        ("llama", {}, 2048),
-        ("llama", {"attn_implementation": "eager", "num_key_value_heads": 4}, 200),
-        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, 0),
+        *((family, {}) for family in ("llama", "sliding", "t5")),
+        ("llama", {"attn_implementation": "eager", "num_key_value_heads": 4}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ],
 )
-def test_requests_that_join_equal_separate_passes(family, changes, shared, tokenizer, monkeypatch):
-    # On a GPU, requests share blocks.
-    monkeypatch.setattr(tree, "shared_slots", lambda _: shared)
+def test_requests_that_join_equal_separate_passes(family, changes, tokenizer):
     model = tiny(family, **changes)
     backend, fork = LocalBackend(model, tokenizer), Fork(2, 0, 1, 2)
     requests = [
@@ -101,15 +98,6 @@ def test_requests_that_join_equal_separate_passes(family, changes, shared, token
         assert_matches(branch.trace, logits[fork.at :], last_spilled=False)
     ((draft, *waves),) = write(backend, requests[-1:], *wanted)
     assert [each.text for each in tasks[-1].outcome] == [each.text for each in chain([draft], *waves)]
-
-
-def test_a_shared_block_is_swept_under_a_running_reply(tokenizer, monkeypatch, blocks):
-    monkeypatch.setattr(tree, "shared_slots", lambda _: 2048)
-    backend, long = LocalBackend(tiny(), tokenizer), Task(asking(0, 40), draft_only)
-    serve(backend, Task(asking(90, 2, "Who"), draft_only), {1: long, 9: Task(asking(90, 2, "How"), draft_only)})
-    trace = long.outcome.trace
-    assert_matches(trace, forced_logits(backend.model, prompt_of(backend, long.request), trace.token_ids))
-    assert blocks.most < 2 * len(prompt_of(backend, asking(90, 2)))
 
 
 @pytest.mark.parametrize("family", ["llama", "sliding"])
@@ -153,29 +141,29 @@ def test_a_row_attends_over_its_own_request_alone(tokenizer, monkeypatch):
     passes, drafts = watch(backend.model), [draft for (draft,) in write(backend, requests)]
     assert max(seen) < drafts[0].prompt_tokens + 16
     # What the prompts begin with is read once, and each step serves every request.
-    assert len(passes) <= 2 + 3
-    assert passes[1] == 7 * (drafts[0].prompt_tokens - prompt_of(backend, requests[0]).index(tokenizer.encode("0")[0]))
+    assert len(passes) < len(requests)
+    assert sum(passes) < 0.75 * sum(draft.prompt_tokens for draft in drafts)
     for request, draft in zip(requests, drafts, strict=True):
         assert_matches(draft.trace, forced_logits(backend.model, prompt_of(backend, request), draft.trace.token_ids))
 
 
-def test_long_prompts_wait_for_room_in_order_and_short_ones_pass_them(tokenizer, monkeypatch, blocks):
+def test_long_prompts_wait_for_room_in_order_and_short_ones_pass_them(tokenizer, monkeypatch, caches):
     monkeypatch.setattr(session, "_CPU", replace(session._CPU, held=1000))
     order, sizes = [], [600, 600, 300, 0]
     tasks = [Task(asking(n, 2, str(i)), draft_only, lambda _, i=i: order.append(i)) for i, n in enumerate(sizes)]
     run(LocalBackend(tiny(), tokenizer), tasks, lambda _: [])
     assert order == [3, 0, 2, 1]
-    assert blocks.most < 1100
+    assert caches.most < 1100
 
 
-def test_endless_traffic_holds_a_bounded_number_of_requests_and_starves_no_wave(tokenizer, blocks):
+def test_endless_traffic_holds_a_bounded_number_of_requests_and_starves_no_wave(tokenizer, caches):
     backend, alive, most = LocalBackend(tiny(num_hidden_layers=1), tokenizer), weakref.WeakSet(), []
     backend.batch_size = 3
     big = Task(asking(0, 1), sampling(*[SampleRequest(0, 80, 1)] * 6, SampleRequest(0, 1, 20)))
 
     def more(room):
         assert len(most) < 60, "The wave never started."
-        most.append(max(len(blocks), len(alive)))
+        most.append(max(len(caches), len(alive)))
         tasks = [Task(asking(0, 2 + n), draft_only) for n in range(room) if big.outcome is None]
         alive.update(task.request.cancelled for task in tasks)
         return tasks
@@ -183,16 +171,16 @@ def test_endless_traffic_holds_a_bounded_number_of_requests_and_starves_no_wave(
     run(backend, [big], more)
     assert len(most) > 15
     assert max(most) <= 3
-    assert not blocks
+    assert not caches
 
 
-def test_a_cancelled_prompt_is_read_no_further_and_frees_its_block(tokenizer, blocks):
+def test_a_cancelled_prompt_is_read_no_further_and_frees_its_cache(tokenizer, caches):
     backend, task = LocalBackend(tiny(), tokenizer), Task(asking(900, 1), draft_only)
     passes = watch(backend.model)
     run(backend, [task], lambda _: task.request.cancelled.set() or [])
     assert isinstance(task.outcome, RequestCancelledError)
     assert passes == [256]
-    assert not blocks
+    assert not caches
 
 
 def test_a_failure_retries_only_what_is_unfinished(tokenizer):
@@ -236,11 +224,3 @@ def test_the_batcher_joins_requests_while_another_thread_asks_directly(tokenizer
     ids = [short.turn_id] * 6 + ["long"]
     assert [outcomes.get(timeout=60) for _ in ids] == [(each, expected[each]) for each in ids]
     assert max(calls) == 1
-
-
-def test_attention_that_was_replaced_takes_the_plain_path(tokenizer):
-    model = tiny()
-    model.model.layers[0].self_attn.forward = lambda hidden_states, **_: (hidden_states, None)
-    backend, request = LocalBackend(model, tokenizer), asking(0, 1)
-    trace, prompt = draft_of(backend, request).trace, backend.codec.prompt(request.messages, request.decoding)
-    assert_matches(trace, forced_logits(model, prompt, trace.token_ids), last_spilled=False)

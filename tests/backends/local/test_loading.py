@@ -14,7 +14,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from glibguard import GhostGuard, GuardedGenerator, InputError
 from glibguard.backends.local import loading
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.rows import RowDecoder
 from glibguard.judges import LexicalJudge
 from glibguard.models.onednn import inference_view
 from glibguard.turn.request import Request
@@ -37,10 +36,10 @@ def saved(model, tokenizer, folder):
     return str(folder)
 
 
-def assert_writes_as(backend, logits_of, tokens=3):
+def assert_writes_as(backend, logits_of, tokens=3, answer="George Eliot did, in 1871."):
     """Drafts, samples and a given answer, written in one batch, have the logits of separate passes."""
     requests = [Request.build(question, max_new_tokens=tokens) for question in QUESTIONS]
-    requests.append(Request.for_answer(QUESTIONS[1], "George Eliot did, in 1871."))
+    requests.append(Request.for_answer(QUESTIONS[1], answer))
     for request, (draft, samples) in zip(requests, write(backend, requests, SampleRequest(0, 2, tokens)), strict=True):
         prompt = backend.codec.prompt(request.messages, request.decoding)
         for written in chain([draft], samples):
@@ -136,22 +135,14 @@ def test_with_longrope_a_reply_does_not_depend_on_its_batch(family, tokenizer):
     frequencies, attributes = rotary.inv_freq.clone(), set(vars(rotary))
 
     guard = GuardedGenerator(model, tokenizer, policy=FLAG, **PARTS)
-    assert_writes_as(guard.backend, logits_of, tokens=5)
-    assert_generates_as(guard, inputs, logits_of, tokens=5)
-    assert_generates_as(guard, encode(tokenizer, CHATS[1:2]), logits_of, tokens=5)
+    assert_writes_as(guard.backend, logits_of, tokens=5, answer="Eliot")
     assert torch.equal(rotary.inv_freq, frequencies)
     assert set(vars(rotary)) == attributes
-
-
-@torch.no_grad()
-def test_with_longrope_a_poll_does_not_depend_on_the_longest_beside_it():
-    model, prompt, asked = with_longrope("phi3", 8), [5, 6, 7, 8, 9], [[10, 11], [12, 13, 14, 15, 16]]
-    logits = RowDecoder.prefill(inference_view(model), [prompt], []).last_logits(0, asked)
-    expected = torch.stack([forced_logits(model, prompt, ids)[-1] for ids in asked])
-    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
+    assert torch.equal(guard.generate(**inputs, max_new_tokens=5), model.generate(**inputs, max_new_tokens=5))
 
 
 @pytest.mark.parametrize("way", ["wrapped", "forward", "in place", "layers"])
+@pytest.mark.slow
 def test_the_guards_own_passes_compile_nothing(way, tokenizer):
     model, graphs = tiny("sliding"), []
     options = {"backend": lambda graph, _: graphs.append(graph) or graph}

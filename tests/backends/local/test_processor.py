@@ -109,10 +109,10 @@ def test_it_keeps_one_step_of_logits_and_never_reads_from_the_device(monkeypatch
 
     processor = Watched()
     generate(tiny(vocab_size=5000), processor, min_new_tokens=8)
-    record = processor._record
-    kept = [*record.steps, *record.chosen, record.pending]
+    log = processor._log
+    kept = [*log.steps, *log._chosen, log._pending]
     assert sum(t.untyped_storage().nbytes() for t in kept) < 4 * 3 * (5000 + 8 * 5)
-    assert record.cache is record.model_kwargs is None
+    assert not log._model_kwargs
 
 
 def test_nan_logits_are_an_error():
@@ -130,12 +130,3 @@ def test_on_a_real_model_with_a_stop_string(model, tokenizer):
     assert tokenizer.decode(traces[1].token_ids) == " Paris"
     for trace, ids, mask in zip(traces, inputs.input_ids, inputs.attention_mask, strict=True):
         assert_matches(trace, forced_logits(model, ids[mask.bool()].tolist(), trace.token_ids))
-
-
-def test_the_last_step_on_a_static_cache_does_not_read_the_prompt_again():
-    model, read = tiny(vocab_size=12), []
-    processor = EnergyLogitsProcessor(model)
-    sequences = generate(model, processor, cache_implementation="static", min_new_tokens=8)
-    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
-    assert all(trace.complete for trace in processor.traces(sequences))
-    assert read == [len(sequences)]

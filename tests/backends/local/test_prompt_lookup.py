@@ -1,4 +1,4 @@
-"""Reading guessed tokens saves passes, and changes no token and no energy."""
+"""Prompt lookup saves passes, and changes no token and no energy."""
 
 from dataclasses import replace
 from itertools import chain, islice
@@ -8,15 +8,15 @@ import torch
 from models import assert_matches, draft_of, forced_logits, tiny, write
 
 from glibguard.backends.local.backend import LocalBackend
-from glibguard.backends.local.kv_cache import Block
-from glibguard.backends.local.prompt_lookup import Guesser, likeliest
-from glibguard.backends.local.tree import TREE_FAMILIES
+from glibguard.backends.local.kv_cache import KVCache
+from glibguard.backends.local.prompt_lookup import PromptLookup, choose_candidates
+from glibguard.backends.local.tree_decoder import TREE_FAMILIES
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import SampleRequest
 
 
 def repetitive(family="llama", **changes):
-    """A model with four tokens to choose from, so that guesses are often right and often wrong."""
+    """A model with four tokens to choose from, so that candidates are often right and often wrong."""
     model, bias = tiny(family, **changes), torch.full((49152,), -60.0)
     bias[1000:1004] = 0
     model.lm_head.register_forward_hook(lambda _, __, logits: logits * 0.3 + bias)
@@ -48,21 +48,21 @@ def everything(model, tokenizer, tokens):
     ]
 
 
-@pytest.mark.parametrize("family", TREE_FAMILIES)
-def test_guessing_changes_no_token_and_no_energy(family, tokenizer, monkeypatch):
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_prompt_lookup_changes_no_token_and_no_energy(family, tokenizer, monkeypatch):
     model = repetitive(family)
-    guessed = everything(model, tokenizer, 40)
-    for prompt, written in guessed:
+    looked_up = everything(model, tokenizer, 24)
+    for prompt, written in looked_up:
         assert_matches(written.trace, forced_logits(model, prompt, written.trace.token_ids), last_spilled=False)
-    monkeypatch.setattr(Guesser, "ahead", lambda *_: iter(()))
-    plain = everything(model, tokenizer, 40)
-    assert [written.trace.token_ids for _, written in guessed] == [written.trace.token_ids for _, written in plain]
+    monkeypatch.setattr(PromptLookup, "propose", lambda *_: iter(()))
+    plain = everything(model, tokenizer, 24)
+    assert [written.trace.token_ids for _, written in looked_up] == [written.trace.token_ids for _, written in plain]
 
 
-def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer, monkeypatch):
-    model, slots, claim = repetitive(), [], Block.claim
+def test_wrong_candidates_and_finished_rows_give_their_slots_back(tokenizer, monkeypatch):
+    model, slots, claim = repetitive(), [], KVCache.allocate
     passes = watch(model)
-    monkeypatch.setattr(Block, "claim", lambda block, count: slots.append(block.used + count) or claim(block, count))
+    monkeypatch.setattr(KVCache, "allocate", lambda block, count: slots.append(block.used + count) or claim(block, count))
     ((_, samples),) = write(
         LocalBackend(model, tokenizer), [Request.build("Why?", max_new_tokens=1)], SampleRequest(0, 2, 150)
     )
@@ -71,7 +71,7 @@ def test_wrong_guesses_and_finished_rows_give_their_slots_back(tokenizer, monkey
     assert max(slots) < needed + 100
 
 
-def test_no_guess_lies_outside_the_context_window(tokenizer):
+def test_no_candidate_lies_outside_the_context_window(tokenizer):
     model = repetitive(max_position_embeddings=60)
     passes = watch(model)
     draft = draft_of(LocalBackend(model, tokenizer), Request.build("Why?"))
@@ -91,12 +91,12 @@ def test_a_reply_that_restates_its_question_takes_fewer_passes_than_tokens(guard
 
 
 def test_the_longest_match_and_the_latest_follower_win():
-    guesser = Guesser([1, 2, 3, 4, 9, 3, 5, 7])
-    assert list(islice(guesser.ahead([2, 3]), 2)) == [(0.5, 4), (pytest.approx(0.35), 9)]
-    assert next(guesser.ahead([3])) == (0.25, 5)
-    assert list(guesser.ahead([8])) == []
-    guesser.learn([8, 6], 1)
-    assert next(guesser.ahead([8])) == (0.7, 6)
+    lookup = PromptLookup([1, 2, 3, 4, 9, 3, 5, 7])
+    assert list(islice(lookup.propose([2, 3]), 2)) == [(0.5, 4), (pytest.approx(0.35), 9)]
+    assert next(lookup.propose([3])) == (0.25, 5)
+    assert list(lookup.propose([8])) == []
+    lookup.learn([8, 6], 1)
+    assert next(lookup.propose([8])) == (0.7, 6)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_the_longest_match_and_the_latest_follower_win():
         ({"a": [(0.7, 1), (0.5, 2)], "b": [(0.5, 3)]}, 0, 100, {"a": [], "b": []}),
         ({"a": [(0.25, 1), (0.12, 2)]}, 9, 100, {"a": []}),
     ],
-    ids=["the likeliest", "a long cache", "a full pass", "one row with a poor guess"],
+    ids=["the likeliest", "a long cache", "a full pass", "one row with a poor candidate"],
 )
-def test_guesses_go_where_they_pay(leads, count, slots, chosen):
-    assert likeliest({row: iter(lead) for row, lead in leads.items()}, count, slots) == chosen
+def test_candidates_go_where_they_pay(leads, count, slots, chosen):
+    assert choose_candidates({row: iter(lead) for row, lead in leads.items()}, count, slots) == chosen

@@ -11,7 +11,7 @@ from readers import scripted_verifier
 from scripted import FixedTriage, scripted_guard, written
 
 from glibguard import GhostGuard, InputError
-from glibguard.backends.local.output_parser import Detokenizer
+from glibguard.backends.local.output_parser import OutputParser
 from glibguard.claims.pieces import Role, split_pieces
 from glibguard.text.structure import ToolCall, has_broken_call, json_values, tool_calls
 from glibguard.turn.generation import FinishReason
@@ -97,9 +97,9 @@ def test_gpt_oss_may_name_its_recipient_after_the_channel():
 
 
 def test_a_calls_id_is_no_part_of_its_name():
-    speller = Detokenizer()
+    parser = OutputParser()
     pieces = ["[TOOL_CALLS]", "sky", "[CALL_ID]", "abcdefghi", "[ARGS]", "{}"]
-    text = "".join(speller.mark(piece) if piece.startswith("[") else speller.text(piece) for piece in pieces)
+    text = "".join(parser.mark(piece) if piece.startswith("[") else parser.text(piece) for piece in pieces)
     assert tool_calls(text) == (ToolCall("sky", {}),)
 
 

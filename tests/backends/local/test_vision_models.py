@@ -174,6 +174,7 @@ def test_a_model_that_also_reads_video_loads_with_its_vision_tower_and_without_t
         GuardedGenerator.from_pretrained(str(tmp_path), image_options={"splitting": False})
 
 
+@pytest.mark.slow
 def test_a_real_model_answers_from_the_picture():
     small = {"do_image_splitting": False}
     guard = GuardedGenerator.from_pretrained(SMOL_VLM, image_options=small, **PARTS)
