@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from glibguard.models.hardware import has_bfloat16
 
-# For this many rows it is quicker to let oneDNN lay out the rows, and stream the weights past them.
-_FEW_ROWS = range(8, 65)
 #: oneDNN multiplies rows in blocks of this many.
 ROW_BLOCK = 16
 _SIZES_PER_DOUBLING = 8
@@ -59,17 +57,11 @@ class OneDnnLinear(nn.Linear):
         if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not input.numel():
             return super().forward(input)
         count = input.numel() // input.shape[-1]
-        extra = _padding(count)
-        if self.packed is not None and not extra:
-            return _linear(input, self.packed, self.bias)
-        rows = input.reshape(count, -1)
-        if extra:
-            rows = nn.functional.pad(rows, (0, 0, 0, extra))
-        if self.packed is None and count in _FEW_ROWS and self.bias is None:
-            product = _linear(self.weight, rows.contiguous(), None).T
-        else:
-            product = _linear(rows, self.weight if self.packed is None else self.packed, self.bias)
-        return (product[:count] if extra else product).contiguous().view(*input.shape[:-1], len(self.weight))
+        weight = self.weight if self.packed is None else self.packed
+        if not (extra := _padding(count)):
+            return _linear(input, weight, self.bias)
+        rows = nn.functional.pad(input.reshape(count, -1), (0, 0, 0, extra))
+        return _linear(rows, weight, self.bias)[:count].view(*input.shape[:-1], len(self.weight))
 
 
 def allow_packing(model: nn.Module) -> None:

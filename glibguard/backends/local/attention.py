@@ -20,6 +20,8 @@ from glibguard.backends.local.kv_cache import KVCache, Path
 from glibguard.errors import BackendError
 
 _NAME = "glibguard_tree"
+# For more tokens than this, as in a prefill, a mask for grouped heads costs more than the grouping saves.
+_MAX_GROUPED_TOKENS = 128
 _current: ContextVar["TreeAttention"] = ContextVar("attention")
 
 
@@ -46,28 +48,35 @@ class TreeAttention:
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         self._layers_run += 1
+        _, heads, rows, size = query.shape
+        group = heads // key.shape[1] if max(self._counts) <= _MAX_GROUPED_TOKENS else 1
         if query.device not in self._masks:
-            self._masks[query.device] = [_mask(cache, paths, query) for cache, paths in self._paths.items()]
-        queries, states = query.split(self._counts, 2), torch.cat([key, value]).split(self._counts, 2)
+            self._masks[query.device] = [_mask(cache, paths, group, query) for cache, paths in self._paths.items()]
+        # Heads that share their keys become further queries of one head, so that those keys are read only once.
+        queries = query.unflatten(1, (-1, group)).transpose(2, 3).split(self._counts, 2)
+        states = torch.cat([key, value]).split(self._counts, 2)
         outputs = []
         for cache, own, new, mask in zip(self._paths, queries, states, self._masks[query.device], strict=True):
             keys, values = cache.write(layer, new).chunk(2)
-            causal = mask is None and own.shape[2] > 1
-            outputs.append(
-                scaled_dot_product_attention(own, keys, values, mask, is_causal=causal, scale=scale, enable_gqa=True)
-            )
-        return torch.cat(outputs, 2).transpose(1, 2).contiguous()
+            options: dict[str, Any] = {
+                "is_causal": mask is None and own.shape[2] > 1,
+                "scale": scale,
+                "enable_gqa": True,
+            }
+            outputs.append(scaled_dot_product_attention(own.flatten(2, 3), keys, values, mask, **options))
+        return torch.cat(outputs, 2).unflatten(2, (rows, group)).transpose(1, 2).reshape(1, rows, heads, size)
 
 
-def _mask(cache: KVCache, paths: Sequence[tuple[Path, int]], like: Tensor) -> Tensor | None:
+def _mask(cache: KVCache, paths: Sequence[tuple[Path, int]], group: int, like: Tensor) -> Tensor | None:
     """Lets each new token see its ancestors and itself. It is `None` where the fastest kernels need none."""
-    if len(paths) == 1 and len(paths[0][0]) == cache.used and paths[0][1] in (1, cache.used):
+    path, count = paths[0]
+    if len(paths) == 1 and len(path) == cache.used and (count == 1 or (count == cache.used and group == 1)):
         return None
     blocks = []
     for path, count in paths:
         blocks.append(np.ones((count, cache.used), bool))
         blocks[-1][:, path] = ~np.tri(count, len(path), len(path) - count, dtype=bool)
-    hidden = torch.from_numpy(np.concatenate(blocks)).to(like.device)
+    hidden = torch.from_numpy(np.concatenate(blocks).repeat(group, 0)).to(like.device)
     return like.new_zeros(1, 1, *hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)
 
 

@@ -132,7 +132,9 @@ def _prompts(model: Any, loop: Loop, images: ImageInputs | None) -> Batch | None
     embeds = None if encoded else given.get("inputs_embeds")
     mask = given.get("decoder_attention_mask" if encoded else "attention_mask")
     if mask is None:
-        mask = ids.new_ones((ids if embeds is None else embeds).shape[:2])
+        # transformers drops a mask of all ones. It was longer than the ids if a given cache holds the prompt's start.
+        length = getattr(loop.config, "_mask_length", None) or (ids if embeds is None else embeds).shape[1]
+        mask = ids.new_ones(len(ids), length)
     elif loop.mask_is_ahead:
         mask = mask[:, :-1]
     return Batch(ids if embeds is None else ids[:, :0], mask, encoded=encoded, embeds=embeds, images=images)

@@ -1,14 +1,11 @@
 """Branches equal plain forward passes, on both decoders and in `ask`, `check` and `generate`."""
 
-import copy
 from dataclasses import replace
-from itertools import chain
 
-import numpy as np
 import pytest
 import torch
 from models import assert_matches, forced_logits, tiny, write
-from scripted import FixedTriage, ScriptedBackend, written
+from scripted import FixedTriage
 
 from glibguard import GuardedGenerator
 from glibguard.backends.local.backend import LocalBackend

@@ -12,7 +12,7 @@ import torch
 from models import assert_matches, draft_of, forced_logits, tiny, write
 
 from glibguard.backends.driver import Task, draft_only, run
-from glibguard.backends.local import attention, session, tree_decoder
+from glibguard.backends.local import attention, session
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.kv_cache import KVCache
 from glibguard.errors import RequestCancelledError

@@ -15,7 +15,6 @@ from glibguard import GhostGuard, GuardedGenerator, InputError
 from glibguard.backends.local import loading
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.judges import LexicalJudge
-from glibguard.models.onednn import inference_view
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import SampleRequest
 

@@ -10,7 +10,6 @@ from models import assert_matches, draft_of, forced_logits, tiny, write
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.kv_cache import KVCache
 from glibguard.backends.local.prompt_lookup import PromptLookup, choose_candidates
-from glibguard.backends.local.tree_decoder import TREE_FAMILIES
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import SampleRequest
 
@@ -62,7 +61,9 @@ def test_prompt_lookup_changes_no_token_and_no_energy(family, tokenizer, monkeyp
 def test_wrong_candidates_and_finished_rows_give_their_slots_back(tokenizer, monkeypatch):
     model, slots, claim = repetitive(), [], KVCache.allocate
     passes = watch(model)
-    monkeypatch.setattr(KVCache, "allocate", lambda block, count: slots.append(block.used + count) or claim(block, count))
+    monkeypatch.setattr(
+        KVCache, "allocate", lambda block, count: slots.append(block.used + count) or claim(block, count)
+    )
     ((_, samples),) = write(
         LocalBackend(model, tokenizer), [Request.build("Why?", max_new_tokens=1)], SampleRequest(0, 2, 150)
     )
