@@ -54,7 +54,8 @@ def forced_logits(model, prompt, tokens):
     if model.config.is_encoder_decoder:
         decoded = torch.tensor([[model.config.decoder_start_token_id, *tokens]], device=model.device)
         return model(input_ids=decoded.new_tensor([prompt]), decoder_input_ids=decoded).logits[0].cpu()
-    return model(torch.tensor([[*prompt, *tokens]], device=model.device)).logits[0, len(prompt) - 1 :].cpu()
+    kept = len(tokens) + 1
+    return model(torch.tensor([[*prompt, *tokens]], device=model.device), logits_to_keep=kept).logits[0, -kept:].cpu()
 
 
 def assert_matches(trace, logits, *, last_spilled=True, atol=1e-3):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from glibguard.errors import InputError
 from glibguard.models.cache import Pair, PairCache
 from glibguard.models.hardware import best_device, has_bfloat16
-from glibguard.models.loading import SmallModel, load_encoder
+from glibguard.models.loading import SmallModel
 
 _CACHED_PAIRS = 20_000
 _BATCH = 16
@@ -50,9 +50,16 @@ class PairClassifier:
         return [results[pair] for pair in pairs]
 
     def _load(self, name: str) -> tuple[Any, Any, list[int]]:
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        from glibguard.models.onednn import allow_packing, inference_view
+
         device = self._device or best_device()
         dtype = "bfloat16" if has_bfloat16(device) else "float32"
-        model, tokenizer = load_encoder("AutoModelForSequenceClassification", name, device, dtype)
+        model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).to(device)
+        tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+        allow_packing(model)
+        model = inference_view(model) if model.device.type == "cpu" else model
         labels = {int(i): str(label).lower() for i, label in model.config.id2label.items()}
         entails, contradicts = (
             [i for i, label in labels.items() if label.startswith(names)] for names in (_ENTAILS, _CONTRADICTS)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.models.hardware import best_device, fair_threads, without_cudnn_attention
@@ -50,15 +50,3 @@ class SmallModel(Generic[T]):
                     self._loaded = self._load(self._name)
             with fair_threads(), without_cudnn_attention(best_device()):
                 yield self._loaded
-
-
-def load_encoder(auto_class: str, name: str, device: str | None = None, dtype: Any = "float32") -> tuple[Any, Any]:
-    """A transformers model of this `Auto` class, ready for inference, and its tokenizer."""
-    import transformers
-
-    from glibguard.models.onednn import allow_packing, inference_view
-
-    model = getattr(transformers, auto_class).from_pretrained(name, dtype=dtype).to(device or best_device())
-    allow_packing(model)
-    model = inference_view(model) if model.device.type == "cpu" else model
-    return model, transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)

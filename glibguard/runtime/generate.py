@@ -22,7 +22,7 @@ from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, refuse_ca
 from glibguard.backends.local.processor import EnergyLogitsProcessor
 from glibguard.backends.local.sampler import cut_at_stop
 from glibguard.backends.local.session import LocalSession
-from glibguard.backends.local.vision import TEXT_INPUTS, beyond_text, digest_of, obstacle
+from glibguard.backends.local.vision import TEXT_INPUTS, digest_of, media_inputs, why_unsupported
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.pipeline import Checker
 from glibguard.runtime.attempt import Attempt
@@ -77,7 +77,7 @@ def guarded_generate(
         return result
     finally:
         if given_cache is not None and not served:
-            # The caller's own cache has read the draft. An empty one is filled again by the next call.
+            # The caller's own cache holds the draft. An empty one is filled again by the next call.
             given_cache.reset()
             # In transformers 5.17 a reset only zeroes the entries.
             if length := int(given_cache.get_seq_length()):
@@ -155,7 +155,7 @@ class _GuardedCall:
         prompts = log.prompts
         assert prompts is not None
         skipped = {*TEXT_INPUTS, *CACHE_NAMES, *_POSITIONAL[2:], "encoder_outputs", "tokenizer", "assistant_tokenizer"}
-        skipped |= beyond_text(given).keys()
+        skipped |= media_inputs(given).keys()
         options = {name: value for name, value in given.items() if name not in skipped} | self._constraints
         options |= {"do_sample": False, "max_new_tokens": log.config.max_length - log.width}
         options["eos_token_id"] = sorted(eos_ids(log.config)) or None
@@ -190,10 +190,10 @@ def _conversations(
     backend: LocalBackend, prompts: Sequence[Sequence[int]], options: Mapping[str, Any]
 ) -> list[tuple[Message, ...]]:
     """Each prompt's messages. The tensors do not say whose images they hold, so one digest stands for them all."""
-    inputs, config = beyond_text(options), backend.model.config
+    inputs, config = media_inputs(options), backend.model.config
     marks = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")} - {None}
     marked = [not marks.isdisjoint(prompt) for prompt in prompts]
-    if inputs and (why := obstacle(backend.model, inputs)):
+    if inputs and (why := why_unsupported(backend.model, inputs)):
         raise InputError(f"{why} EnergyLogitsProcessor alone can still record such a call.")
     if inputs and (options.get("inputs_embeds") is not None or cache_in(options) is not None):
         raise InputError("With images, generate() needs the whole prompt as ids. Leave out inputs_embeds and caches.")

@@ -19,6 +19,8 @@ FLAG = GhostGuard.exhaustive(2, abstain_above=None)
 WITHHOLD = GhostGuard(abstain_above=0.0)
 QUESTIONS = ["Who wrote Middlemarch?", "What is the capital city of the French Republic?"]
 
+pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
+
 
 def guarded(model, tokenizer, policy=FLAG, **settings):
     return GuardedGenerator(
@@ -44,11 +46,15 @@ class Collector:
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """Each row's latest wave of samples."""
+    """Each row's first round of samples, which are whole replies."""
     seen, on_written = {}, ProgramRunner.__call__
-    monkeypatch.setattr(
-        ProgramRunner, "__call__", lambda self, i, new: seen.update({i: new}) or on_written(self, i, new)
-    )
+
+    def keep(self, i, new):
+        if isinstance(new, list):
+            seen.setdefault(i, new)
+        return on_written(self, i, new)
+
+    monkeypatch.setattr(ProgramRunner, "__call__", keep)
     return seen
 
 
@@ -209,6 +215,7 @@ def test_bad_prompts_are_refused(tokenizer):
         guard.generate(**encode(tokenizer))
 
 
+@pytest.mark.slow
 def test_generate_and_ask_agree_on_a_real_model(model, tokenizer):
     guard = GuardedGenerator(model, tokenizer, policy=GhostGuard.exhaustive(2))
     question = "What is the capital of France?"

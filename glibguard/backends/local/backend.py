@@ -13,7 +13,7 @@ from glibguard.backends.local.grammar import GRAMMAR_OPTIONS, Grammars, ReplyFor
 from glibguard.backends.local.jobs import Job
 from glibguard.backends.local.loading import load_generator, processor_loader
 from glibguard.backends.local.model_call import input_device, unwrap
-from glibguard.backends.local.output_parser import END_THINK, THINK_TAGS
+from glibguard.backends.local.output_parser import THINK_TAGS
 from glibguard.backends.local.row_decoder import RowDecoder
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.session import LocalSession
@@ -22,6 +22,7 @@ from glibguard.backends.local.tree_decoder import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
 from glibguard.models.onednn import allow_packing_if_mapped
+from glibguard.turn.generation import END_THINK
 from glibguard.turn.messages import Message, images_in
 from glibguard.turn.request import Decoding, Request
 from glibguard.turn.trace import COLUMNS
@@ -70,7 +71,7 @@ class LocalBackend:
 
     @property
     def shared(self) -> tuple[Any, ...]:
-        """What a copy of a user's constraints must share with them."""
+        """What a deep copy of a user's logits processors must not copy."""
         return self.model, unwrap(self.model), self.codec.tokenizer
 
     @property
@@ -160,9 +161,10 @@ class LocalBackend:
             raise InputError(f"{refused[0]} is an option of guard.generate() alone. Remove it, or call that.")
         form = ReplyFormat.of(decoding)
         prompt, images = self._prompt(form.with_schema(request.messages) if form else request.messages, decoding)
-        # A given answer is scored as an answer, and a grammar can wait only for a thought in tags.
+        # Skip the reasoning before a given answer, and before a grammar unless it is in <think> tags, which the
+        # grammar can wait out.
         given = request.answer is not None and END_THINK not in request.answer
-        if given or (form and self.codec.channels is not THINK_TAGS):
+        if given or (form and self.codec.reasoning is not THINK_TAGS):
             prompt = self.codec.answering(prompt)
         answer: list[int] = []
         if request.answer is not None:

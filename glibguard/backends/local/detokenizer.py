@@ -30,13 +30,13 @@ class Detokenizer:
     @classmethod
     def after(cls, codec: Codec, earlier: Sequence[int], prompt: Sequence[int] = ()) -> Self:
         """An empty one, whose first token is decoded as it would be after these."""
-        self = cls(codec, earlier if codec.marks else earlier[-_CONTEXT_TOKENS:], prompt)
+        self = cls(codec, earlier if codec.markup else earlier[-_CONTEXT_TOKENS:], prompt)
         self.ids, self.tokens, self.text = [], [], ""
         return self
 
     def push(self, token: int, *, silent: bool = False) -> None:
         """Add a token. A `silent` one, such as an end-of-sequence token, adds no text."""
-        mark, in_header = self._codec.marks.get(token), self._parser.in_header
+        mark, in_header = self._codec.markup.get(token), self._parser.in_header
         if silent or mark:
             self.flush()
         self.ids.append(token)

@@ -13,7 +13,7 @@ from glibguard.backends.local.energies import forced_trace, require_finite, summ
 from glibguard.backends.local.generate_loop import Loop
 from glibguard.backends.local.generation_rules import eos_ids
 from glibguard.backends.local.model_call import cache_in, unwrap
-from glibguard.backends.local.vision import ImageInputs, obstacle
+from glibguard.backends.local.vision import ImageInputs, why_unsupported
 from glibguard.errors import InputError
 from glibguard.turn.trace import Trace
 
@@ -124,7 +124,7 @@ class EnergyLog:
 def _prompts(model: Any, loop: Loop, images: ImageInputs | None) -> Batch | None:
     given, ids, encoded = loop.model_kwargs, loop.ids, None
     images = images or ImageInputs.of_call(given, ids.shape[1])
-    if images and (obstacle(model, images.tensors) or given.get("inputs_embeds") is not None):
+    if images and (why_unsupported(model, images.tensors) or given.get("inputs_embeds") is not None):
         return None
     if given.get("encoder_outputs") is not None:
         states, mask = given["encoder_outputs"][0], given.get("attention_mask")

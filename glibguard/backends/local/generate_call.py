@@ -16,7 +16,7 @@ from glibguard.backends.local.model_call import CACHE_NAMES, cache_in, own_gener
 from glibguard.backends.local.row_decoder import RowDecoder
 from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree_decoder import TreeDecoder, can_adopt, suits_tree
-from glibguard.backends.local.vision import ImageInputs, beyond_text
+from glibguard.backends.local.vision import ImageInputs, media_inputs
 from glibguard.models.onednn import inference_view
 
 # The modes in which every row takes one token from each pass.
@@ -96,7 +96,7 @@ class GenerateCall:
     def _dry_run(self, stub_rows: int) -> Loop:
         options = self._options
         # Given the images, a dry run would encode them.
-        skipped = (*CACHE_NAMES, *beyond_text(options))
+        skipped = (*CACHE_NAMES, *media_inputs(options))
         settings = {name: value for name, value in options.items() if name not in skipped}
         loop = dry_run(self._model, {**settings, "token_healing": False}, stub_rows)
         configs = (options.get("generation_config"), self._model.generation_config)

@@ -96,7 +96,7 @@ def calling_loop(processor: object) -> Loop | None:
         variables["generation_config"],
         variables["input_ids"],
         variables["model_kwargs"],
-        name == _LOOP,
+        name in (_LOOP, "_beam_search"),
         variables["outputs"].logits[:, -1] if stepwise else None,
         variables["unfinished_sequences"] if stepwise else None,
     )

@@ -77,7 +77,7 @@ class Job:
         """What one of its sequences wrote."""
         tokens, skipped = seq.detokenizer.tokens, 0
         if not seq.is_draft and seq.thought and not self._samples_think and seq.thought.leading < len(tokens):
-            # The empty thought was not the model's choice, so its tokens are no part of the sample's energy.
+            # The closing of its thought was forced, so its tokens are no part of the sample's energy.
             skipped = seq.thought.leading
             tokens = ["".join(tokens[: skipped + 1]), *tokens[skipped + 1 :]]
         trace = replace(seq.trace(skipped), tokens=tuple(tokens))
@@ -90,7 +90,7 @@ class Job:
         )
 
     def prefetch(self) -> SampleRequest | None:
-        """The samples that may start beside the draft."""
+        """The samples that are worth starting beside the draft."""
         request = self.request
         if not request.prefetch or any(name in request.decoding.extra for name in _USER_CODE):
             return None
@@ -144,7 +144,7 @@ class Job:
 
     @cached_property
     def _samples_think(self) -> bool:
-        """Samples ask what the model says without its reasoning, except where the working is what can go wrong."""
+        """Samples skip the reasoning, except in a calculation, where that is what can go wrong."""
         return read_question(self.request.turn.question).calculation
 
     def _sample(

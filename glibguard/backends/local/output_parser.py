@@ -8,38 +8,41 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-THINK, END_THINK, CALL, END_CALL = "<think>", "</think>", "<tool_call>", "</tool_call>"
+from glibguard.turn.generation import END_THINK, THINK
+
+CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 
 @dataclass(frozen=True)
-class Channels:
-    """How a family ends its reasoning, in its own tokens."""
+class ReasoningFormat:
+    """How a family of models opens and closes its reasoning, in its own tokens."""
 
     #: Opens a thought, as the model's first tokens.
     opening: str
     #: Ends a thought, after which the model may answer or call a tool.
     closing: str
-    #: Where every message starts with a header: the token that ends a generation prompt, or stands just before its end.
+    #: In families whose messages each start with a header, the token that opens one.
     header: str = ""
-    #: Where every message starts with a header: that of an answer.
+    #: In those families, the rest of an answer's header.
     answering: str = ""
 
 
-THINK_TAGS = Channels(THINK, f"\n{END_THINK}\n\n")
+THINK_TAGS = ReasoningFormat(THINK, f"\n{END_THINK}\n\n")
 #: By a token that only that family has.
 _FAMILIES = {
-    "<|channel|>": Channels(
+    "<|channel|>": ReasoningFormat(
         "<|channel|>analysis<|message|>", "<|end|><|start|>assistant", "<|start|>", "<|channel|>final<|message|>"
     ),
-    "<|eom|>": Channels(" to=self<|message|>", "<|eom|><|start|>assistant", "<|start|>", " to=user<|message|>"),
-    "<|content_thinking|>": Channels(
+    "<|eom|>": ReasoningFormat(" to=self<|message|>", "<|eom|><|start|>assistant", "<|start|>", " to=user<|message|>"),
+    "<|content_thinking|>": ReasoningFormat(
         "<|content_thinking|>", "<|end_message|><|message_model|>", "<|message_model|>", "<|content_text|>"
     ),
-    "<|channel>": Channels("<|channel>thought\n", "<channel|>"),
-    "[THINK]": Channels("[THINK]", "[/THINK]"),
+    "<|channel>": ReasoningFormat("<|channel>thought\n", "<channel|>"),
+    "[THINK]": ReasoningFormat("[THINK]", "[/THINK]"),
 }
 
-_SPELLINGS = {
+#: The text that each family's control tokens are decoded to.
+_DECODED = {
     **dict.fromkeys(("[THINK]", "<|channel>"), THINK),
     **dict.fromkeys(("[/THINK]", "<channel|>"), END_THINK),
     **dict.fromkeys(("[TOOL_CALLS]", "<|tool_call>", "<|tool_call|>", "<|tool_call_start|>", "<|python_tag|>"), CALL),
@@ -57,16 +60,16 @@ _MESSAGE_ENDS = ("<|end|>", "<|eom|>", "<|eot|>", "<|call|>", "<|end_message|>")
 _RECIPIENT = re.compile(r"\bto=(?:functions\.)?([\w.-]+)")
 
 
-def channels_of(tokens: Collection[str]) -> Channels:
+def reasoning_format(tokens: Collection[str]) -> ReasoningFormat:
     """The family of a tokenizer that has these added tokens."""
     known = (family for mark, family in _FAMILIES.items() if mark in tokens)
     return next((family for family in known if not family.header or family.header in tokens), THINK_TAGS)
 
 
-def is_mark(token: str, channels: Channels, *, special: bool) -> bool:
+def is_markup(token: str, reasoning: ReasoningFormat, *, special: bool) -> bool:
     """Whether an added token goes to `OutputParser.mark`."""
-    framing = (*_HEADER_STARTS, *_HEADER_ENDS, *_MESSAGE_ENDS, "<|constrain|>") if channels.header else ()
-    return token in (*_SPELLINGS, _QUOTE, *framing) or (special and _KEPT.fullmatch(token) is not None)
+    framing = (*_HEADER_STARTS, *_HEADER_ENDS, *_MESSAGE_ENDS, "<|constrain|>") if reasoning.header else ()
+    return token in (*_DECODED, _QUOTE, *framing) or (special and _KEPT.fullmatch(token) is not None)
 
 
 class OutputParser:
@@ -112,7 +115,7 @@ class OutputParser:
         if token in (*_HEADER_STARTS, *_MESSAGE_ENDS, "<|constrain|>"):
             closer, self._closer, self._header = self._closer, "", f"{self._header or ''} "
             return closer
-        return self.text(_SPELLINGS.get(token, token)) if self._in_string else _SPELLINGS.get(token, token)
+        return self.text(_DECODED.get(token, token)) if self._in_string else _DECODED.get(token, token)
 
 
 def _message(header: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from glibguard.backends.local.detokenizer import Detokenizer
 from glibguard.text.structure import before_reply, is_thinking
 
-# For the headers of a thought and of the message after it. Beyond these, a model that thinks again pays from its reply.
+# Allows for the headers of a thought and of the next message. Any further reasoning counts towards the reply's budget.
 _SPARE_TOKENS = 16
 
 
@@ -27,7 +27,7 @@ class Thought:
 
     def __init__(self, budget: ThinkingBudget, starts_thinking: bool) -> None:
         self._budget, self._starts_thinking = budget, starts_thinking
-        #: Whether the latest token came before the reply, and how many such tokens the reply does not pay for.
+        #: Whether the latest token came before the reply, and how many such tokens are outside the reply's budget.
         self.active, self.spent = starts_thinking, 0
         #: How many tokens came before the reply's first.
         self.leading = 0

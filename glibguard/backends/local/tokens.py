@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from glibguard.backends.local.markers import TurnMarkers
-from glibguard.backends.local.output_parser import THINK, THINK_TAGS, Channels, channels_of, is_mark
+from glibguard.backends.local.output_parser import THINK_TAGS, ReasoningFormat, is_markup, reasoning_format
 from glibguard.backends.local.templates import TemplateSupport, with_short_ids
 from glibguard.backends.local.tokenizer_adapters import IMAGE, as_template_reads, standard_tokenizer
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import InputError
 from glibguard.text.structure import answer_start
+from glibguard.turn.generation import THINK
 from glibguard.turn.messages import Message, images_in, parts_of, with_parts
 from glibguard.turn.request import Decoding
 
@@ -21,7 +22,7 @@ BASE_MODEL_STOP = "\nQuestion:"
 _BASE_MODEL_LABELS = {"system": "", "user": "Question: ", "assistant": "Answer: ", "tool": "Result: "}
 # A Unicode noncharacter, reserved for a program's own use. It marks where to cut a prompt before tokenising it.
 _CUT = "\ufdd0"
-# Enough to spell what opens a thought or a header, a byte at a time.
+# Enough tokens to hold what opens a thought or a header, even at one byte each.
 _TAIL_TOKENS = 16
 
 
@@ -31,14 +32,14 @@ class Codec:
     def __init__(self, tokenizer: Any, encoder_decoder: bool = False, template: Any = None) -> None:
         """`template` is a processor's chat template, which outranks the tokenizer's."""
         self.tokenizer = standard_tokenizer(tokenizer)
-        self._lent = _default(template)
+        self._processor_template = _default(template)
         self._encoder_decoder = encoder_decoder
         self._lock = threading.Lock()
 
     @property
     def template(self) -> str:
         """The chat template's source, or "" for a base model."""
-        return str(self._lent or self.tokenizer.chat_template or "")
+        return str(self._processor_template or self.tokenizer.chat_template or "")
 
     @property
     def stop(self) -> tuple[str, ...]:
@@ -58,7 +59,7 @@ class Codec:
         """The ids that ask the model for the next turn."""
         ids = self._encode(self._render(self._escape_controls(list(messages)), decoding))
         # A chat template writes its own BOS.
-        before, after = ([], []) if self.template else self._wrapping
+        before, after = ([], []) if self.template else self._special_ids
         return [*before, *ids, *after]
 
     def image_prompt(
@@ -72,40 +73,42 @@ class Codec:
             with_parts(m, (part.replace(IMAGE, "") if isinstance(part, str) else IMAGE for part in parts_of(m)))
             for m in messages
         ]
-        # A processor takes the prompt whole, so a space has to part a control token that a user's text spells out.
+        # A processor takes the prompt whole, so a space has to break up any control token in a user's text.
         text = self._render(self._escape_controls(marked), decoding, template).replace(_CUT, " ")
         with self._lock:
             return vision.process(text, images_in(messages))
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends by opening a reasoning block."""
-        return self._tail(prompt).endswith((THINK, self.channels.opening.strip()))
+        return self._tail(prompt).endswith((THINK, self.reasoning.opening.strip()))
 
     def opens_header(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends inside a message's header, which the model goes on to finish."""
-        header = self.channels.header
+        header = self.reasoning.header
         return bool(header) and self._tail(prompt).endswith((header, f"{header}assistant"))
 
     def end_of_thinking(self, *, may_call: bool = False) -> list[int]:
         """The ids that close a thought. Unless the model `may_call` a tool, they leave it nothing but to answer."""
-        return self._encode(self.channels.closing + self.channels.answering * (not may_call))
+        return self._encode(self.reasoning.closing + self.reasoning.answering * (not may_call))
 
     def answering(self, prompt: Sequence[int]) -> list[int]:
         """The prompt, with any thought or header that it leaves open brought to where an answer's text begins."""
         if self.opens_thinking(prompt):
             return [*prompt, *self.end_of_thinking()]
-        return [*prompt, *(self._encode(self.channels.answering) if self.opens_header(prompt) else ())]
+        return [*prompt, *(self._encode(self.reasoning.answering) if self.opens_header(prompt) else ())]
 
     @cached_property
-    def channels(self) -> Channels:
+    def reasoning(self) -> ReasoningFormat:
         """How this model sets its reasoning apart."""
-        return channels_of({token.content for token in self.tokenizer.added_tokens_decoder.values()})
+        return reasoning_format({token.content for token in self.tokenizer.added_tokens_decoder.values()})
 
     @cached_property
-    def marks(self) -> dict[int, str]:
+    def markup(self) -> dict[int, str]:
         """The control tokens that give a reply its structure, by id."""
         added = self.tokenizer.added_tokens_decoder.items()
-        return {i: token.content for i, token in added if is_mark(token.content, self.channels, special=token.special)}
+        return {
+            i: token.content for i, token in added if is_markup(token.content, self.reasoning, special=token.special)
+        }
 
     def messages(self, ids: Sequence[int]) -> list[Message]:
         """The conversation in an already tokenised prompt: `prompt` in reverse, as far as its markers allow."""
@@ -119,7 +122,7 @@ class Codec:
 
     def _render(self, messages: list[Message], decoding: Decoding, for_images: str = "") -> str:
         tools = self._escape_controls(list(decoding.tools))
-        if self.channels is not THINK_TAGS:
+        if self.reasoning is not THINK_TAGS:
             # Earlier replies were served with their reasoning in a markup that this model does not know.
             messages = [_without_reasoning(message) for message in messages]
         if "[TOOL_CALLS]" in self.template:
@@ -131,7 +134,7 @@ class Codec:
             return "".join(f"{_BASE_MODEL_LABELS[m['role']]}{m['content']}\n" for m in messages) + "Answer:"
         effort, own = decoding.reasoning_effort, self._escape_controls(dict(decoding.chat_template_kwargs))
         switches = {} if effort is None else dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
-        level = {"reasoning_effort": effort} if effort and (effort != "none" or self._knows_no_effort) else {}
+        level = {"reasoning_effort": effort} if effort and (effort != "none" or self._accepts_effort_none) else {}
         return self._apply(messages, tools if self._support.tools else [], {**switches, **level, **own}, for_images)
 
     @cached_property
@@ -143,7 +146,7 @@ class Codec:
         )
 
     @cached_property
-    def _knows_no_effort(self) -> bool:
+    def _accepts_effort_none(self) -> bool:
         """Whether the template takes "none" as a level of reasoning. For some it is only a switch."""
         try:
             return bool(self._apply([{"role": "user", "content": "?"}], [], {"reasoning_effort": "none"}))
@@ -152,7 +155,7 @@ class Codec:
 
     def _apply(self, messages: list[Message], tools: list[Any], options: dict[str, Any], for_images: str = "") -> str:
         try:
-            template = for_images or self._lent
+            template = for_images or self._processor_template
             arguments = {"tools": tools or None, "add_generation_prompt": True, "chat_template": template, **options}
             messages = as_template_reads(messages, template or self.template, with_images=bool(for_images))
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
@@ -167,7 +170,7 @@ class Codec:
         return [token for part in parts for token in part]
 
     def _escape_controls(self, value: Any) -> Any:
-        """Put a cut inside each control token that a user's text spells out, so that it cannot end a turn."""
+        """Put a cut inside each control token in a user's text, so that it is tokenised as text and ends no turn."""
         if isinstance(value, str):
             return self._controls.sub(lambda found: found[0][0] + _CUT + found[0][1:], value)
         if isinstance(value, list):
@@ -180,7 +183,7 @@ class Codec:
         return re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
 
     @cached_property
-    def _wrapping(self) -> tuple[list[int], list[int]]:
+    def _special_ids(self) -> tuple[list[int], list[int]]:
         """The ids that the tokenizer puts before and after any text."""
         bare = self._encode("a")
         with self._lock:

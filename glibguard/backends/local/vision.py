@@ -46,7 +46,7 @@ class ImageInputs:
     @classmethod
     def of_call(cls, arguments: Mapping[str, Any], width: int, copies: int = 1) -> Self | None:
         """From the arguments of `generate` or of its loop, whose prompts are `width` long. `None` if they are text."""
-        if not (tensors := beyond_text(arguments)):
+        if not (tensors := media_inputs(arguments)):
             return None
         types = {name: arguments[name][:, :width] for name in TOKEN_TYPES if arguments.get(name) is not None}
         positions = arguments.get("position_ids")
@@ -75,7 +75,7 @@ class ImageInputs:
         return inputs | {"position_ids": unwrap(model)._prepare_position_ids_for_generation(ids, dict(inputs))}
 
 
-def beyond_text(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def media_inputs(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs among the arguments of `generate` that a pass over the text alone would leave out."""
     return {
         name: value
@@ -84,7 +84,7 @@ def beyond_text(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def obstacle(model: Any, inputs: Mapping[str, Any]) -> str | None:
+def why_unsupported(model: Any, inputs: Mapping[str, Any]) -> str | None:
     """Why the guard cannot go on from a prompt that has these inputs, if it cannot."""
     if not any(name.startswith(_PIXELS) for name in inputs):
         return f"The guard checks text and images, and cannot draw samples for {next(iter(inputs))}."
@@ -129,7 +129,7 @@ class Vision:
             ) from None
         ids = inputs.pop("input_ids")[0].tolist()
         inputs.pop("attention_mask", None)
-        if why := obstacle(self._model, inputs):
+        if why := why_unsupported(self._model, inputs):
             raise InputError(why)
         return ids, {name: _placed(value, torch.device("cpu"), self._model.dtype) for name, value in inputs.items()}
 

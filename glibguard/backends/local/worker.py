@@ -25,8 +25,8 @@ class _Deferred:
     def __init__(self, monitor: Monitor, worker: Executor) -> None:
         self._monitor, self._worker = monitor, worker
         self._calls: list[Future[None]] = []
-        #: The latest call that outdates what the monitor has said: a fresh start, or the answer to what it wanted.
-        self._outdating: Future[None] | None = None
+        #: Until this call is done, `stopped` and `wanted` are stale: it restarts the monitor, or gives it its samples.
+        self._pending: Future[None] | None = None
 
     @property
     def stopped(self) -> bool:
@@ -39,17 +39,17 @@ class _Deferred:
     def add(self, position: int, token: Generation) -> None:
         call = self._submit(lambda: self._monitor.add(position, token))
         if position == 0:
-            self._outdating = call
+            self._pending = call
 
     def give(self, drawn: Sequence[Generation]) -> None:
-        self._outdating = self._submit(lambda: self._monitor.give(drawn))
+        self._pending = self._submit(lambda: self._monitor.give(drawn))
 
     @property
     def _is_current(self) -> bool:
-        return self._outdating is not None and self._outdating.done()
+        return self._pending is not None and self._pending.done()
 
     def _submit(self, call: Callable[[], None]) -> Future[None]:
-        # Raise here what an earlier call raised there.
+        # Raise any error that an earlier call met on the worker.
         while self._calls and self._calls[0].done():
             self._calls.pop(0).result()
         self._calls.append(self._worker.submit(call))

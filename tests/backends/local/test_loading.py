@@ -134,7 +134,7 @@ def test_with_longrope_a_reply_does_not_depend_on_its_batch(family, tokenizer):
     frequencies, attributes = rotary.inv_freq.clone(), set(vars(rotary))
 
     guard = GuardedGenerator(model, tokenizer, policy=FLAG, **PARTS)
-    assert_writes_as(guard.backend, logits_of, tokens=5, answer="Eliot")
+    assert_writes_as(guard.backend, logits_of, tokens=5, answer="No")
     assert torch.equal(rotary.inv_freq, frequencies)
     assert set(vars(rotary)) == attributes
     assert torch.equal(guard.generate(**inputs, max_new_tokens=5), model.generate(**inputs, max_new_tokens=5))

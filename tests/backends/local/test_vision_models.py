@@ -1,4 +1,4 @@
-"""Local models with pictures: the logits of a teacher-forced pass, from one run of the vision tower."""
+"""Local models with images: the logits of a teacher-forced pass, from one run of the vision tower."""
 
 import copy
 from contextlib import contextmanager
@@ -47,13 +47,13 @@ def test_a_mixed_batch_has_the_logits_of_separate_passes_and_one_encoding(family
         for one in (draft, *first, *second):
             logits = forced_logits(model, processor, chat, one.trace.token_ids)
             assert_matches(one.trace, logits, last_spilled=one is draft)
-    # The comparison can fail: the picture matters.
+    # The comparison can fail: the image matters.
     other = forced_logits(model, processor, asking(picture(9), "How many bars are there?"), [5])
     assert not torch.allclose(other, forced_logits(model, processor, ONE, [5]), atol=1e-2)
 
 
 @pytest.mark.parametrize("family", VISION_FAMILIES)
-def test_pictures_that_join_a_running_reply_branch_from_their_own_drafts(family):
+def test_images_that_join_a_running_reply_branch_from_their_own_drafts(family):
     model, processor = tiny_vision(family)
 
     def branching(draft):
@@ -72,7 +72,7 @@ def test_pictures_that_join_a_running_reply_branch_from_their_own_drafts(family)
 
 @pytest.mark.skipif(not has_bfloat16("cpu"), reason="Weights are packed only where the CPU has bfloat16.")
 @pytest.mark.parametrize("family", VISION_FAMILIES)
-def test_packed_weights_read_a_picture_as_plain_ones_do(family):
+def test_packed_weights_read_an_image_as_plain_ones_do(family):
     model, processor = tiny_vision(family)
     backend = LocalBackend(copy.deepcopy(model).to(torch.bfloat16), processor)
     request = Request.for_answer(TWO, "Four bars.")
@@ -90,7 +90,7 @@ def test_packed_weights_read_a_picture_as_plain_ones_do(family):
         ("idefics3", {"cache_implementation": "static"}, 2),
     ],
 )
-def test_generate_goes_on_from_the_pictures_that_it_read(family, options, runs, monkeypatch):
+def test_generate_goes_on_from_the_images_that_it_read(family, options, runs, monkeypatch):
     model, processor = tiny_vision(family)
     samples, written = [], generate.Job.written
 
@@ -116,7 +116,7 @@ def test_generate_goes_on_from_the_pictures_that_it_read(family, options, runs, 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_5"])
 @pytest.mark.parametrize("beams", [1, 2])
-def test_the_logits_processor_sees_the_pictures(family, beams):
+def test_the_logits_processor_sees_the_images(family, beams):
     model, processor = tiny_vision(family)
     energies = EnergyLogitsProcessor(model)
     inputs = encoded(processor, [ONE, TWO])
@@ -125,7 +125,7 @@ def test_the_logits_processor_sees_the_pictures(family, beams):
         assert_matches(trace, forced_logits(model, processor, chat, trace.token_ids))
 
 
-def test_a_users_text_cannot_stand_for_a_picture_or_end_a_turn():
+def test_a_users_text_cannot_stand_for_an_image_or_end_a_turn():
     model, processor = tiny_vision("qwen2_vl")
     backend, ids = LocalBackend(model, processor), processor.tokenizer.convert_tokens_to_ids
     plain, spelt = (
@@ -136,7 +136,7 @@ def test_a_users_text_cannot_stand_for_a_picture_or_end_a_turn():
         assert spelt.count(ids(token)) == plain.count(ids(token))
 
 
-def test_a_picture_that_the_model_would_not_see_is_refused(tokenizer):
+def test_an_image_that_the_model_would_not_see_is_refused(tokenizer):
     model, processor = tiny_vision("qwen2_vl")
     with pytest.raises(InputError, match="reads only text"):
         GuardedGenerator(tiny(), tokenizer, **PARTS).ask(ONE)
@@ -153,7 +153,7 @@ def test_a_picture_that_the_model_would_not_see_is_refused(tokenizer):
         guard.ask(asking(picture(size=(900, 2)), "What?"))
 
 
-def test_a_template_that_drops_the_picture_is_refused(monkeypatch):
+def test_a_template_that_drops_the_image_is_refused(monkeypatch):
     model, processor = tiny_vision("qwen2_vl")
     monkeypatch.setattr(processor, "chat_template", "{{ messages[-1].content[-1].text }}")
     with pytest.raises(InputError, match="chat template"):
@@ -175,7 +175,7 @@ def test_a_model_that_also_reads_video_loads_with_its_vision_tower_and_without_t
 
 
 @pytest.mark.slow
-def test_a_real_model_answers_from_the_picture():
+def test_a_real_model_answers_from_the_image():
     small = {"do_image_splitting": False}
     guard = GuardedGenerator.from_pretrained(SMOL_VLM, image_options=small, **PARTS)
     chat = asking(Image.new("RGB", (64, 64), "blue"), "What colour is this? Answer with one word.")
