@@ -64,7 +64,8 @@ class TreeAttention:
                 "enable_gqa": True,
             }
             outputs.append(scaled_dot_product_attention(own.flatten(2, 3), keys, values, mask, **options))
-        return torch.cat(outputs, 2).unflatten(2, (rows, group)).transpose(1, 2).reshape(1, rows, heads, size)
+        joined = torch.unflatten(torch.cat(outputs, 2), 2, (rows, group))
+        return joined.transpose(1, 2).reshape(1, rows, heads, size)
 
 
 def _mask(cache: KVCache, paths: Sequence[tuple[Path, int]], group: int, like: Tensor) -> Tensor | None:
