@@ -16,7 +16,8 @@ _SCALED = re.compile(rf"(?<![\d.,])(\d{{1,6}}(?:\.\d{{1,6}})?) ({'|'.join(_SCALE
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 MONTHS = tuple(_MONTH_NAMES.split())
-_SPELLINGS: dict[str, Token] = {month[:3]: month for month in MONTHS} | {
+_SPELLINGS: dict[str, Token] = {
+    **{month[:3]: month for month in MONTHS},
     "once": Decimal(1),
     "twice": Decimal(2),
     "sept": "september",
