@@ -8,7 +8,7 @@ from typing import Any
 from fastapi.responses import JSONResponse
 
 from glibguard.guard import GuardedGenerator
-from glibguard.runtime.streaming import VerdictEvent
+from glibguard.runtime.streaming import ReasoningSplitter, VerdictEvent
 from glibguard.server.apis.base import Api
 from glibguard.server.apis.check import CheckBody
 from glibguard.server.bodies import Body
@@ -16,7 +16,7 @@ from glibguard.server.documents import DocumentRoutes
 from glibguard.server.exchange import ClientExchange
 from glibguard.server.feedback import Feedback
 from glibguard.server.metrics import Metrics
-from glibguard.server.replies import Json, ServedReply, StreamSplitter, headers_for, shown
+from glibguard.server.replies import Json, ServedReply, headers_for, shown
 from glibguard.server.settings import ServerSettings
 from glibguard.verdict import Verdict
 
@@ -40,7 +40,7 @@ class Handlers:
         options |= {"whole_draft": self.settings.shadow or self.settings.reveal, "turn_id": exchange.turn_id}
         _label(exchange, body)
         # Text is held while it may turn out to be a call or a refusal.
-        splitter = StreamSplitter()
+        splitter = ReasoningSplitter()
         if body.stream and not (body.offer.tools or body.structured):
             verdict = await self._stream(api, options, exchange, splitter)
         else:
@@ -50,7 +50,7 @@ class Handlers:
         api.model = verdict.model or self.model
         exchange.headers |= headers_for(reply.verdict)
         if body.stream:
-            await _send(api, api.more(*splitter.rest(reply)), exchange)
+            await _send(api, api.more(*splitter.rest(reply.reasoning, reply.text or "")), exchange)
             await _send(api, api.closing(reply), exchange)
             await exchange.end()
         else:
@@ -72,7 +72,7 @@ class Handlers:
         return verdict
 
     async def _stream(
-        self, api: Api, options: dict[str, Any], exchange: ClientExchange, splitter: StreamSplitter
+        self, api: Api, options: dict[str, Any], exchange: ClientExchange, splitter: ReasoningSplitter
     ) -> Verdict:
         """Stream what the guard releases."""
         events = self.guard.astream(api.body.prompt, live=self.guard.streams_live, **options)

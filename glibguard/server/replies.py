@@ -4,11 +4,10 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from glibguard.runtime.streaming import TextEvent
 from glibguard.server.reply_options import AskBody, ToolOffer
 from glibguard.server.settings import ServerSettings
 from glibguard.text.structure import answer_start, opens_json, tool_calls
-from glibguard.turn.generation import END_THINK, THINK, FinishReason, split_reasoning
+from glibguard.turn.generation import FinishReason, split_reasoning
 from glibguard.turn.trace import Trace
 from glibguard.verdict import Action, Calibrated, Usage, Verdict
 
@@ -92,35 +91,6 @@ class ServedReply:
         if settings.flag_notice and verdict.action is Action.FLAG and is_prose and not settings.shadow:
             text += f"\n\n{settings.flag_notice}"
         return replace(reply, text=text)
-
-
-class StreamSplitter:
-    """Splits the guard's stream into reasoning and text, and keeps what it has passed on of each."""
-
-    def __init__(self) -> None:
-        self._written = self._reasoning = self._text = ""
-
-    def add(self, event: TextEvent) -> tuple[str, str]:
-        """The reasoning and the text to send now."""
-        if self._text:
-            self._text += event.text
-            return "", event.text
-        self._written += event.text
-        reasoning, text = split_reasoning(self._written, event.starts_thinking)
-        # What may be the start of a tag waits for the rest of it.
-        if THINK.startswith(text.lstrip()):
-            reasoning, text = reasoning[: -len(END_THINK)], ""
-        return self._unsent(reasoning, text)
-
-    def rest(self, reply: ServedReply) -> tuple[str, str]:
-        """The reasoning and the text that are left to send of the finished reply."""
-        return self._unsent("" if self._text else reply.reasoning, reply.text or "")
-
-    def _unsent(self, reasoning: str, text: str) -> tuple[str, str]:
-        pairs = ((reasoning, self._reasoning), (text, self._text))
-        reasoning, text = (whole[len(sent) :] if whole.startswith(sent) else "" for whole, sent in pairs)
-        self._reasoning, self._text = self._reasoning + reasoning, self._text + text
-        return reasoning, text
 
 
 def _calls(verdict: Verdict, offer: ToolOffer) -> tuple[ServedCall, ...]:
