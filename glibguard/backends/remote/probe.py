@@ -135,9 +135,11 @@ def _negotiate(client: ChatClient) -> ChatClient:
         for room in (False, True)
         for field in ("max_tokens", "max_completion_tokens")
     ]
-    if (client := next(filter(_takes, plainest), client)) not in plainest:
-        # None is taken. Ask again, this time raising the server's refusal.
-        client = plainest[-1]
+    for client in plainest:
+        if _takes(client):
+            break
+    else:
+        # Ask once more, to raise the server's refusal.
         client.ask(_body(client))
     for field in fields:
         if _takes(with_field := client.with_dialect(refused=client.dialect.refused - {field})):
