@@ -18,8 +18,8 @@ from glibguard.turn.transcript import Draws
 
 def weigh_every_fact(checker: Checker, state: CheckState) -> Program[CheckState]:
     """Sample each fact as the live guard does when it is in doubt."""
-    doubting = replace(checker.policy, sample_above=0.0, flag_above=None, abstain_above=1.0)
-    return weigh_facts(state, doubting, partial(checker.verifier.compare, state.request))
+    sample_all = replace(checker.policy, sample_above=0.0, flag_above=None, abstain_above=1.0)
+    return weigh_facts(state, sample_all, partial(checker.verifier.compare, state.request))
 
 
 def draw_branches(checker: Checker, example: Example, request: Request, draft: Generation) -> Program[Draws]:

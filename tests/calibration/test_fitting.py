@@ -225,6 +225,7 @@ def test_a_promise_is_kept_on_new_questions_and_binds_the_policy(promised):
         scripted_guard(replace(written("Ann."), trace=Trace()), calibration=promised).ask("Who?")
 
 
+@pytest.mark.slow
 def test_too_little_data_for_a_promise_says_how_much_is_needed():
     with pytest.raises(CalibrationError, match=r"30 distinct labelled questions cannot .* about \d+ would"):
         make().calibrate(quiz(30), answers=["Ann"] * 30, max_error=0.1)

@@ -196,6 +196,7 @@ def test_samples_are_drawn_on_request_and_the_verifier_reads_each_pair_once(shel
     assert [len(record.samples) for record in read_run("log.run.jsonl").records] == [3, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["", "--calibration calibration.json"])
 def test_a_voided_promise_is_renewed_from_its_run_and_trims(shell, given):
     rows = (

@@ -55,6 +55,7 @@ def rows(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()[1:]]
 
 
+@pytest.mark.slow
 def test_eval_records_once_and_replays_without_the_generator(command):
     table = "Id;Question;Answer\n1;What is the capital of France?;Paris\n2;Who owns my boat?;Ada Quill\n\x07bell;;x\n"
     Path("q.csv").write_text(table)
@@ -89,6 +90,7 @@ def test_mistakes_are_refused_before_the_model_loads(command, line, cause):
     assert command.loads == 0
 
 
+@pytest.mark.slow
 def test_check_keeps_ids_and_errors_and_resumes(command, guard):
     Path("log.csv").write_text(LOG)
     assert "rows an hour" in command("check log.csv --out out.jsonl --max-samples 0")
