@@ -18,7 +18,9 @@ from glibguard.turn.sampling import Branches, Fork, SampleRequest
 PARTS = {"judge": LexicalJudge(), "triage": FixedTriage()}
 
 
-@pytest.mark.parametrize("question", ["Tell me about Paris in short sentences.", "Who wrote Emma? Add three facts."])
+@pytest.mark.parametrize(
+    "question", ["Tell me about Paris in short sentences.", "What is the capital of Italy? Add three facts."]
+)
 @pytest.mark.slow
 def test_samples_drawn_beside_the_draft_are_those_drawn_after_it(model, tokenizer, question):
     policy = GhostGuard(sample_above=0.0, flag_above=0.9999, abstain_above=0.9999)
