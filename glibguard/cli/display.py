@@ -31,7 +31,7 @@ def reply(verdict: Verdict) -> Text:
 
     for segment in verdict.segments:
         claim = segment.claim
-        doubt = claim and _DOUBTS.get(claim.basis, None if claim.action is Action.ANSWER else "doubtful")
+        doubt = _DOUBTS.get(claim.basis, "" if claim.action is Action.ANSWER else "doubtful") if claim else ""
         shown.append(printable(segment.text), "dim italic" if segment.withheld else "black on yellow" if doubt else "")
         sources = ", ".join(map(number, claim.evidence)) if claim else ""
         if claim and claim.nearest:

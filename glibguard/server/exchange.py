@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from glibguard.server.errors import ApiError
 from glibguard.turn.images import is_image_part, source_in
-from glibguard.verdict import new_turn_id
+from glibguard.turn.request import new_turn_id
 
 T = TypeVar("T")
 
