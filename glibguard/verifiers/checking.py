@@ -93,5 +93,5 @@ class EvidenceCheck:
             index = Index(turn.sources, lambda texts: np.zeros((len(texts), 1), np.float32))
         else:
             index = index_of(turn.sources, checkpoint_for(turn), self._device)
-        found = (index.excerpts[number] for number in index.search(turn.question[-1000:], turn.last_question[-1000:]))
+        found = (index.excerpts[number] for number in index.search(turn.question[-1000:]))
         return evidence_of(turn, found)[:_CLOSEST]

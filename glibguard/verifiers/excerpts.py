@@ -58,9 +58,10 @@ def _of_prose(place: int, passage: str) -> Iterator[Excerpt]:
         if block.form is not BlockKind.HEADER or not _has_rows(passage, block):
             yield from (Excerpt(place, block.start + a, block.start + b, text, titles) for a, b, text in parts)
         if parts and block.form not in (BlockKind.HEADER, BlockKind.ROW):
-            title = parts[-1][2] if parts[-1][2].endswith(":") else parts[0][2]
             # A short line with no full stop is a heading that has lost its marks.
             bare = not block.depth and block.form is BlockKind.PROSE and len(source) < 40 and source[-1].isalnum()
+            title = parts[-1][2] if parts[-1][2].endswith(":") else parts[0][2]
+            title = plain(source) if bare or block.form is BlockKind.HEADING else title
             outline.append((rank - _LEAD_RANK / 2 * bare, title[:_LONGEST_TITLE]))
 
 

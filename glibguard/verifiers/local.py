@@ -132,7 +132,9 @@ class LocalReader:
             "miscited": miscited,
         }
         evidence = evidence_of(turn, pair.premise.closest)
-        return Verification(features, float(expit(contradicted)), nothing > 0, declines > 0, evidence)
+        # How a piece is wrong means little if the encoder finds it sound, and only an exact match doubts it.
+        contradiction = float(expit(contradicted) * min(1.0, 2 * expit(wrong)))
+        return Verification(features, contradiction, nothing > 0, declines > 0, evidence)
 
 
 class Classifier(Protocol):
