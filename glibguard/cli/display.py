@@ -1,7 +1,6 @@
 """Showing verdicts and progress in a terminal."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,12 +13,14 @@ from glibguard.verdict import Action, Basis, Evidence, Verdict
 
 _COLOURS = {Action.ANSWER: "green", Action.FLAG: "yellow", Action.ABSTAIN: "red"}
 _DOUBTS = {Basis.UNSUPPORTED: "unsupported", Basis.CONTRADICTED: "contradicted"}
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters other than the tab and the line feed, and the marks that set the direction of text.
+_CONTROLS = (*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_REPLACED = dict.fromkeys(_CONTROLS, "\ufffd")
 
 
 def printable(text: str) -> str:
     """Text that cannot move the cursor, retitle the window or reorder the line."""
-    return _CONTROLS.sub("\ufffd", text)
+    return text.translate(_REPLACED)
 
 
 def reply(verdict: Verdict) -> Text:

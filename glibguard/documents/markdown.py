@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from io import StringIO
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
-from glibguard.text.blocks import plain
+from glibguard.text.blocks import plain, split_lines
 
 # An underline is not taken for a heading, since the last line of a file's front matter has one.
 _BLOCKS = MarkdownIt("commonmark").disable(["lheading", "inline"])
@@ -20,7 +19,7 @@ def without_comments(markdown: str) -> str:
     """The text without its HTML comments, which no reader sees."""
     if "<!--" not in markdown:
         return markdown
-    lines = _lines(markdown)
+    lines = split_lines(markdown)
     for token in _BLOCKS.parse(markdown):
         if token.map and token.type in ("html_block", "inline") and "<!--" in token.content:
             first, last = token.map
@@ -31,7 +30,7 @@ def without_comments(markdown: str) -> str:
 
 def sections(markdown: str) -> Iterator[tuple[str, str]]:
     """Each heading, or "" before the first, with its text. That starts with the headings that it stands under."""
-    lines = _lines(markdown)
+    lines = split_lines(markdown)
     found = [
         (token.map[0], int(token.tag[1]), plain(inside.content)[:_LONGEST_HEADING])
         for token, inside in pairwise(_BLOCKS.parse(markdown))
@@ -44,8 +43,3 @@ def sections(markdown: str) -> Iterator[tuple[str, str]]:
         if next_level <= level or any(map(str.strip, lines[start + 1 : end])):
             yield heading, "".join([*(line for _, line in above), *lines[start:end]])
         above.append((level, f"{'#' * level} {heading}\n"))
-
-
-def _lines(markdown: str) -> list[str]:
-    """The lines as the parser counts them. `str.splitlines` would also break at a form feed."""
-    return StringIO(markdown, newline="").readlines()

@@ -11,6 +11,7 @@ from glibguard.locators.base import Location, Locator
 from glibguard.locators.choices import ChoiceLocator, lettered_options
 from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.text.calls import MARKUP
+from glibguard.text.languages import RAW_WORD
 from glibguard.text.lexicon import FUNCTION_WORDS, NO, YES
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start, blanked, json_documents, json_values, opens_json
@@ -20,7 +21,6 @@ from glibguard.turn.generation import FinishReason, Generation
 
 # A JSON string with more words than this is prose, which two replies can phrase differently.
 _EXACT_WORDS = 3
-_WORD = re.compile(r"\w+")
 _GOES_ON = re.compile(r"\w\W+\w+\W|[.!?。]\s*\w")
 _FOLLOWED = re.compile(r"\W+\w+\W+\w+\W")
 
@@ -92,7 +92,7 @@ def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bo
     """Whether a sample that has got as far as `text` has given its `slots` answers, so that it can stop."""
     # This runs at every token, and most replies spend most of theirs restating the question.
     restated = _restated(turn.question)
-    new = next((word for word in _WORD.finditer(text) if word[0].lower() not in restated), None)
+    new = next((word for word in RAW_WORD.finditer(text) if word[0].lower() not in restated), None)
     if new is None or not _GOES_ON.search(text, new.end()):
         return False
     parsed = read(turn, Generation(text, starts_thinking=starts_thinking))
@@ -106,7 +106,7 @@ def has_answered(turn: Turn, starts_thinking: bool, slots: int, text: str) -> bo
 
 @lru_cache(maxsize=256)
 def _restated(question: str) -> frozenset[str]:
-    return frozenset(_WORD.findall(question.lower())) | FUNCTION_WORDS["en"] - YES - NO
+    return frozenset(RAW_WORD.findall(question.lower())) | FUNCTION_WORDS["en"] - YES - NO
 
 
 def _sentence_over(parsed: ParsedReply, location: Location) -> bool:

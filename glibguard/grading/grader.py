@@ -171,7 +171,8 @@ def _gives_enough(
     share = 1 - len(missing) / len(new)
     if share > 0.7:
         return True
-    lead = _content(tokens(re.split(r",| of | in | from | to ", answer)[0])) or wanted
+    opening = min((answer.partition(link)[0] for link in (",", " of ", " in ", " from ", " to ")), key=len)
+    lead = _content(tokens(opening)) or wanted
     if _is_name(answer):
         # A shorter form of a name is right. Another name that shares a word with it is not.
         shorter = (name for name in names if all(_has(wanted, word) for word in name))

@@ -47,6 +47,8 @@ _TOKEN = re.compile(
 # A lone letter is a numeral only after a word, and not as an initial or the pronoun.
 _ROMAN = re.compile(r"\b[IVX]{2,6}\b|(?<=[a-z] )[IV]\b(?!\. [A-Z]|['’](?!s)| (?:do|can|am|have|think))")
 _ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)\b")
+_INFLECTIONS = ("ies", "ied", "y", "es", "s")
+_SUFFIXES = ("ing", "ed", "er", "ation", "ion", "ical", "ic", "al", "ian", "an", "ish", "l", "e", "a")
 _LETTERS = str.maketrans({"’": "'", "‘": "'", "`": "'", "−": "-", "ø": "o", "ł": "l", "đ": "d", "æ": "ae", "ı": "i"})
 
 
@@ -89,5 +91,10 @@ def same_word(a: Token, b: Token) -> bool:
 
 @lru_cache(maxsize=10_000)
 def _stem(word: str) -> str:
-    word = re.sub(r"(?<=...)(?:ies|ied|y|es|(?<!s)s)$", "", word)
-    return re.sub(r"(?<=....)(?:ing|ed|er|ation|ion|ical|ic|al|ian|an|ish|l|e|a)$", "", word)
+    word = word if word.endswith("ss") else _without_ending(word, _INFLECTIONS, keep=3)
+    return _without_ending(word, _SUFFIXES, keep=4)
+
+
+def _without_ending(word: str, endings: tuple[str, ...], keep: int) -> str:
+    """The word without the longest of these endings that leaves it `keep` letters."""
+    return min((stem for stem in map(word.removesuffix, endings) if len(stem) >= keep), key=len, default=word)

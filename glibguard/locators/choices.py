@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 
 from glibguard.locators.base import Location
+from glibguard.text.languages import find_whole
 from glibguard.text.words import Word, fold, split_words
 from glibguard.turn.conversation import Turn
 
 _LETTERED = re.compile(r"(?:^|\s)\(?([A-H])[).:]\s+(.+?)(?=,?\s+\(?[A-H][).:]\s|[?.]?$)", re.MULTILINE)
+#: What follows the article "A" or the pronoun "I", and not the option with that letter.
+_AFTER_ARTICLE = re.compile(r" (?!is\b|because\b)[a-z]")
 _LONG_WORD = 6
 _CONCLUSION = re.compile(r"answer(?: is|:)|refers? to|\btherefore\b", re.IGNORECASE)
 
@@ -40,9 +43,11 @@ class ChoiceLocator:
 def _mentions(reply: str, label: str, value: str) -> list[Location]:
     wanted = [word.key for word in split_words(label)]
     if not wanted or (len(label) == 1 and "A" <= label <= "Z"):
-        # The article "A" is not option A.
-        pattern = rf"(?<!\w){re.escape(label)}(?!\w)" + r"(?! (?!is\b|because\b)[a-z])" * (label in "AI")
-        return [Location(*found.span(), value=value) for found in re.finditer(pattern, reply)]
+        return [
+            Location(start, end, value=value)
+            for start, end in find_whole(label, reply)
+            if not (label in "AI" and _AFTER_ARTICLE.match(reply, end))
+        ]
     words = split_words(reply)
     return [
         Location(words[i].start, words[i + len(wanted) - 1].end, value=value)

@@ -11,7 +11,8 @@ from glibguard.errors import GlibGuardError
 from glibguard.judges.cached import CachedJudge
 from glibguard.pipeline import Checker
 from glibguard.runtime.preview import Preview, preview
-from glibguard.runtime.stable_prefix import LETTER, unfinished_from
+from glibguard.runtime.stable_prefix import unfinished_from
+from glibguard.text.languages import has_letter
 from glibguard.text.questions import read_question
 from glibguard.text.structure import answer_start
 from glibguard.turn.generation import Generation
@@ -78,7 +79,7 @@ class DraftMonitor:
         self._tokens.append(token)
         self._length += len(token.text)
         self._sentence_ended |= not _SENTENCE_END.isdisjoint(token.text)
-        if self._sentence_ended and self._length >= self._due and self.wanted is None and LETTER.search(token.text):
+        if self._sentence_ended and self._length >= self._due and self.wanted is None and has_letter(token.text):
             self._due = round(self._length * _GROWTH)
             self._program = self.memo.run(self._preview())
             self._advance(partial(next, self._program))

@@ -13,7 +13,8 @@ from glibguard.locators.heuristic import HeuristicLocator
 from glibguard.pipeline import Checker
 from glibguard.policy import GhostGuard
 from glibguard.risk.model import Signals, SpanKind
-from glibguard.runtime.stable_prefix import LETTER, answers_are_stable, stable_pieces
+from glibguard.runtime.stable_prefix import answers_are_stable, stable_pieces
+from glibguard.text.languages import has_letter
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import Program
@@ -92,5 +93,5 @@ def _shown(state: CheckState, policy: GhostGuard) -> Sequence[Segment]:
     # After the first gap, text between claims, such as a heading, is trimmed if it repeats a later withheld name.
     edges = [(state.parsed.start, state.parsed.start), *((claim.start, claim.end) for claim in claims)]
     between = ((end, start) for (_, end), (start, _) in pairwise(edges) if start >= gaps[0])
-    limit = next((start for start, end in between if LETTER.search(text, start, end)), len(text))
+    limit = next((start for start, end in between if has_letter(text[start:end])), len(text))
     return list(takewhile(lambda segment: not segment.claim or segment.claim.end <= limit, segments))

@@ -9,10 +9,10 @@ from glibguard.claims.pieces import Piece, Role, split_pieces
 from glibguard.features.replies import ParsedReply, read
 from glibguard.locators.choices import lettered_options
 from glibguard.text.blocks import split_blocks
+from glibguard.text.languages import has_letter
 from glibguard.text.words import split_sentences
 from glibguard.turn.generation import Generation
 
-LETTER = re.compile(r"[^\W\d_]")
 _OPEN_MARK = re.compile(r"(?:[\[(【][^\[\]()【】\n]{0,100}|<(?:s(?:up?)?|sup>[^\n]{0,20})?)\Z")
 #: A made-up continuation, which lengthens the last line and adds a paragraph with a new name and number. What is parsed
 #: the same with it and without it is taken not to depend on the text that follows.
@@ -58,7 +58,7 @@ def unfinished_from(reply: str) -> int:
     """Where the last sentence starts, or the fence or table row that it is in. A citation mark starts no sentence."""
     bracket = _OPEN_MARK.search(reply, max(0, len(reply) - 101))
     masked = without_marks(reply[: bracket.start()] if bracket else reply)
-    at = next((start for start, end in reversed(split_sentences(masked)) if LETTER.search(masked, start, end)), 0)
+    at = next((start for start, end in reversed(split_sentences(masked)) if has_letter(masked[start:end])), 0)
     line = reply.rfind("\n", 0, at) + 1
     if "|" in reply[line:].partition("\n")[0]:
         at = line

@@ -1,6 +1,5 @@
 """The events of a stream, and the rule for when text may leave."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from glibguard.turn.generation import END_THINK, THINK, Generation, split_reason
 from glibguard.turn.trace import Trace
 from glibguard.verdict import Action, Verdict
 
-_UNFINISHED_TAG = re.compile(r"[<\[][^>\]\n]{0,24}")
+_LONGEST_TAG = 25
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,8 @@ def may_flow(text: str, *, starts_thinking: bool, live: bool = False) -> bool:
     if live:
         return first_word(text) is not None
     reply = text[answer_start(text, starts_thinking) :].lstrip()
-    return first_word(reply) is not None and not (_UNFINISHED_TAG.fullmatch(reply) or MARKUP.match(reply))
+    in_tag = reply.startswith(("<", "[")) and len(reply) <= _LONGEST_TAG and not any(end in reply for end in ">]\n")
+    return first_word(reply) is not None and not (in_tag or MARKUP.match(reply))
 
 
 class Gate:

@@ -1,6 +1,5 @@
 """What a client may send. Guard options are built from named fields alone, so no other field can reach the guard."""
 
-import re
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,8 +10,6 @@ T = TypeVar("T")
 # Describing every fault of a long list would hold up the event loop.
 Items = Annotated[list[T], Field(fail_fast=True)]
 
-# pydantic puts the form that it tried, such as `list[str]` or a class, in the path to a fault.
-_FORM = re.compile(r"\[|^[_A-Z]|^(str|int)$")
 _MAX_CHOICES = 256
 # Parameters that we cannot honour, each with the values that ask for nothing, which many clients send by default.
 _ONLY_AS: dict[str, tuple[Any, ...]] = {
@@ -52,7 +49,7 @@ class Body(Part):
         except ValidationError as error:
             # Of the ways to read a field that takes several forms, the one that got furthest is what was meant.
             fault = max(error.errors(include_input=False, include_url=False), key=lambda fault: len(fault["loc"]))
-            where = ".".join(str(step) for step in fault["loc"] if not _FORM.search(str(step)))
+            where = ".".join(step for step in map(str, fault["loc"]) if not _is_type(step))
             raise bad(where or None, f"{where or 'The body'}: {fault['msg']}.") from None
         for name, value in (body.model_extra or {}).items():
             if value is not None and name not in _IGNORED and value not in _ONLY_AS.get(name, ()):
@@ -60,6 +57,11 @@ class Body(Part):
                     name, f"This server cannot honour '{name}'{' with that value' * (name in _ONLY_AS)}. Remove it."
                 )
         return body
+
+
+def _is_type(step: str) -> bool:
+    """pydantic puts the type that it tried, such as `list[str]` or a class, in the path to a fault."""
+    return "[" in step or step in ("str", "int") or step.startswith("_") or "A" <= step[:1] <= "Z"
 
 
 def bad(param: str | None, message: str) -> ApiError:

@@ -2,16 +2,16 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from string import ascii_letters, digits
 
 from glibguard.errors import InputError
 from glibguard.turn.messages import as_texts
 
 KEY_VARIABLE = "GLIBGUARD_API_KEY"
 
-_HOST = re.compile(r"\*|[\w.-]+", re.ASCII)
+_HOST_CHARACTERS = frozenset(f"{ascii_letters}{digits}_.-")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ class ServerSettings:
         if not isinstance(self.record, str | os.PathLike | None):
             raise InputError(f"record must be the path of a file, such as 'turns.jsonl', not {self.record!r}.")
         hosts = self.allowed_hosts
-        if not isinstance(hosts, list | tuple) or not all(isinstance(h, str) and _HOST.fullmatch(h) for h in hosts):
+        if not isinstance(hosts, list | tuple) or not all(map(_is_host, hosts)):
             raise InputError(
                 f"Allowed hosts must be a list of names with no scheme or port, such as ['guard.lan'], not {hosts!r}."
             )
@@ -71,3 +71,7 @@ class ServerSettings:
         key = self.api_key
         if key is not None and not (isinstance(key, str) and key and all("!" <= letter <= "~" for letter in key)):
             raise InputError("The API key must be printable ASCII with no spaces, and not empty. Choose another.")
+
+
+def _is_host(name: object) -> bool:
+    return name == "*" or (isinstance(name, str) and name != "" and _HOST_CHARACTERS.issuperset(name))

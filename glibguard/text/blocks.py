@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import pairwise
+from io import StringIO
+from itertools import accumulate, pairwise
 
 from markdown_it import MarkdownIt
 
 # The rules that are off would let indentation, an underline or a link definition take a sentence out of the prose.
 # Tables are off because the parser fills every short row up to the header's width.
 _PARSER = MarkdownIt("commonmark", {"html": False}).disable(["code", "lheading", "reference", "inline"])
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL_END = re.compile(r"(?<!\\)\|")
-_COLUMN_GAP = re.compile(r" {3,}")
+_COLUMN_GAP = " " * 3
 #: A line that sets a field, as "Total: $5" and "port = 80" do.
 _FIELD = re.compile(r"[^:=]{1,30}[:=] ")
 _SPLIT_WORD = re.compile(r"(?<=[^\W\d])(?:[‐­]|-(?=\r?\n\s*[a-z]))\r?\n\s*")
@@ -57,8 +57,7 @@ class TextBlock:
 
 def split_blocks(text: str) -> list[TextBlock]:
     """Every block, in order, without the marks of lists, quotations, fences and headings. No other word is left out."""
-    breaks = list(_LINE_END.finditer(text))
-    lines = list(zip([0, *(b.end() for b in breaks)], [*(b.start() for b in breaks), len(text)], strict=True))
+    lines = list(pairwise(accumulate(map(len, split_lines(text)), initial=0)))
     blocks: list[TextBlock] = []
     unread = set(range(len(lines)))
     lists: list[bool] = []
@@ -84,6 +83,11 @@ def split_blocks(text: str) -> list[TextBlock]:
     # The parser drops what is nested too deeply, and takes a line such as "1987." for an empty item.
     blocks += [TextBlock(*_stripped(text, *lines[n])) for n in unread if any(map(str.isalnum, text[slice(*lines[n])]))]
     return sorted(blocks, key=lambda block: block.start)
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines as Markdown counts them, with their ends. `str.splitlines` would also break at a form feed."""
+    return StringIO(text, newline="").readlines()
 
 
 def plain(text: str) -> str:
@@ -135,7 +139,7 @@ def _of_lines(text: str, places: Sequence[Place], like: TextBlock) -> Iterator[T
 def _is_wrapped(line: str, following: str, between: str) -> bool:
     if line.rstrip("*\"')”").endswith((".", ":", "!", "?", "。", ">")) or between.count("\n") > 1:
         return False
-    if _COLUMN_GAP.search(line) and _COLUMN_GAP.search(following) and not following[0].islower():
+    if _COLUMN_GAP in line and _COLUMN_GAP in following and not following[0].islower():
         return False
     if len(line) >= _FULL_LINE:
         return not (_FIELD.match(line) and _FIELD.match(following))
@@ -156,7 +160,8 @@ def _piped(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
 
 def _aligned(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
     """The same for three or more columns that are set apart by spaces, as in a manual page."""
-    table = {number: cells for number, line in enumerate(lines) if len(cells := _COLUMN_GAP.split(line)) > 2}
+    split = ([cell.lstrip(" ") for cell in line.split(_COLUMN_GAP) if cell] for line in lines)
+    table = {number: cells for number, cells in enumerate(split) if len(cells) > 2}
     top = min(table, default=0)
     names = len(table.get(top, ()))
     if top + 1 not in table or len(table[top + 1]) != names or any(map(str.isdigit, lines[top])):

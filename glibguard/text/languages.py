@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -17,6 +18,24 @@ WORD = re.compile(
     r"(?P<number>(?:(?<![\w)])[-−])?\d+(?:[.,]\d+)*)(?:(?:st|nd|rd|th)\b)?"
     rf"|[{HAN}]|(?:{_LETTER}\.){{2,}}|{_LETTER}+(?:['’]{_LETTER}+)*(?:\+\+|#)?|[\u2600-\u27bf\U0001f000-\U0001faff]"
 )
+#: A cruder word, for matching text as it is written: a run of letters, digits and underscores.
+RAW_WORD = re.compile(r"\w+")
+
+
+def has_letter(text: str) -> bool:
+    """Whether a text has more than digits, signs and spaces."""
+    return any(character.isalnum() and not character.isdecimal() for character in text)
+
+
+def find_whole(wanted: str, text: str) -> Iterator[tuple[int, int]]:
+    """Each place where `wanted` stands in the text, other than inside a longer word."""
+    start = text.find(wanted)
+    while start >= 0:
+        end = start + len(wanted)
+        is_whole = not RAW_WORD.search(text[max(0, start - 1) : start] + text[end : end + 1])
+        if is_whole:
+            yield start, end
+        start = text.find(wanted, max(end, start + 1) if is_whole else start + 1)
 
 
 def fold(text: str) -> str:

@@ -18,7 +18,6 @@ _SENTENCE_END = re.compile(
     r"""(?<![.!?])[.!?]+["'”’)*]*(?=\s+(?P<next>\S))|[。！？]+|\n"""
     r"|(?P<typed>[؟।]|[]}](?= [A-Z]))|(?P<colon>:(?=\s)|：)"
 )
-_NUMBERING = re.compile(r"\s*\**\d{1,2}\.\**")
 _CLAUSE_ENDS = frozenset(",;:.!?()，；。\n")
 _EXACT = Context(prec=60)
 
@@ -148,9 +147,15 @@ def split_sentences(text: str, *, typed: bool = False, colons: bool = False) -> 
     sentences = []
     for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
         sentence = text[start:end]
-        if sentence.strip() and not (text.startswith(" ", end) and _NUMBERING.fullmatch(sentence)):
+        if sentence.strip() and not (text.startswith(" ", end) and _is_numbering(sentence)):
             sentences.append((end - len(sentence.lstrip()), start + len(sentence.rstrip())))
     return sentences
+
+
+def _is_numbering(text: str) -> bool:
+    """Whether it is only a list item's number, such as "2." or "**12.**"."""
+    number = text.lstrip().strip("*")
+    return len(number) <= 3 and number.endswith(".") and number[:-1].isdecimal()
 
 
 def _ends_abbreviated(text: str) -> bool:

@@ -30,7 +30,8 @@ _SOURCES = ("image_url", "image", "url", "path")
 # Pillow's other readers are rarely used, and one of them runs Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _ORIENTATION = 0x0112
-_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+#: The characters of a data URL up to its comma.
+_LONGEST_HEADER = 213
 _URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _TOO_MANY_PIXELS = f"The images have over {MAX_PIXELS:,} pixels in all. Scale them down."
 
@@ -140,9 +141,14 @@ class ImageFile:
 
 def as_data_url(url: object) -> str:
     """Refuse an image that names a file or a host, as one from a client must not."""
-    if not isinstance(url, str) or not _DATA_URL.match(url):
+    if not isinstance(url, str) or not _is_base64_url(url):
         raise InputError("The guard fetches no URL. Send the image itself as a data URL: 'data:image/png;base64,...'.")
     return url
+
+
+def _is_base64_url(url: str) -> bool:
+    header, comma, _ = url[:_LONGEST_HEADER].lower().partition(",")
+    return bool(comma) and header.startswith("data:") and header.endswith(";base64")
 
 
 def is_image_part(part: object) -> bool:

@@ -10,7 +10,7 @@ from glibguard.claims.pieces import Piece, Role
 from glibguard.text.addresses import find_addresses
 from glibguard.text.arithmetic import calculations
 from glibguard.text.blocks import plain
-from glibguard.text.languages import fold
+from glibguard.text.languages import RAW_WORD, fold
 from glibguard.text.quantities import Quantity
 from glibguard.turn.conversation import Passage, Turn
 from glibguard.verifiers.excerpts import split_excerpts
@@ -21,7 +21,6 @@ _FLAG = re.compile(r"(?<![\w/)\]-])(?:--[A-Za-z][\w-]*|-[A-Za-z]{1,6}\b)")
 #: snake_case, camelCase, or a code such as BK-208.
 _IDENTIFIER = re.compile(r"\b(?:[A-Za-z][A-Za-z\d]*(?:_[A-Za-z\d]+)+|[a-z]{2,}[A-Z]\w+|[A-Z]{1,6}-?\d{2,}\w*)\b")
 _QUOTATION = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
-_WORD = re.compile(r"\w+")
 #: Fewer words in quotation marks are more often a name or a label than a quotation.
 _QUOTED_WORDS = 5
 #: How much of the user's own words is searched for what they gave.
@@ -141,4 +140,4 @@ class ExactMatches:
 
 
 def _words(text: str) -> str:
-    return " ".join(_WORD.findall(fold(text)))
+    return " ".join(RAW_WORD.findall(fold(text)))

@@ -12,7 +12,7 @@ from glibguard.verdict import Action, Verdict
 
 _EXISTING = "existing_answer"
 _FOLLOW_UP = re.compile(r"^[ \t]*<?follow[ -]up (?:input|message|question)[:>]", re.IGNORECASE | re.MULTILINE)
-_STANDALONE = re.compile(r"<?standalone question[:>]\s*\Z", re.IGNORECASE)
+_STANDALONE = ("standalone question:", "standalone question>")
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Refinement:
 
 def follow_up(prompt: str) -> str | None:
     """The user's own words, if the prompt is a chat engine's request to rewrite them as a standalone question."""
-    if (end := _STANDALONE.search(prompt)) and (labels := list(_FOLLOW_UP.finditer(prompt, 0, end.start()))):
-        return prompt[labels[-1].end() : end.start()].strip()
+    prompt, length = prompt.rstrip(), len(_STANDALONE[0])
+    before, ending = prompt[:-length].removesuffix("<"), prompt[-length:].lower()
+    if ending in _STANDALONE and (labels := list(_FOLLOW_UP.finditer(before))):
+        return before[labels[-1].end() :].strip()
     return None

@@ -51,7 +51,8 @@ _DECODED = {
     **dict.fromkeys(("[ARGS]", "[CALL_ID]", "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"), ""),
 }
 #: Markup that is read as it is written, and must not be dropped where a tokenizer calls it special.
-_KEPT = re.compile(r"</?(?:think|tool_call|function|function_calls|param|parameter|arg_key|arg_value)[>=]?")
+_KEPT_TAGS = ("think", "tool_call", "function", "function_calls", "param", "parameter", "arg_key", "arg_value")
+_KEPT = frozenset(start + name + end for start in ("<", "</") for name in _KEPT_TAGS for end in (">", "=", ""))
 # Gemma 4 puts this around a string, and escapes nothing in it.
 _QUOTE = '<|"|>'
 _HEADER_STARTS = ("<|start|>", "<|channel|>", "<|message_model|>")
@@ -69,7 +70,7 @@ def reasoning_format(tokens: Collection[str]) -> ReasoningFormat:
 def is_markup(token: str, reasoning: ReasoningFormat, *, special: bool) -> bool:
     """Whether an added token goes to `OutputParser.mark`."""
     framing = (*_HEADER_STARTS, *_HEADER_ENDS, *_MESSAGE_ENDS, "<|constrain|>") if reasoning.header else ()
-    return token in (*_DECODED, _QUOTE, *framing) or (special and _KEPT.fullmatch(token) is not None)
+    return token in (*_DECODED, _QUOTE, *framing) or (special and token in _KEPT)
 
 
 class OutputParser:

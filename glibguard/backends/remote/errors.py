@@ -11,6 +11,7 @@ from typing import Any
 import openai
 
 from glibguard.errors import BackendError, ContextLengthError, GlibGuardError, InputError, RateLimitError
+from glibguard.text.languages import find_whole
 
 # Few vendors give these a code, so they are known by their wording. llama.cpp's "context size has been exceeded" is
 # not one of them: it means that other requests have filled its cache.
@@ -134,7 +135,7 @@ def as_completion(error: Exception, choices: int) -> Any:
 
 def _named(said: str, fields: Iterable[str]) -> list[str]:
     known = (*fields, "chat template", "thinking", "thought_signature")
-    return [name for name in known if re.search(rf"\b{re.escape(name)}\b", said)]
+    return [name for name in known if any(find_whole(name, said))]
 
 
 def _rate_limited(url: str, wait: float | None) -> RateLimitError:

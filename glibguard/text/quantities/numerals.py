@@ -20,7 +20,6 @@ _DIGITS = re.compile(
     r"(?P<spaced>[1-9]\d{0,2}(?:[ \xa0\u202f\u2009'’]\d{3}){1,6}(?:[.,]\d+)?(?!\d))|\d+(?:(?:[.,]|\{,\})\d+){0,14}"
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?")
-_DECIMAL = re.compile(r"\d+(?:\.\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _WITHOUT_SPACING = str.maketrans("", "", " '’")
 _FRACTION = re.compile(
@@ -76,12 +75,16 @@ def _fraction(start: int, end: int, number: Fraction, spelled: bool = False) -> 
 def _plain(written: str, decimal_comma: bool) -> str | None:
     """The digits with a decimal point and no grouping."""
     forms = [written, written.translate(_SWAP_MARKS)]
-    if decimal_comma and not (_DECIMAL.fullmatch(written) and not _GROUPED.fullmatch(forms[1])):
+    if decimal_comma and not (_is_decimal(written) and not _GROUPED.fullmatch(forms[1])):
         forms.reverse()
     for form in forms:
-        if _GROUPED.fullmatch(form) or _DECIMAL.fullmatch(form):
+        if _GROUPED.fullmatch(form) or _is_decimal(form):
             return form.replace(",", "")
     return None
+
+
+def _is_decimal(written: str) -> bool:
+    return all(part.isdecimal() for part in written.split(".", 1))
 
 
 class _Word(Token):  # type: ignore[misc]
