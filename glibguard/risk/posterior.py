@@ -19,9 +19,10 @@ def sigmoid(x: float) -> float:
     return 0.5 * (1 + math.tanh(x / 2))
 
 
-def log_odds(p: float, limit: float = 20.0) -> float:
-    """The inverse of `sigmoid`, kept within `limit` of 0."""
-    return limit if p >= 1 else -limit if p <= 0 else max(-limit, min(limit, math.log(p / (1 - p))))
+def log_odds(p: float) -> float:
+    """The inverse of `sigmoid`, kept within 20 of 0."""
+    odds = math.inf if p >= 1 else -math.inf if p <= 0 else math.log(p / (1 - p))
+    return max(-20.0, min(20.0, odds))
 
 
 def semantic_entropy(counts: Sequence[float]) -> float:

@@ -13,9 +13,6 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-#: The log-odds that the encoder gives for a piece: it is wrong; if wrong, it is contradicted; it asserts nothing; it
-#: only declines to answer; and, from the head that reads single tokens, some word of it is wrong.
-OUTPUTS = ("wrong", "contradicted", "asserts_nothing", "declines", "wrong_word")
 MAX_TOKENS = 640
 _MAX_PIECE_TOKENS = 256
 _LENGTH_STEP = 16
@@ -104,7 +101,11 @@ class CrossEncoder(nn.Module):
                 ours.zero_()[0] = (labels.sum(0) - labels[entailed]) / (len(labels) - 1) - labels[entailed]
 
     def forward(self, batch: Sequence[Tokens]) -> tuple[Tensor, list[Tensor]]:
-        """Each row's `OUTPUTS`, and the log-odds that each token of its piece is wrong."""
+        """Five log-odds for each row's piece, and the log-odds that each of its tokens is wrong.
+
+        The five are: it is wrong; if wrong, it is contradicted; it asserts nothing; it only declines to answer; and,
+        from the head that reads single tokens, some word of it is wrong.
+        """
         device, longest = self.words.weight.device, max(len(row.ids) for row in batch)
         length = longest + -longest % _LENGTH_STEP
         ids = torch.tensor([[*row.ids, *[0] * (length - len(row.ids))] for row in batch], device=device)

@@ -39,7 +39,7 @@ class AdaptedEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str | None) -> None:
         self._checkpoint, self._device = checkpoint, device
         self._model = SmallModel("verifier", checkpoint.base.name, self._load)
-        #: Gives `encoder.OUTPUTS` for each pair of texts.
+        #: Gives the encoder's five log-odds for each pair of texts.
         self.scores = PairCache(self._score, _PAIRS_KEPT)
 
     def _score(self, pairs: Sequence[tuple[str, str]]) -> list[list[float]]:
