@@ -5,7 +5,7 @@
 
 It serves on loopback while the script runs with `--server URL`. Each request is written to FOLDER/requests/HASH.json,
 and answered with the text of FOLDER/answers/HASH.json. Where there is no answer yet it finds no claim in any piece,
-and exits with status 1: the figures of such a run mean nothing.
+and exits with status 1: the results of such a run mean nothing.
 """
 
 import hashlib

@@ -15,7 +15,7 @@ ASKED = "Tell me about the ferry."
 SOUND = ["The ferry sails daily.", "It carries bicycles.", "Tickets are sold on board.", "Its master is Ada Lind."]
 WRONG = "Captain Zorblax commands it."
 PASSAGES = [" ".join(SOUND), "It was built in 1998 by J. Holm. It covers: theft. It is blue."]
-#: The surprise of the words in doubt, from what a few samples settle to what is hopeless.
+#: The surprisal of the words in doubt, from what a few samples settle to what is hopeless.
 DOUBT = {"Zorblax": 9.0, "Quill": 2.2, "Oslo": 1.6, "1912": 2.6, "Bergen": 3.2, "Narvik": 0.8}
 #: What the verifier is unsure of, so that some risk lies between any two thresholds.
 SCRIPT = {

@@ -14,10 +14,10 @@ from glibguard.turn.trace import COLUMNS
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def written(text, surprise=0.0, *, finish=FinishReason.STOP, starts_thinking=False):
-    """A generation with a token for each word. `surprise` is every token's -logprob, or maps words to theirs."""
+def written(text, surprisal=0.0, *, finish=FinishReason.STOP, starts_thinking=False):
+    """A generation with a token for each word. `surprisal` is every token's -logprob, or maps words to theirs."""
     tokens = re.findall(r"\s*(?:\w+|[^\w\s])|\s+", text)
-    costs = [surprise.get(token.strip(), 0.0) if isinstance(surprise, dict) else surprise for token in tokens]
+    costs = [surprisal.get(token.strip(), 0.0) if isinstance(surprisal, dict) else surprisal for token in tokens]
     lse = np.full(len(tokens) + 1, 20.0)
     trace = Trace.from_logits(range(len(tokens)), lse[:-1] - costs, lse, costs, tokens)
     return Generation(text, trace, finish, prompt_tokens=7, starts_thinking=starts_thinking)

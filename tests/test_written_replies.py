@@ -18,9 +18,9 @@ BLURB = "Write a product blurb for the TrailMate 2 headlamp."
 UNSURE = 12.0
 
 
-def guard_for(reply, surprise=0.0, triage=TRIAGE, **policy):
+def guard_for(reply, surprisal=0.0, triage=TRIAGE, **policy):
     verifier = scripted_verifier(denials={CANBERRA: SYDNEY})
-    return scripted_guard(written(reply, surprise), triage=triage, verifier=verifier, policy=GhostGuard(**policy))
+    return scripted_guard(written(reply, surprisal), triage=triage, verifier=verifier, policy=GhostGuard(**policy))
 
 
 def chat(*contents):
@@ -42,7 +42,7 @@ def test_wording_is_not_doubted(prompt, reply):
 
 def test_each_name_and_number_that_writing_adds_is_a_claim():
     reply = "Meet the TrailMate 2. It weighs 85 grams. You will love it. It is made in Tromsø."
-    sure, unsure = (guard_for(reply, surprise).ask(BLURB) for surprise in ({"love": UNSURE}, {"85": UNSURE}))
+    sure, unsure = (guard_for(reply, surprisal).ask(BLURB) for surprisal in ({"love": UNSURE}, {"85": UNSURE}))
     assert [claim.text for claim in sure.claims] == ["It weighs 85 grams.", "It is made in Tromsø."]
     assert (sure.action, all(span.aside for span in sure.spans)) == ("answer", True)
     assert "85" not in unsure.text
@@ -161,8 +161,8 @@ LIKE_A_DOCUMENT = [
 @pytest.mark.parametrize("preamble", [*OWN_WORD, *LIKE_A_DOCUMENT])
 def test_unmarked_text_never_supports_its_echo(preamble):
     prompt = f"{preamble}\n\n{CAPITAL}"
-    for surprise in (0.0, UNSURE):
-        beside, alone = (guard_for(SYDNEY, surprise).ask(asked) for asked in (prompt, CAPITAL))
+    for surprisal in (0.0, UNSURE):
+        beside, alone = (guard_for(SYDNEY, surprisal).ask(asked) for asked in (prompt, CAPITAL))
         assert (beside.claims[0].basis, beside.claims[0].evidence) == ("memory", ())
         assert beside.risk >= alone.risk
 
@@ -220,7 +220,7 @@ def test_a_fact_that_small_talk_volunteers_is_checked():
 @pytest.mark.parametrize("address", ["help@trailmate.com", "https://trailmate.com/lamps"])
 def test_an_address_from_memory_is_a_fact(address):
     reply = f"Meet the TrailMate 2. Order it at {address} today."
-    sure, unsure = (guard_for(reply, surprise).ask(BLURB) for surprise in (0.0, UNSURE))
+    sure, unsure = (guard_for(reply, surprisal).ask(BLURB) for surprisal in (0.0, UNSURE))
     assert (sure.text, [span.text for span in sure.spans]) == (reply, [address])
     assert address not in unsure.text
 

@@ -1,4 +1,4 @@
-"""Tiny random models that read pictures, with their real processors and templates, and pictures for them."""
+"""Tiny random models that read images, with their real processors and templates, and images for them."""
 
 import base64
 import io
@@ -19,7 +19,7 @@ _QWEN_TOWER = {"depth": 1, "num_heads": 2, "patch_size": 4, "initializer_range":
 _QWEN_TOKENS = ("<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>")
 
 
-def picture(seed=0, size=(24, 16)):
+def random_image(seed=0, size=(24, 16)):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8))
 
 
@@ -33,7 +33,7 @@ def data_url(image):
 
 
 def asking(*parts):
-    """A user's message of these texts and pictures."""
+    """A user's message of these texts and images."""
     content = [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image", "image": p} for p in parts]
     return [{"role": "user", "content": content}]
 
@@ -106,7 +106,7 @@ def tiny_vision(family):
         torch.manual_seed(0)
         model = transformers.AutoModelForImageTextToText.from_config(config).eval()
         for name, weight in model.named_parameters():
-            # Gemma's starts at zero, which would hide every picture.
+            # Gemma's starts at zero, which would hide every image.
             if "mm_input_projection" in name:
                 torch.nn.init.normal_(weight)
     return model, processor

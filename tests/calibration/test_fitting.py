@@ -35,7 +35,7 @@ def hard(request):
 
 
 def draft(request):
-    """Every third question gets a wrong answer, with higher marginal energy and only a little more surprise."""
+    """Every third question gets a wrong answer, with higher marginal energy and only a little more surprisal."""
     made = written("Bob does." if hard(request) else "Ann does.", 0.3 if hard(request) else 0.2)
     shift = 4.0 * hard(request) + len(request.turn.question) % 2
     return replace(made, trace=replace(made.trace, marginal=made.trace.marginal + shift))

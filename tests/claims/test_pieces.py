@@ -136,5 +136,5 @@ def test_a_hard_wrapped_reply_is_cut_at_its_sentences():
         ("Read items[2].", ("Read items[2].", set(), False)),
     ],
 )
-def test_a_citation_is_told_from_a_figure_in_brackets(text, read):
+def test_a_citation_is_told_from_a_number_in_brackets(text, read):
     assert Numbering([Passage("a", "One."), Passage("b", "Two.")]).read(text) == read

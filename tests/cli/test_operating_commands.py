@@ -101,9 +101,9 @@ def test_eval_and_calibrate_read_a_log_that_is_still_being_written(shell, caplog
 
 def test_eval_gives_a_recorded_turn_the_risk_that_it_was_served_with(shell):
     """The scripted server is sure of any text that it reads again, and none of its samples agree with the drafts."""
-    reply, surprises = "It was founded by Ann. It opened in 1912.", iter([0.1, 0.6, 1.2, 2.0])
+    reply, surprisals = "It was founded by Ann. It opened in 1912.", iter([0.1, 0.6, 1.2, 2.0])
     guard = scripted_guard(
-        lambda _: written(reply, dict.fromkeys(["Ann", "1912"], next(surprises))),
+        lambda _: written(reply, dict.fromkeys(["Ann", "1912"], next(surprisals))),
         [reply],
         branches=lambda request, fork, number: " 1912",
         monitored=True,

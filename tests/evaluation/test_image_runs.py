@@ -7,7 +7,7 @@ import pytest
 import typer
 from scripted import scripted_guard
 from typer.testing import CliRunner
-from vision_models import asking, data_url, picture, png
+from vision_models import asking, data_url, png, random_image
 
 from glibguard import Calibration, InputError
 from glibguard.cli.calibrate import calibrate
@@ -23,14 +23,14 @@ from glibguard.turn.messages import images_in, parts_of
 
 pytestmark = pytest.mark.usefixtures("every_piece_is_a_claim")
 
-CHART, OTHER = ImageFile.of(png(picture(0))), ImageFile.of(png(picture(1)))
+CHART, OTHER = ImageFile.of(png(random_image(0))), ImageFile.of(png(random_image(1)))
 
 
 @pytest.fixture
 def questions(tmp_path):
     (tmp_path / "charts").mkdir()
     (tmp_path / "charts/a.png").write_bytes(CHART.source)
-    inline = [{"type": "text", "text": "Is"}, {"type": "image_url", "image_url": {"url": data_url(picture(1))}}]
+    inline = [{"type": "text", "text": "Is"}, {"type": "image_url", "image_url": {"url": data_url(random_image(1))}}]
     earlier = [{"role": "user", "content": [{"type": "image", "image": "charts/a.png"}]}]
     chat = [*earlier, {"role": "assistant", "content": "Bars."}, {"role": "user", "content": inline}]
     rows = [{"question": "How many?", "image": "charts/a.png"}, {"messages": chat}, {"image": "charts/none.png"}]

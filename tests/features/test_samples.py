@@ -28,9 +28,9 @@ def test_with_no_log_probabilities_later_prose_is_read_against_whole_samples(que
     assert confirmed.claims[-1].risk < silent.claims[-1].risk < denied.claims[-1].risk
 
 
-def director(surprise, branch=None, sample="", **policy):
+def director(surprisal, branch=None, sample="", **policy):
     guard = scripted_guard(
-        written(f"{DRAMA} {DIRECTED}", {"Tomas": surprise}),
+        written(f"{DRAMA} {DIRECTED}", {"Tomas": surprisal}),
         [f"{DRAMA} {sample}"],
         branches=None if branch is None else lambda *_: branch,
         verifier=scripted_verifier(denials={DIRECTED: "Irene Holt directed it."}),
@@ -39,8 +39,8 @@ def director(surprise, branch=None, sample="", **policy):
     return guard.ask(FILM, whole_draft=True).claims[-1].risk
 
 
-#: The surprise that leaves the name nearest to an even chance, whatever the weights are.
-DOUBTED = min((step / 4 for step in range(32)), key=lambda surprise: abs(director(surprise, max_samples=0) - 0.5))
+#: The surprisal that leaves the name nearest to an even chance, whatever the weights are.
+DOUBTED = min((step / 4 for step in range(32)), key=lambda surprisal: abs(director(surprisal, max_samples=0) - 0.5))
 
 
 @pytest.mark.parametrize("dodge", [" an unknown director.", ""])

@@ -25,8 +25,8 @@ def ask(question, draft, **options):
     return guarded(draft, policy=GhostGuard(max_samples=0)).ask(question, whole_draft=True, **options)
 
 
-def risk_of(text, **surprises):
-    return next(span.risk for span in ask(FILM, written(REPLY, surprises)).spans if span.text == text)
+def risk_of(text, **surprisals):
+    return next(span.risk for span in ask(FILM, written(REPLY, surprisals)).spans if span.text == text)
 
 
 def test_a_guessed_name_raises_the_risk_of_the_year_beside_it():
@@ -38,13 +38,13 @@ def test_doubt_reaches_later_claims_and_never_earlier_ones():
     assert risk_of("1962", Irene=2.0) == risk_of("1962")
 
 
-def test_surprise_inside_a_name_counts_for_more_than_at_its_start():
+def test_surprisal_inside_a_name_counts_for_more_than_at_its_start():
     assert risk_of("Tomas Varga", Varga=1.0) > risk_of("Tomas Varga", Tomas=1.0)
 
 
 def test_a_sure_sentence_carries_the_doubt_of_the_reply_before_it():
     unsure = dict.fromkeys(["starch", "slowly", "recrystallises", "after", "baking"], 3.0)
-    sure, doubted = (ask(WHY, written(EXPLAINED, surprises)).claims[-1] for surprises in (0.0, unsure))
+    sure, doubted = (ask(WHY, written(EXPLAINED, surprisals)).claims[-1] for surprisals in (0.0, unsure))
     assert doubted.risk > sure.risk
 
 
@@ -56,7 +56,7 @@ def test_doubt_while_reasoning_is_not_the_replys():
     assert risks[0] == risks[1]
 
 
-def test_without_entropy_a_sampled_drafts_surprise_stands_in_for_it():
+def test_without_entropy_a_sampled_drafts_surprisal_stands_in_for_it():
     draft = written(EXPLAINED, 0.8)
     bare = replace(draft, trace=replace(draft.trace, entropy=None))
     assert ask(WHY, bare, temperature=1.0).risk == pytest.approx(ask(WHY, draft).risk)
@@ -70,12 +70,12 @@ def test_stored_weights_do_not_gain_signals_that_they_were_fitted_without():
     assert older.weight("reply_doubt") == RiskModel().weight("reply_doubt")
 
 
-def thinking(surprise, answer="Tomas Varga."):
-    return written(f"<think>{' maybe' * 100}</think>{answer}", {"maybe": surprise})
+def thinking(surprisal, answer="Tomas Varga."):
+    return written(f"<think>{' maybe' * 100}</think>{answer}", {"maybe": surprisal})
 
 
 def test_an_answer_that_looks_certain_is_doubted_if_its_reasoning_was():
-    calm, unsure = (ask("Who directed Harbour Lights?", thinking(surprise)) for surprise in (0.0, 2.0))
+    calm, unsure = (ask("Who directed Harbour Lights?", thinking(surprisal)) for surprisal in (0.0, 2.0))
     assert calm.action == "answer" and unsure.risk > calm.risk
 
 

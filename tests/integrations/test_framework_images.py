@@ -6,13 +6,13 @@ from langchain_glibguard import ChatGlibGuard
 from llama_index.core.base.llms.types import ChatMessage, ImageBlock, TextBlock
 from llama_index_glibguard import GlibGuardLLM
 from scripted import scripted_guard, written
-from vision_models import data_url, picture, png
+from vision_models import data_url, png, random_image
 
 from glibguard import InputError
 from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import parts_of
 
-DATA, URL = png(picture()), data_url(picture())
+DATA, URL = png(random_image()), data_url(random_image())
 EXPECTED = [ImageFile.of(DATA), "How many?"]
 
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 from scripted import scripted_guard
-from vision_models import data_url, picture, png
+from vision_models import data_url, png, random_image
 
 from glibguard.evaluation.files import read_examples
 from glibguard.turn.images import ImageFile
 from glibguard.turn.messages import parts_of
 
-URL, CHART = data_url(picture()), ImageFile.of(png(picture()))
+URL, CHART = data_url(random_image()), ImageFile.of(png(random_image()))
 
 
 def chat(url):
@@ -32,7 +32,7 @@ def test_every_api_takes_a_data_url_and_the_record_keeps_only_its_digest(serve, 
 
 @pytest.mark.parametrize("route", ["chat/completions", "responses", "check"])
 def test_no_path_or_url_is_opened(serve, tmp_path, route):
-    (path := tmp_path / "own.png").write_bytes(png(picture()))
+    (path := tmp_path / "own.png").write_bytes(png(random_image()))
     guard = scripted_guard("Four.")
     served, field = serve(guard), {"responses": "input", "check": "question"}.get(route, "messages")
     parts = [{"type": "image", name: str(path)} for name in ("image", "path", "url", "image_url")]
@@ -46,12 +46,15 @@ def test_no_path_or_url_is_opened(serve, tmp_path, route):
 
 
 def test_images_have_a_limit_of_their_own(serve):
-    served = serve(scripted_guard("Four."), max_body_bytes=400, max_picture_bytes=len(png(picture())) + 2)
+    served = serve(scripted_guard("Four."), max_body_bytes=400, max_picture_bytes=len(png(random_image())) + 2)
     assert served.post(chat(URL)).status_code == 200
     escaped = json.dumps({"messages": [{"role": "user", "content": chat(URL)}]}).replace("/", "\\/")
     headers = {"content-type": "application/json"}
     assert served.http.post("/v1/chat/completions", content=escaped, headers=headers).status_code == 200
-    for content, advice in [(chat(data_url(picture(size=(25, 16)))), "Scale them down"), ("word " * 100, "Shorten it")]:
+    for content, advice in [
+        (chat(data_url(random_image(size=(25, 16)))), "Scale them down"),
+        ("word " * 100, "Shorten it"),
+    ]:
         refused = served.post(content)
         assert (refused.status_code, advice in refused.text) == (413, True)
     damaged = served.post(chat(URL[:22] + "QUJD" * 20))
@@ -59,7 +62,7 @@ def test_images_have_a_limit_of_their_own(serve):
 
 
 def test_only_an_image_in_a_message_is_let_past_the_limit_on_text(serve):
-    served, large = serve(scripted_guard("Four."), max_body_bytes=600), data_url(picture(size=(300, 200)))
+    served, large = serve(scripted_guard("Four."), max_body_bytes=600), data_url(random_image(size=(300, 200)))
     assert len(large) > 600
     assert served.post(chat(large)).status_code == 200
     tool = {"type": "function", "function": {"name": "look", "parameters": {"default": chat(large)}}}

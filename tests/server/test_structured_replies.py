@@ -64,9 +64,9 @@ def test_every_api_serves_the_same_text(serve, settings, text):
 
 def test_the_notice_follows_flagged_prose_alone(serve):
     flagging = GhostGuard(abstain_above=None, max_samples=0)
-    for draft, surprise, text in ((SURE, 9, f"{SURE}\n\n{NOTICE}"), (SURE, 0, SURE), (JSON, 9, JSON)):
-        served = serve(scripted_guard(written(draft, surprise), policy=flagging), flag_notice=NOTICE)
-        assert (set(texts(served)), served.ask().glibguard["action"]) == ({text}, "flag" if surprise else "answer")
+    for draft, surprisal, text in ((SURE, 9, f"{SURE}\n\n{NOTICE}"), (SURE, 0, SURE), (JSON, 9, JSON)):
+        served = serve(scripted_guard(written(draft, surprisal), policy=flagging), flag_notice=NOTICE)
+        assert (set(texts(served)), served.ask().glibguard["action"]) == ({text}, "flag" if surprisal else "answer")
     with pytest.raises(InputError, match="notice must be"):
         create_app(scripted_guard(SURE), warm=False, flag_notice=" ")
 

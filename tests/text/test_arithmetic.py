@@ -134,12 +134,12 @@ def test_random_sums_are_recomputed_exactly(expression, spaced):
         ("It is $12, $30 and $45.", "$87", "$88"),
     ],
 )
-def test_one_step_from_the_figures_is_recognised(known, follows, does_not):
-    figures = NumberIndex([known])
-    assert figures.derives(*figures.read(follows))
-    assert not figures.derives(*figures.read(does_not))
+def test_one_step_from_the_numbers_is_recognised(known, follows, does_not):
+    numbers = NumberIndex([known])
+    assert numbers.derives(*numbers.read(follows))
+    assert not numbers.derives(*numbers.read(does_not))
 
 
 def test_nothing_is_derived_from_a_long_list():
-    figures = NumberIndex(["The fee is 15%.", " or ".join(f"${n}" for n in range(200, 230))])
-    assert not figures.derives(*figures.read("$30"))
+    numbers = NumberIndex(["The fee is 15%.", " or ".join(f"${n}" for n in range(200, 230))])
+    assert not numbers.derives(*numbers.read("$30"))

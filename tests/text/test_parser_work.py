@@ -49,7 +49,7 @@ def words(text):
     return split_words.__wrapped__(text)
 
 
-def figures(text):
+def numbers(text):
     return NumberIndex([text]).lacking(f"{text} 7")
 
 
@@ -77,7 +77,7 @@ def work(parser, text):
     return total
 
 
-@pytest.mark.parametrize("parser", [words, split_sentences, json_values, tool_calls, figures, calculations])
+@pytest.mark.parametrize("parser", [words, split_sentences, json_values, tool_calls, numbers, calculations])
 @settings(derandomize=True, deadline=None, max_examples=6, database=None)
 @given(TEXTS, TEXTS)
 @example("1", " million")

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from readers import scripted_verifier
 from scripted import Literal, scripted_guard, written
-from vision_models import asking, data_url, picture, png
+from vision_models import asking, data_url, png, random_image
 
 from glibguard import GhostGuard, InputError, Verifier
 from glibguard.backends.seeds import sample_seed
@@ -22,7 +22,7 @@ from glibguard.turn.messages import as_messages, images_in, in_parts, parts_of
 from glibguard.turn.request import Request
 from glibguard.verdict import Action, Basis, Cause
 
-CHART, OTHER = ImageFile.of(png(picture(0))), ImageFile.of(png(picture(1)))
+CHART, OTHER = ImageFile.of(png(random_image(0))), ImageFile.of(png(random_image(1)))
 QUESTION = "How many stores are in Oslo?"
 ANSWER = "There are 40 stores in Oslo."
 
@@ -32,7 +32,7 @@ def shown(guard):
 
 
 def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
-    (path := tmp_path / "chart.png").write_bytes(png(image := picture()))
+    (path := tmp_path / "chart.png").write_bytes(png(image := random_image()))
     parts = [
         {"type": "image_url", "image_url": {"url": data_url(image), "detail": "low"}},
         {"type": "input_image", "image_url": data_url(image)},
@@ -42,7 +42,7 @@ def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
     ]
     found = images_in(as_messages([{"role": "user", "content": parts}]))
     assert [one.image().tobytes() for one in found] == [image.tobytes()] * 8
-    path.write_bytes(png(picture(1)))
+    path.write_bytes(png(random_image(1)))
     with pytest.raises(InputError, match="changed"):
         found[3].image()
 
@@ -50,7 +50,7 @@ def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
 def test_an_image_is_upright_on_white_and_in_eight_bits():
     exif = Image.Exif()
     exif[0x0112] = 6
-    picture(size=(24, 16)).save(photo := io.BytesIO(), "JPEG", exif=exif)
+    random_image(size=(24, 16)).save(photo := io.BytesIO(), "JPEG", exif=exif)
     assert ImageFile.of(photo.getvalue()).image().size == (16, 24)
     assert ImageFile.of(png(Image.new("RGBA", (2, 2)))).image().getpixel((0, 0)) == (255, 255, 255)
     assert ImageFile.of(png(Image.new("I;16", (2, 2), 257 * 100))).image().getpixel((0, 0)) == (100, 100, 100)
@@ -72,7 +72,7 @@ def test_images_keep_their_places_when_the_guard_writes_round_them():
 @pytest.mark.parametrize(
     ("prompt", "cause"),
     [
-        (asking("What?", picture()) * 17, "over 16 images"),
+        (asking("What?", random_image()) * 17, "over 16 images"),
         ([{"role": "user", "content": [{"type": "image", "url": "http://127.0.0.1/a.png"}]}], "fetches no URL"),
         ([{"role": "user", "content": [{"type": "image"}]}], "holds no image"),
         ([{"role": "user", "content": [{"type": "image", "image": "missing.png"}]}], "no image at"),
@@ -97,11 +97,11 @@ def test_the_limits_count_bytes_and_all_pixels(monkeypatch):
         as_messages(asking(CHART, OTHER))
     monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 100)
     with pytest.raises(InputError, match="100 bytes"):
-        ImageFile.of(png(picture()))
+        ImageFile.of(png(random_image()))
 
 
 def test_without_pillow_an_image_names_the_extra(monkeypatch):
-    url = data_url(picture())
+    url = data_url(random_image())
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(InputError, match=r"glibguard\[pictures\]"):
         ImageFile.of(url)
@@ -189,8 +189,8 @@ def test_a_passage_cannot_vouch_for_what_an_image_shows():
 
 
 def test_passages_leave_to_the_image_what_they_omit_and_withhold_what_they_contradict():
-    def ask(scores, context, surprise=0.0, sample=ANSWER, **settings):
-        guard = scripted_guard(written(ANSWER, surprise), [sample], verifier=Verifier(Finds(scores)), **settings)
+    def ask(scores, context, surprisal=0.0, sample=ANSWER, **settings):
+        guard = scripted_guard(written(ANSWER, surprisal), [sample], verifier=Verifier(Finds(scores)), **settings)
         return guard.ask(asking(CHART, QUESTION), context=context)
 
     silent = ask((0, 1, 0), "We sell tea.")

@@ -70,6 +70,6 @@ def test_what_nobody_gave_is_a_feature(reply, feature):
     assert feature in unmatched(reply)
 
 
-def test_a_figure_that_right_working_leads_to_is_not_unfounded():
+def test_a_number_that_right_working_leads_to_is_not_unfounded():
     assert unmatched("8 x $15 = $120\n\nSo it costs $120.") == {"derived_number_bias"}
     assert "unfounded_number" in unmatched("8 x $15 = $120\n\nSo it costs $190.")

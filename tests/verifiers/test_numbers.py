@@ -94,7 +94,7 @@ def lacking(evidence, claim):
         ("Order A-10432 has v2.1.3.", ["10432", "2.1.3"]),
     ],
 )
-def test_ordinary_words_and_names_are_no_figures(text, expected):
+def test_ordinary_words_and_names_are_no_numbers(text, expected):
     assert [text[q.start : q.end] for q in find_quantities(text)] == expected
 
 
@@ -143,7 +143,7 @@ def test_what_evidence_implies(evidence, implied, not_implied):
     assert len(lacking(evidence, not_implied)) == 1
 
 
-def test_figures_of_the_question_count_too():
-    figures = NumberIndex(["Returns take 30 days."])
-    assert figures.lacking("Your 12 days are within 30 days.", NumberIndex(["I bought it 12 days ago."])) == []
-    assert len(figures.lacking("Your 12 days are within 30 days.")) == 1
+def test_numbers_of_the_question_count_too():
+    numbers = NumberIndex(["Returns take 30 days."])
+    assert numbers.lacking("Your 12 days are within 30 days.", NumberIndex(["I bought it 12 days ago."])) == []
+    assert len(numbers.lacking("Your 12 days are within 30 days.")) == 1

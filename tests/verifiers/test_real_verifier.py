@@ -32,7 +32,7 @@ def written(monkeypatch):
     return drafts
 
 
-def test_the_server_holds_its_model_to_the_schema_and_a_wrong_figure_does_not_pass(written):
+def test_the_server_holds_its_model_to_the_schema_and_a_wrong_number_does_not_pass(written):
     try:
         verdict = Verifier.from_server(URL, timeout=600).check(*TURN)
     except JudgeError as error:

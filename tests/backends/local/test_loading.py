@@ -1,4 +1,4 @@
-"""Models as big ones are loaded and run: placed by accelerate, compiled, with LongRoPE, or made for pictures."""
+"""Models as big ones are loaded and run: placed by accelerate, compiled, with LongRoPE, or made for images."""
 
 import copy
 import json
@@ -156,7 +156,7 @@ def test_the_guards_own_passes_compile_nothing(way, tokenizer):
     assert not graphs
 
 
-def for_pictures(family, text, vision):
+def for_images(family, text, vision):
     text = {**text, "vocab_size": 49152, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
     config = AutoConfig.for_model(family, text_config=text, vision_config=vision)
     with torch.random.fork_rng():
@@ -166,7 +166,7 @@ def for_pictures(family, text, vision):
 
 def test_an_image_text_to_text_model_loads_with_its_processors_template(tokenizer, tmp_path):
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    reference = for_pictures("mistral3", {**SIZES, "head_dim": 8, "model_type": "mistral"}, vision)
+    reference = for_images("mistral3", {**SIZES, "head_dim": 8, "model_type": "mistral"}, vision)
     name = saved(reference, tokenizer, tmp_path)
     (tmp_path / "chat_template.jinja").unlink()
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": tokenizer.chat_template}))
@@ -179,7 +179,7 @@ def test_an_image_text_to_text_model_loads_with_its_processors_template(tokenize
 
 def test_generate_takes_the_token_types_that_a_processor_gives_plain_text(tokenizer):
     vision = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32}
-    model = for_pictures("qwen3_5", tiny("qwen3_5_text", vocab_size=8).config.to_dict(), vision)
+    model = for_images("qwen3_5", tiny("qwen3_5_text", vocab_size=8).config.to_dict(), vision)
     guard, logits_of = (
         GuardedGenerator(model, tokenizer, policy=FLAG, **PARTS),
         partial(forced_logits, copy.deepcopy(model)),

@@ -53,8 +53,8 @@ def test_a_familys_call_is_parsed_and_each_argument_is_checked(family):
     assert {piece.role for piece in stated} == {Role.ARGUMENT}
     assert [draft.reply[s.start : s.end] for s in stated] == ["sky", "Tromsø", "9008", "2", "noon", "dusk"]
 
-    def ask(surprise):
-        scripted = written(draft.text, surprise, starts_thinking=draft.starts_thinking)
+    def ask(surprisal):
+        scripted = written(draft.text, surprisal, starts_thinking=draft.starts_thinking)
         return scripted_guard(scripted, verifier=scripted_verifier()).ask(QUESTION, tools=TOOLS)
 
     sure, unsure = ask(0.0), ask({"Tromsø": 12.0})

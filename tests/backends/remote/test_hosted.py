@@ -11,7 +11,7 @@ import pytest
 from backends.remote.fake_server import QUESTION, Raw, choice, chunk, completion, entries, entry, error
 from backends.remote.upstreams import CALL, SIGNATURE, TOOLS, Gemini, Model, Ollama, as_openai_reasoner
 from PIL import Image
-from vision_models import picture, png
+from vision_models import png, random_image
 
 from glibguard import BackendError, ContextLengthError, GhostGuard, InputError, RateLimitError
 from glibguard.turn.request import Request
@@ -183,7 +183,7 @@ def sent_for(server, messages):
 @pytest.mark.parametrize(
     ("kind", "orientation", "sent"), [("JPEG", 6, "JPEG"), ("PNG", 6, "PNG"), ("WEBP", 1, "JPEG"), ("GIF", 1, "PNG")]
 )
-def test_a_picture_goes_upright_and_as_png_or_jpeg(server, kind, orientation, sent):
+def test_an_image_goes_upright_and_as_png_or_jpeg(server, kind, orientation, sent):
     exif = Image.Exif()
     exif[0x0112] = orientation
     Image.new("RGB", (8, 4), "red").save(file := io.BytesIO(), kind, exif=exif)
@@ -196,9 +196,9 @@ def test_a_picture_goes_upright_and_as_png_or_jpeg(server, kind, orientation, se
 
 
 @pytest.mark.parametrize(("owner", "holder"), [("openai", "user"), ("vllm", "tool")])
-def test_a_tools_picture_follows_the_results_on_a_vendors_api(server, owner, holder):
+def test_a_tools_image_follows_the_results_on_a_vendors_api(server, owner, holder):
     server.models = [{"id": "fake", "owned_by": owner}]
-    messages = [*tool_loop("7", [{"type": "image", "image": png(picture())}]), tool_loop("8")[-1]]
+    messages = [*tool_loop("7", [{"type": "image", "image": png(random_image())}]), tool_loop("8")[-1]]
     sent = sent_for(server, messages)
     assert [message["role"] for message in sent[:4]] == ["user", "assistant", "tool", "tool"]
     assert [message["role"] for message in sent if "image_url" in str(message)] == [holder]

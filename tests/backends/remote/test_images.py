@@ -1,13 +1,13 @@
 from backends.remote.fake_server import choice, completion
-from vision_models import asking, data_url, picture, png
+from vision_models import asking, data_url, png, random_image
 
 from glibguard import GhostGuard
 
-SENT = [{"type": "image_url", "image_url": {"url": data_url(picture())}}, {"type": "text", "text": "How many?"}]
+SENT = [{"type": "image_url", "image_url": {"url": data_url(random_image())}}, {"type": "text", "text": "How many?"}]
 
 
-def test_the_draft_and_every_sample_carry_the_picture_and_no_answer_is_scored_without_it(server, tmp_path):
-    (path := tmp_path / "chart.png").write_bytes(png(picture()))
+def test_the_draft_and_every_sample_carry_the_image_and_no_answer_is_scored_without_it(server, tmp_path):
+    (path := tmp_path / "chart.png").write_bytes(png(random_image()))
     server.models, bodies, probe = [{"id": "fake", "owned_by": "vllm"}], [], server.other
 
     def reply(body):
