@@ -1,4 +1,4 @@
-"""A verifier whose judgement a test can prefetch, for the tests of what the pipeline does with a judgement."""
+"""A verifier whose judgement a test can foresee, for the tests of what the pipeline does with a judgement."""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ from glibguard.verifiers.verification import Verification
 
 REMARKS = (
     *("I hope this helps!", "Hello there!", "Enjoy!", "You're welcome!", "Let me think.", "Is it red?"),
-    *("The ferry", "Here is the list:", "Boat, Port", "Meet Zorblax"),
+    *("The ferry", "Here is the list:", "Boat, Port", "Meet Zorblax", "Meet the TrailMate 2."),
 )
 REFUSALS = ("I don't know.", "I couldn't find anything about dogs in the documents provided.")
 #: In log-odds: as sure as a classifier can be.

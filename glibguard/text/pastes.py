@@ -113,7 +113,9 @@ def _beside_question(message: str, needs_question: bool) -> SplitMessage | None:
     opening = text[: _sentences(text)[0][1]] if text else ""
     introduced = points_at_text(opening) and (opening.endswith(_COLONS) or opening.startswith("Read "))
     handed_over = introduced or question.endswith(_COLONS)
-    if not (handed_over or (points_at_text(question) and (_size(text) >= _PASSAGE or not _is_own_voice(text)))):
+    # A few words in the first person are the user's own, unless they ask for a report on them.
+    is_source = _size(text) >= _PASSAGE or not _is_own_voice(text) or bool(_REQUEST.search(question))
+    if not (handed_over or (points_at_text(question) and is_source)):
         return unmarked_paste(question, text, runs_on=runs_on)
     passage = text[len(opening) * introduced :].strip()
     return SplitMessage(question, passage) if len(passage) >= _MARKED_PASSAGE else None
