@@ -25,7 +25,9 @@ WEIGHTS_FILE = Path(risk_model.__file__).with_name("weights.json")
 #: Where each weight starts, and where it stays if no table bears on it.
 PRIORS = RiskModel(json.loads((HERE / "priors.json").read_text(encoding="utf-8")))
 #: What a wrong piece counts for beside a sound one. The examples hold far more faults than real replies do.
-_FAULT_SHARE = {"written": 0.3, "languages": 0.3, "ragtruth": 1.0}
+_FAULT_SHARE = {"written": 0.75, "languages": 0.75, "ragtruth": 1.0}
+#: The questions are hard ones, of which small models get most wrong. Users' models do better.
+_WRONG_SHARE = 0.48
 _POLICY = GhostGuard()
 
 Labelled = tuple[Terms, bool, float]
@@ -48,8 +50,13 @@ def stages(row: dict) -> list[Signals]:
     return [signals, *(replace(signals, samples=count, answer_mass=mass) for count, mass, _ in row["samples"])]
 
 
-def _at_each_stage(model: RiskModel, rows: Iterable[dict]) -> list[Labelled]:
-    return [(model.terms(one), row["wrong"], 1 / len(stages(row))) for row in rows for one in stages(row)]
+def _at_each_stage(model: RiskModel, rows: Sequence[dict]) -> list[Labelled]:
+    """The rows at each of their stages, weighted as if `_WRONG_SHARE` of them were wrong."""
+    wrong = np.mean([row["wrong"] for row in rows])
+    shares = {True: _WRONG_SHARE / wrong, False: (1 - _WRONG_SHARE) / (1 - wrong)}
+    return [
+        (model.terms(one), row["wrong"], shares[row["wrong"]] / len(stages(row))) for row in rows for one in stages(row)
+    ]
 
 
 def fit_spans(model: RiskModel, rows: Sequence[dict]) -> RiskModel:

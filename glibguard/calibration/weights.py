@@ -27,21 +27,23 @@ _SINGLE_PASS = GhostGuard(max_samples=0)
 
 
 def fit_weights(
-    model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]], only: Collection[str] = WEIGHTS
+    model: RiskModel, labelled: Sequence[tuple[Terms, bool, float]], only: Collection[str] | None = None
 ) -> RiskModel:
-    """The most probable weights, near the model's own while labels are few. Those not in `only` stay as they are."""
-    x = np.array([[terms.get(name, 0.0) for name in WEIGHTS] for terms, _, _ in labelled]).reshape(-1, len(WEIGHTS))
+    """The most probable weights, near the model's own while labels are few. Any that `only` omits are held."""
+    names = list({**WEIGHTS, **model.weights})
+    x = np.array([[terms.get(name, 0.0) for name in names] for terms, _, _ in labelled]).reshape(-1, len(names))
     y, share = np.array([wrong for _, wrong, _ in labelled]), np.array([share for *_, share in labelled])
-    prior = np.array([model.weight(name) for name in WEIGHTS])
+    prior = np.array([model.weight(name) for name in names])
 
     def loss(weights: Any) -> tuple[float, Any]:
         z, drift = x @ weights, weights - prior
         value = share @ (np.logaddexp(0, z) - y * z) + _PRIOR_PRECISION / 2 * drift @ drift
         return value, x.T @ (share * (expit(z) - y)) + _PRIOR_PRECISION * drift
 
-    bounds = [(None if is_bias(name) else 0, None) if name in only else (model.weight(name),) * 2 for name in WEIGHTS]
+    free = names if only is None else only
+    bounds = [(None if is_bias(name) else 0, None) if name in free else (model.weight(name),) * 2 for name in names]
     fitted = minimize(loss, prior, jac=True, bounds=bounds).x.tolist()
-    return replace(model, weights=dict(zip(WEIGHTS, fitted, strict=True)))
+    return replace(model, weights=dict(zip(names, fitted, strict=True)))
 
 
 def fit_scales(checker: Checker, rows: Sequence[Observation]) -> RiskModel:

@@ -188,7 +188,9 @@ class RiskModel:
 
     def weight(self, name: str) -> float:
         """The weight of this name."""
-        return self.weights.get(name, 0.0 if _FITTED_BESIDE.get(name) in self.weights else WEIGHTS[name])
+        if name in self.weights:
+            return self.weights[name]
+        return 0.0 if _FITTED_BESIDE.get(name) in self.weights else WEIGHTS[name]
 
     def risk(self, terms: Terms) -> float:
         """The probability that what has these terms is wrong."""
