@@ -6,7 +6,7 @@ python -m training.fit --energies   also reports what each pooling of each energ
 
 import argparse
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,8 +26,8 @@ WEIGHTS_FILE = Path(risk_model.__file__).with_name("weights.json")
 PRIORS = RiskModel(json.loads((HERE / "priors.json").read_text(encoding="utf-8")))
 #: What a wrong piece counts for beside a sound one. The examples hold far more faults than real replies do.
 _FAULT_SHARE = {"written": 0.75, "languages": 0.75, "ragtruth": 1.0}
-#: The questions are hard ones, of which small models get most wrong. Users' models do better.
-_WRONG_SHARE = 0.48
+#: What a fact counts for. Its priors were fitted on 895 facts, five times as many as the table holds.
+_FACT_SHARE = 0.2
 _POLICY = GhostGuard()
 
 Labelled = tuple[Terms, bool, float]
@@ -50,18 +50,16 @@ def stages(row: dict) -> list[Signals]:
     return [signals, *(replace(signals, samples=count, answer_mass=mass) for count, mass, _ in row["samples"])]
 
 
-def _at_each_stage(model: RiskModel, rows: Sequence[dict]) -> list[Labelled]:
-    """The rows at each of their stages, weighted as if `_WRONG_SHARE` of them were wrong."""
-    wrong = np.mean([row["wrong"] for row in rows])
-    shares = {True: _WRONG_SHARE / wrong, False: (1 - _WRONG_SHARE) / (1 - wrong)}
-    return [
-        (model.terms(one), row["wrong"], shares[row["wrong"]] / len(stages(row))) for row in rows for one in stages(row)
-    ]
+def _at_each_stage(model: RiskModel, rows: Sequence[dict], share: float = 1.0) -> list[Labelled]:
+    return [(model.terms(one), row["wrong"], share / len(stages(row))) for row in rows for one in stages(row)]
 
 
-def fit_spans(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
-    """The weights of answers, or of other facts, from memory."""
+def fit_answers(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
     return fit_weights(model, _at_each_stage(model, rows))
+
+
+def fit_facts(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
+    return fit_weights(model, _at_each_stage(model, rows, _FACT_SHARE))
 
 
 def fit_scaled(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
@@ -82,8 +80,8 @@ def fit_evidence(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
 
 def fit() -> dict[str, float]:
     """Every weight. Each step holds those that the steps before it have settled."""
-    model = fit_scaled(fit_spans(PRIORS, read_table("answers")), read_table("answers"))
-    model = fit_evidence(fit_spans(model, read_table("facts")), read_table("evidence"))
+    model = fit_scaled(fit_answers(PRIORS, read_table("answers")), read_table("answers"))
+    model = fit_evidence(fit_facts(model, read_table("facts")), read_table("evidence"))
     grounded = [(row["terms"], row["wrong"], 1.0) for row in read_table("grounded")]
     model = fit_weights(model, grounded, only=["grounded_doubt"])
     # Whole samples are read where there are no log-probabilities, so they are fitted without any.
@@ -133,7 +131,7 @@ def left_out(rows: Sequence[dict], fold: Callable[[dict], object], fitter) -> li
 
 def held_out() -> Iterator[tuple[str, Outcome]]:
     """Answers with their model's family left out of the fit, and the other tables in five folds."""
-    for table, fitter in (("answers", fit_spans), ("facts", fit_spans), ("evidence", fit_evidence)):
+    for table, fitter in (("answers", fit_answers), ("facts", fit_facts), ("evidence", fit_evidence)):
         rows = read_table(table)
         fold = (lambda row: row["source"]) if table == "answers" else (lambda row: int(place(row["id"]) * 1000) % 5)
         groups: dict[str, list] = {}
