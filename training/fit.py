@@ -24,10 +24,15 @@ HERE = Path(__file__).parent
 WEIGHTS_FILE = Path(risk_model.__file__).with_name("weights.json")
 #: Where each weight starts, and where it stays if no table bears on it.
 PRIORS = RiskModel(json.loads((HERE / "priors.json").read_text(encoding="utf-8")))
-#: What a wrong piece counts for beside a sound one. The examples hold far more faults than real replies do.
-_FAULT_SHARE = {"written": 0.75, "languages": 0.75, "ragtruth": 1.0}
-#: What a fact counts for. Its priors were fitted on 895 facts, five times as many as the table holds.
-_FACT_SHARE = 0.2
+#: What a right row and a wrong row count for. Every table holds more errors than a user's replies will, and the priors
+#: for facts were fitted on five times as many as their table holds.
+_SHARES = {
+    "answers": (1.0, 0.87),
+    "facts": (0.2, 0.1),
+    "written": (1.0, 0.75),
+    "languages": (1.0, 0.75),
+    "ragtruth": (1.0, 1.0),
+}
 _POLICY = GhostGuard()
 
 Labelled = tuple[Terms, bool, float]
@@ -50,8 +55,9 @@ def stages(row: dict) -> list[Signals]:
     return [signals, *(replace(signals, samples=count, answer_mass=mass) for count, mass, _ in row["samples"])]
 
 
-def _at_each_stage(model: RiskModel, rows: Sequence[dict], share: float = 1.0) -> list[Labelled]:
-    return [(model.terms(one), row["wrong"], share / len(stages(row))) for row in rows for one in stages(row)]
+def _at_each_stage(model: RiskModel, rows: Sequence[dict], table: str = "answers") -> list[Labelled]:
+    shares = ((row, _SHARES[table][row["wrong"]] / len(stages(row))) for row in rows)
+    return [(model.terms(signals), row["wrong"], share) for row, share in shares for signals in stages(row)]
 
 
 def fit_answers(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
@@ -59,7 +65,7 @@ def fit_answers(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
 
 
 def fit_facts(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
-    return fit_weights(model, _at_each_stage(model, rows, _FACT_SHARE))
+    return fit_weights(model, _at_each_stage(model, rows, "facts"))
 
 
 def fit_scaled(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
@@ -74,8 +80,7 @@ def fit_scaled(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
 
 
 def fit_evidence(model: RiskModel, rows: Sequence[dict]) -> RiskModel:
-    shares = (_FAULT_SHARE[row["source"]] if row["wrong"] else 1.0 for row in rows)
-    return fit_weights(model, [(row["terms"], row["wrong"], share) for row, share in zip(rows, shares, strict=True)])
+    return fit_weights(model, [(row["terms"], row["wrong"], _SHARES[row["source"]][row["wrong"]]) for row in rows])
 
 
 def fit() -> dict[str, float]:
