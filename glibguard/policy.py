@@ -17,6 +17,8 @@ _FIRST_WAVE, _BLIND_WAVE = 2, 3
 _REACH = 1.2
 #: Samples are split if the share of them that agrees with the draft is this close to a half.
 _SPLIT = 0.2
+#: A risk this close to a half is undecided.
+_UNDECIDED = 0.1
 
 
 class _Default(float):
@@ -138,13 +140,14 @@ class GhostGuard:
         in_reach = risk > self.sample_above and log_odds(risk) < log_odds(self.thresholds[-1]) + _REACH
         return self.first_wave if in_reach or self.min_samples else 0
 
-    def more_samples(self, drawn: int, agreeing: float) -> int:
-        """How many to add to `drawn` samples, of which the share `agreeing` gave the draft's answer.
+    def more_samples(self, drawn: int, agreeing: float, risk: float) -> int:
+        """How many to add to `drawn` samples, of which the share `agreeing` gave the draft's answer, leaving `risk`.
 
         This looks at no threshold, or else a stricter one could buy the samples that get a draft served. A step for
         many rows costs little more than a step for one, so each wave doubles the samples.
         """
-        return min(self.max_samples - drawn, drawn) if abs(agreeing - 0.5) < _SPLIT / drawn * _FIRST_WAVE else 0
+        split = abs(agreeing - 0.5) < _SPLIT / drawn * _FIRST_WAVE
+        return min(self.max_samples - drawn, drawn) if split and abs(risk - 0.5) < _UNDECIDED else 0
 
     def promising(self, threshold: float, *, trims: bool) -> "GhostGuard":
         """This policy for a promise: it withholds all above `threshold`, and draws only what a run records."""

@@ -106,7 +106,7 @@ def decided(model: RiskModel, row: dict) -> tuple[float, int]:
     if "samples" not in row:
         return risks[1], 3
     (first, _, agreeing), (second, _, _) = row["samples"]
-    return (risks[2], second) if _POLICY.more_samples(first, agreeing / first) else (risks[1], first)
+    return (risks[2], second) if _POLICY.more_samples(first, agreeing / first, risks[1]) else (risks[1], first)
 
 
 @dataclass(frozen=True)

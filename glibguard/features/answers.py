@@ -67,7 +67,8 @@ def _samples_wanted(state: CheckState, policy: GhostGuard) -> int:
     if not state.samples:
         return policy.first_samples(state.span_risk(span), has_energies=span.signals.has_logprobs)
     assert span.posterior is not None
-    return policy.more_samples(len(state.samples), span.posterior.clusters[0].count / len(state.samples))
+    drawn = len(state.samples)
+    return policy.more_samples(drawn, span.posterior.clusters[0].count / drawn, state.span_risk(span))
 
 
 def weigh_answers(state: CheckState, policy: GhostGuard) -> Program[CheckState]:
