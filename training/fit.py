@@ -29,8 +29,8 @@ PRIORS = RiskModel(json.loads((HERE / "priors.json").read_text(encoding="utf-8")
 _SHARES = {
     "answers": (1.0, 0.87),
     "facts": (0.2, 0.1),
-    "written": (1.0, 0.75),
-    "languages": (1.0, 0.75),
+    "written": (1.0, 0.6),
+    "languages": (1.0, 0.6),
     "ragtruth": (1.0, 1.0),
 }
 _POLICY = GhostGuard()
