@@ -25,9 +25,9 @@ WEIGHTS_FILE = Path(risk_model.__file__).with_name("weights.json")
 #: Where each weight starts, and where it stays if no table bears on it.
 PRIORS = RiskModel(json.loads((HERE / "priors.json").read_text(encoding="utf-8")))
 #: What a right row and a wrong row count for. Every table holds more errors than a user's replies will, and the priors
-#: for facts were fitted on five times as many as their table holds.
+#: for answers and facts were fitted on several times as many rows as their tables hold.
 _SHARES = {
-    "answers": (1.0, 0.87),
+    "answers": (0.2, 0.175),
     "facts": (0.2, 0.1),
     "written": (1.0, 0.6),
     "languages": (1.0, 0.6),

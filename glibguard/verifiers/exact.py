@@ -85,6 +85,8 @@ class ExactMatches:
         for name, written in self._numbers(piece, text, found):
             features[name] = 1.0
             missing |= {name: written} if name in _REASONS else {}
+        if "unfounded_number" in features and found.evidence:
+            features["changed_number"] = _restates(text, found.evidence[0].text)
         reasons = [f"{_REASONS[name]} {written!r}." for name, written in missing.items()]
         features |= dict.fromkeys(missing, 1.0)
         return replace(
@@ -141,3 +143,9 @@ class ExactMatches:
 
 def _words(text: str) -> str:
     return " ".join(RAW_WORD.findall(fold(text)))
+
+
+def _restates(text: str, excerpt: str) -> float:
+    """From 0 to 1: how nearly a piece is the excerpt's own words. Its numbers are then copied, and not worked out."""
+    own, held = ({word for word in _words(part).split() if word.isalpha()} for part in (text, excerpt))
+    return (len(own & held) / len(own)) ** 2 if own else 0.0

@@ -14,7 +14,7 @@ from glibguard.errors import JudgeError, RequestCancelledError
 from glibguard.models.cache import PairCache
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import SmallModel
-from glibguard.text.languages import is_english
+from glibguard.text.languages import is_english, language
 from glibguard.turn.conversation import Intent, Passage, Turn
 from glibguard.turn.request import Request
 from glibguard.verdict import Evidence
@@ -26,7 +26,7 @@ from glibguard.verifiers.retrieval import Index
 from glibguard.verifiers.verification import Verification
 
 #: A piece whose log-odds of being wrong are above this is read again, with this much more of the passages.
-_IN_DOUBT, _WIDE_CHARACTERS = -1.0, 1500
+_IN_DOUBT, _WIDE_CHARACTERS = 0.0, 1500
 #: No log-odds count for more than this, either way.
 _SUREST = 7.0
 _PAIRS_KEPT, _INDEXES_KEPT = 4096, 8
@@ -78,11 +78,14 @@ def index_of(passages: tuple[Passage, ...], checkpoint: Checkpoint, device: str 
 
 
 def checkpoint_for(turn: Turn, piece: Piece | None = None) -> Checkpoint:
-    """The multilingual one if the question, the passages or the piece is clearly not in English."""
+    """The multilingual one if the passages or the piece is clearly not in English.
+
+    For a piece that is too short to tell, the question stands in.
+    """
     opening = " ".join(text[: _SAMPLE_CHARACTERS // 2] for text in (turn.context or ())[:4])
-    texts = [turn.question[-_SAMPLE_CHARACTERS:], opening]
+    texts = [opening, turn.question[-_SAMPLE_CHARACTERS:]]
     if piece and piece.role is not Role.CODE and (len(piece.text) >= _TELLING_CHARACTERS or not piece.text.isascii()):
-        texts.append(piece.text)
+        texts = [opening, piece.text] if language(piece.text) else texts
     return MULTILINGUAL if turn.intent is Intent.TRANSLATE or not all(map(is_english, texts)) else ENGLISH
 
 

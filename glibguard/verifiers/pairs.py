@@ -18,7 +18,7 @@ class Pair:
     """A piece in its place."""
 
     premise: Premise
-    #: The premise, the earlier exchange, the question and the reply above the piece.
+    #: The premise, the earlier question, the question and the reply above the piece.
     first: str
     #: The piece, after its list's lead-in and without its citations.
     second: str
@@ -36,6 +36,8 @@ class Pairs:
         self._numbering = Numbering(turn.passages)
         self._question = _shortened(turn.question, _QUESTION_CHARACTERS)
         self._earlier = _shortened(turn.earlier, _EARLIER_CHARACTERS)
+        # The assistant's earlier words help to find the excerpts. The encoder would take them for evidence.
+        self._last_question = _shortened(turn.last_question, _EARLIER_CHARACTERS)
 
     def of(self, piece: Piece, budget: int = PREMISE_CHARACTERS, *, only_cited: bool = False) -> Pair:
         """The pair for one piece, with about `budget` characters of the passages, or of those that it cites."""
@@ -44,7 +46,7 @@ class Pairs:
         second = f"{lead.rstrip(':：')}: {text}" if lead else text
         topic = " ".join((self._earlier, self._question, lead or above)).strip()
         premise = self.index.premise(text, topic, budget, cited if only_cited else ())
-        labelled = (("Earlier", self._earlier), ("Question", self._question), ("Answer so far", above))
+        labelled = (("Earlier", self._last_question), ("Question", self._question), ("Answer so far", above))
         first = " ".join([premise.text, *(f"{label}: {part}" for label, part in labelled if part)]).strip()
         return Pair(premise, first, second, cited, cites_nothing)
 

@@ -58,11 +58,12 @@ def promised():
     return make().calibrate(quiz(90), answers=["Ann"] * 90, max_error=0.1)
 
 
-def test_without_labels_the_energies_get_a_scale_and_then_count(unlabelled):
+def test_without_labels_the_energies_get_a_scale_and_then_count_by_their_weights(unlabelled):
     assert 0.2 < unlabelled.tau < 2.0
     assert unlabelled.model.scales["marginal"][0] == pytest.approx(-20, abs=1)
     single = GhostGuard(max_samples=0)
-    before, after = (make(policy=single, calibration=c).ask(quiz(1)[0]) for c in (None, unlabelled))
+    weighted = replace(unlabelled, model=replace(unlabelled.model, weights={"spilled": 0.1, "marginal": 0.1}))
+    before, after = (make(policy=single, calibration=c).ask(quiz(1)[0]) for c in (None, weighted))
     assert (before.calibrated, after.calibrated) == ("none", "unlabelled")
     assert after.risk > before.risk + 0.02
 
