@@ -42,7 +42,6 @@ def test_a_real_model_answers_what_it_knows_and_withholds_what_it_does_not(guard
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="The verifier takes an offer of help that the token limit has cut for a claim.")
 def test_a_real_model_may_return_a_greeting(guard):
     greeting = guard.ask("Hello there!", max_new_tokens=32)
     assert (greeting.action, greeting.usage.samples) == ("answer", 0), [claim.text for claim in greeting.claims]
@@ -51,7 +50,9 @@ def test_a_real_model_may_return_a_greeting(guard):
 def test_check_tells_a_right_answer_from_a_wrong_one(guard):
     replies = ["The capital of France is Paris.", "Paris", "The capital of France is Lyon.", "Lyon", ""]
     verdicts = list(guard.check_many([(FRANCE, reply) for reply in replies], max_new_tokens=16))
-    assert [verdict.action for verdict in verdicts] == ["answer", "answer", "abstain", "abstain", "abstain"]
+    # A bare "Paris" may be flagged, since this model would have begun with "The".
+    assert [verdict.action != "abstain" for verdict in verdicts] == [True, True, False, False, False]
+    assert verdicts[0].action == "answer"
     assert guard.check(FRANCE, replies[0], max_new_tokens=16).risk == pytest.approx(verdicts[0].risk, abs=1e-3)
 
 

@@ -184,6 +184,8 @@ def _delimited(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
             is_short = all(len(name.split()) <= _LABEL_WORDS for name in header)
             # A line that ends in a full stop or a colon is prose.
             is_header = len(header) > 1 and is_short and header[-1][-1:] not in ".!?:"
+            # In "Tea: 4,200" the comma belongs to the number.
+            is_header = is_header and not (delimiter == "," and header[0][-1:].isdigit() and header[1][:1].isdigit())
             if is_header and len(table[top + 1]) == len(header) and table[top + 1][-1]:
                 return {n: (BlockKind.ROW if n > top else BlockKind.HEADER, table[n]) for n in range(top, len(table))}
     return {}

@@ -85,6 +85,9 @@ class ExactMatches:
         for name, written in self._numbers(piece, text, found):
             features[name] = 1.0
             missing |= {name: written} if name in _REASONS else {}
+        if "unfounded_number" in features and not self._said.numbers.quantities:
+            # Most numbers that a sound reply works out start from one of the user's.
+            features["unprompted_number"] = 1.0
         if "unfounded_number" in features and found.evidence:
             features["changed_number"] = _restates(text, found.evidence[0].text)
         reasons = [f"{_REASONS[name]} {written!r}." for name, written in missing.items()]

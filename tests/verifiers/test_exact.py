@@ -3,6 +3,7 @@
 import pytest
 
 from glibguard.claims.pieces import split_pieces
+from glibguard.turn.conversation import Passage
 from glibguard.turn.request import Request
 from glibguard.verifiers.exact import ExactMatches, Given
 from glibguard.verifiers.verification import Verification
@@ -73,3 +74,8 @@ def test_what_nobody_gave_is_a_feature(reply, feature):
 def test_a_number_that_right_working_leads_to_is_not_unfounded():
     assert unmatched("8 x $15 = $120\n\nSo it costs $120.") == {"derived_number_bias"}
     assert "unfounded_number" in unmatched("8 x $15 = $120\n\nSo it costs $190.")
+
+
+def test_lines_whose_numbers_have_commas_are_no_table():
+    given = Given((Passage("1", "Sales ($ in thousands)\n\nTea: 4,200\nCoffee: 9,100"),))
+    assert [len(given.numbers.lacking(f"Tea sales were $4.2 {scale}.")) for scale in ("million", "billion")] == [0, 1]
