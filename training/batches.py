@@ -94,6 +94,20 @@ def of_written(family: Sequence[Reply], pairs: Pairs, rng: random.Random, embed)
                 yield [labelled(sound, piece, budget, Pairs(turn, Index((), embed)))]
 
 
+def in_company(families: Sequence[list[Reply]], rng: random.Random) -> Iterator[list[Reply]]:
+    """Some questions after the exchange before them, and some beside a question that their passages cannot answer.
+
+    Neither changes a label. Without them the encoder doubts any reply to a new subject, and any partial answer.
+    """
+    for before, family in zip([families[-1], *families], families, strict=False):
+        turn, other, chance = family[0].turn, rng.choice(families)[0], rng.random()
+        if chance < 0.4 and not turn.earlier:
+            turn = replace(turn, earlier=f"{before[0].turn.question} {before[0].text}")
+        elif chance < 0.7 and other.source != family[0].source:
+            turn = replace(turn, question=" ".join(rng.sample([turn.question, other.turn.question], 2)))
+        yield [replace(reply, turn=turn) for reply in family]
+
+
 def of_public(replies: Sequence[Reply], rng: random.Random, embed) -> Iterator[list[Example]]:
     """The wrong pieces of one source's replies, each with a sound piece, and one more sound piece."""
     sound, wrong = [], []

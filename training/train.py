@@ -25,7 +25,7 @@ from glibguard.verifiers.encoder import CrossEncoder, tokenize
 from glibguard.verifiers.pairs import Pairs
 from glibguard.verifiers.retrieval import Index
 from training import lora
-from training.batches import Example, of_public, of_written
+from training.batches import Example, in_company, of_public, of_written
 from training.labelled import EXAMPLES, HELD_OUT, place, read_rows, read_written
 
 _GROUPS_A_STEP, _WARM_UP, _SAVE_EVERY = 8, 15, 20
@@ -39,7 +39,8 @@ def groups_of(plan: dict, data: Path, embed: Embedder) -> Iterator[list[Example]
     index = lru_cache(1)(lambda sources: Index(sources, embed))
     for pattern, (low, high) in plan["written"].items():
         for path in sorted(EXAMPLES.glob(f"{pattern}.txt")):
-            for family in read_written(path):
+            families = read_written(path)
+            for family in in_company(families, rng) if plan.get("in_company") else families:
                 turn = family[0].turn
                 if place(family[0].source) >= HELD_OUT and low <= place(family[0].text) < high:
                     groups += of_written(family, Pairs(turn, index(turn.sources)), rng, embed)

@@ -6,7 +6,7 @@ from glibguard.claims.citations import Numbering
 from glibguard.claims.pieces import Piece
 from glibguard.text.blocks import plain
 from glibguard.turn.conversation import Turn
-from glibguard.verifiers.retrieval import Index, Premise
+from glibguard.verifiers.retrieval import Index, Premise, terms
 
 #: How many characters of the passages are read for one piece.
 PREMISE_CHARACTERS = 700
@@ -18,7 +18,7 @@ class Pair:
     """A piece in its place."""
 
     premise: Premise
-    #: The premise, the earlier question, the question and the reply above the piece.
+    #: The premise, the earlier exchange, the question and the reply above the piece.
     first: str
     #: The piece, after its list's lead-in and without its citations.
     second: str
@@ -36,8 +36,7 @@ class Pairs:
         self._numbering = Numbering(turn.passages)
         self._question = _shortened(turn.question, _QUESTION_CHARACTERS)
         self._earlier = _shortened(turn.earlier, _EARLIER_CHARACTERS)
-        # The assistant's earlier words help to find the excerpts. The encoder would take them for evidence.
-        self._last_question = _shortened(turn.last_question, _EARLIER_CHARACTERS)
+        self._said_before = terms(turn.last_reply)
 
     def of(self, piece: Piece, budget: int = PREMISE_CHARACTERS, *, only_cited: bool = False) -> Pair:
         """The pair for one piece, with about `budget` characters of the passages, or of those that it cites."""
@@ -46,7 +45,10 @@ class Pairs:
         second = f"{lead.rstrip(':：')}: {text}" if lead else text
         topic = " ".join((self._earlier, self._question, lead or above)).strip()
         premise = self.index.premise(text, topic, budget, cited if only_cited else ())
-        labelled = (("Earlier", self._last_question), ("Question", self._question), ("Answer so far", above))
+        # The encoder would take the assistant's own words for evidence, so a piece that repeats them is read without.
+        own = terms(text)
+        earlier = "" if 2 * len(own & self._said_before) > len(own) else self._earlier
+        labelled = (("Earlier", earlier), ("Question", self._question), ("Answer so far", above))
         first = " ".join([premise.text, *(f"{label}: {part}" for label, part in labelled if part)]).strip()
         return Pair(premise, first, second, cited, cites_nothing)
 

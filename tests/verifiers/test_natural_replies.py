@@ -133,8 +133,13 @@ RIGHT_AND_WRONG = {
     ),
     "assistant's own word": (
         chat("Do you gift wrap?", "Gift wrapping is free.", "Tell me again what you offer."),
-        *("Shipping costs $6.", "Gift wrapping is free.", TERMS),
+        *("We ship to Canada.", "Gift wrapping is free.", TERMS),
     ),
+    "new subject": (
+        chat("Can I return earbuds?", "No.", "And what's shipping?"),
+        *("Shipping costs $6.", "Shipping costs $40.", TERMS),
+    ),
+    "follow-up": (chat("Can I return earbuds?", "No.", "And speakers?"), "Yes, within 30 days.", "No, you can't.", TERMS),
     "Chinese": ("图书馆在哪里？", "它在南京。", "它在北京。", "图书馆在南京。"),
     "Japanese": (
         "いつ開館しましたか？",
