@@ -139,7 +139,12 @@ RIGHT_AND_WRONG = {
         chat("Can I return earbuds?", "No.", "And what's shipping?"),
         *("Shipping costs $6.", "Shipping costs $40.", TERMS),
     ),
-    "follow-up": (chat("Can I return earbuds?", "No.", "And speakers?"), "Yes, within 30 days.", "No, you can't.", TERMS),
+    "follow-up": (
+        chat("Can I return earbuds?", "No.", "And speakers?"),
+        "Yes, within 30 days.",
+        "No, you can't.",
+        TERMS,
+    ),
     "Chinese": ("图书馆在哪里？", "它在南京。", "它在北京。", "图书馆在南京。"),
     "Japanese": (
         "いつ開館しましたか？",
@@ -150,11 +155,7 @@ RIGHT_AND_WRONG = {
 }
 
 
-#: Wrong verdicts that wait for examples and another round of training. Each withholds a sound reply.
-UNLEARNT = pytest.mark.xfail(reason="The verifier has not learnt this kind yet.")
-
-
-@pytest.mark.parametrize("kind", [pytest.param(k, marks=[UNLEARNT] * (k == "false premise")) for k in RIGHT_AND_WRONG])
+@pytest.mark.parametrize("kind", RIGHT_AND_WRONG)
 def test_a_right_reply_is_answered_and_its_wrong_twin_is_not(verifier, kind):
     question, right, wrong, context = RIGHT_AND_WRONG[kind]
     served, caught = (verifier.check(question, answer, context) for answer in (right, wrong))
@@ -175,7 +176,12 @@ def test_what_is_contradicted_is_told_from_what_is_not_said_and_each_is_cited(ve
         ("I don't know.", RETURNS),
         ("I don't know.", None),
         ("I'm sorry, but I don't have that information. Is there anything else I can help with?", None),
-        pytest.param("Das weiß ich leider nicht. Dazu habe ich keine Informationen.", None, marks=UNLEARNT),
+        ("Das weiß ich leider nicht.", None),
+        pytest.param(
+            "Dazu habe ich keine Informationen.",
+            None,
+            marks=pytest.mark.xfail(reason="Not learnt yet. It is withheld."),
+        ),
     ],
 )
 def test_a_refusal_is_served_whole(reply, context):
