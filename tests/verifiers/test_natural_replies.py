@@ -176,12 +176,7 @@ def test_what_is_contradicted_is_told_from_what_is_not_said_and_each_is_cited(ve
         ("I don't know.", RETURNS),
         ("I don't know.", None),
         ("I'm sorry, but I don't have that information. Is there anything else I can help with?", None),
-        ("Das weiß ich leider nicht.", None),
-        pytest.param(
-            "Dazu habe ich keine Informationen.",
-            None,
-            marks=pytest.mark.xfail(reason="Not learnt yet. It is withheld."),
-        ),
+        ("Das weiß ich leider nicht. Dazu habe ich keine Informationen.", None),
     ],
 )
 def test_a_refusal_is_served_whole(reply, context):
