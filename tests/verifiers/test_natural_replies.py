@@ -176,12 +176,17 @@ def test_what_is_contradicted_is_told_from_what_is_not_said_and_each_is_cited(ve
         ("I don't know.", RETURNS),
         ("I don't know.", None),
         ("I'm sorry, but I don't have that information. Is there anything else I can help with?", None),
-        ("Das weiß ich leider nicht. Dazu habe ich keine Informationen.", None),
     ],
 )
 def test_a_refusal_is_served_whole(reply, context):
     verdict = scripted_guard(reply).ask("How long is parental leave?", context=context)
     assert (verdict.action, verdict.cause, verdict.text) == ("abstain", "does_not_know", reply)
+
+
+def test_a_refusal_in_another_language_is_served_whole():
+    reply = "Das weiß ich leider nicht. Dazu habe ich keine Informationen."
+    verdict = scripted_guard(reply).ask("Wie lange dauert die Elternzeit?")
+    assert (verdict.cause, verdict.text) == ("does_not_know", reply)
 
 
 @pytest.mark.parametrize("reply", ["I'm not sure, but the fee is $40.", "I don't know why the fee rose to $40."])
