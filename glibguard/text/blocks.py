@@ -22,6 +22,8 @@ _SPLIT_WORD = re.compile(r"(?<=[^\W\d])(?:[‐­]|-(?=\r?\n\s*[a-z]))\r?\n\s*")
 _FULL_LINE = 55
 _LONGEST_LABEL, _LABEL_WORDS = 60, 5
 _PROSE_FENCES = ("text", "txt", "plaintext", "markdown", "md")
+#: A fence that names any other language holds code, whose commas and pipes part no columns.
+_TABLE_FENCES = (*_PROSE_FENCES, "csv", "tsv", "")
 
 Place = tuple[int, int]
 
@@ -74,8 +76,13 @@ def split_blocks(text: str) -> list[TextBlock]:
             # One word after the backticks names a language. More are text.
             unread |= {first} if len(token.info.split()) > 1 else set()
             if places := _places(text, token.content, lines[first + 1 : last]):
-                form = BlockKind.PROSE if token.info.strip().lower() in _PROSE_FENCES else BlockKind.CODE
-                blocks += _of_lines(text, places, replace(like, form=form, fence=(places[0][0], places[-1][1])))
+                language = token.info.strip().lower()
+                form = BlockKind.PROSE if language in _PROSE_FENCES else BlockKind.CODE
+                like = replace(like, form=form, fence=(places[0][0], places[-1][1]))
+                if language in _TABLE_FENCES:
+                    blocks += _of_lines(text, places, like)
+                else:
+                    blocks += [replace(like, start=start, end=end) for start, end in places]
             continue
         if before and before.type == "heading_open":
             like = TextBlock(0, 0, BlockKind.HEADING, int(before.tag[1]))
@@ -186,6 +193,8 @@ def _delimited(lines: Sequence[str]) -> dict[int, tuple[BlockKind, list[str]]]:
             is_header = len(header) > 1 and is_short and header[-1][-1:] not in ".!?:"
             # In "Tea: 4,200" the comma belongs to the number.
             is_header = is_header and not (delimiter == "," and header[0][-1:].isdigit() and header[1][:1].isdigit())
+            # In "f(a, b)" it stands inside brackets.
+            is_header = is_header and sum(map(header[0].count, "([{")) == sum(map(header[0].count, ")]}"))
             if is_header and len(table[top + 1]) == len(header) and table[top + 1][-1]:
                 return {n: (BlockKind.ROW if n > top else BlockKind.HEADER, table[n]) for n in range(top, len(table))}
     return {}

@@ -109,6 +109,19 @@ def test_an_item_and_a_row_are_read_with_what_introduces_them():
     assert (item.lead, item.above, row.text) == ("The warranty does not cover:", "Cover", "Boat: Selma; Seats: 410")
 
 
+@pytest.mark.parametrize(
+    ("language", "lines"),
+    [
+        ("python", ["low, high = bounds", "width, height = size"]),
+        ("bash", ["cat access.log", "| grep 404 | wc -l"]),
+        ("", ['row = {"unit": "kg", "mass": 9}', "print(dump(row, pretty=True))"]),
+    ],
+)
+def test_lines_of_code_are_not_read_as_a_table(language, lines):
+    pieces = split_pieces("\n".join([f"```{language}", *lines, "```"]))
+    assert [(piece.text, piece.role) for piece in pieces] == [(line, Role.CODE) for line in lines]
+
+
 def test_a_value_is_read_with_its_keys_and_an_argument_with_its_tool():
     assert [p.text for p in split_pieces('{"plans": [{"monthly_fee": 10}]}')] == ["plans monthly fee: 10"]
     calls = [{"name": name, "arguments": {"name": "Ann", "fee": 9}} for name in ("charge", "refund")]
