@@ -38,3 +38,8 @@ def adapt(encoder: CrossEncoder) -> dict[str, nn.Parameter]:
 def shipped(trained: dict[str, Tensor]) -> dict[str, Tensor]:
     """The adapter as `CrossEncoder.merge` takes it."""
     return {name: (t.detach() * (SCALE if name.endswith(".left") else 1)).half() for name, t in trained.items()}
+
+
+def trainable(adapter: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `shipped`."""
+    return {name: t.float() / (SCALE if name.endswith(".left") else 1) for name, t in adapter.items()}

@@ -1,6 +1,7 @@
 """Train the verifier's adapters, round by round as rounds.toml lists them. It goes on where it was stopped.
 
-python -m training.train english --data DIR
+python -m training.train english --data DIR            # the rounds that the shipped adapter has not had
+python -m training.train english --data DIR --afresh   # every round, from the base checkpoint
 """
 
 import argparse
@@ -14,6 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import save_file
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import softplus
@@ -79,7 +81,15 @@ def loss_of(encoder: CrossEncoder, tokenizer, group: list[Example]) -> tuple[tor
     return loss, plain
 
 
-def train(checkpoint: Checkpoint, data: Path, work: Path) -> None:
+def read_adapter(path: Path) -> tuple[dict[str, torch.Tensor], int]:
+    """A shipped adapter's weights in the form that is trained, and how many rounds it has had."""
+    with safe_open(path, "pt") as file:
+        return lora.trainable({name: file.get_tensor(name) for name in file.offset_keys()}), int(
+            file.metadata()["rounds"]
+        )
+
+
+def train(checkpoint: Checkpoint, data: Path, work: Path, afresh: bool) -> None:
     device = best_device()
     torch.manual_seed(0)
     base = checkpoint.base.model(
@@ -96,6 +106,10 @@ def train(checkpoint: Checkpoint, data: Path, work: Path) -> None:
         encoder.load_state_dict(state["weights"], strict=False)
         optimizer.load_state_dict(state["optimizer"])
         average, done = state["average"], state["done"]
+    elif not afresh:
+        weights, rounds_had = read_adapter(checkpoint.adapter)
+        encoder.load_state_dict(weights, strict=False)
+        average, done = {name: tensor.to(device) for name, tensor in weights.items()}, (rounds_had, 0)
 
     rounds = tomllib.loads(Path(__file__).with_name("rounds.toml").read_text())[checkpoint.name]
     for number, plan in list(enumerate(rounds))[done[0] :]:
@@ -104,7 +118,8 @@ def train(checkpoint: Checkpoint, data: Path, work: Path) -> None:
         print(f"Round {number + 1}: {sum(map(len, groups))} examples in {steps} steps", flush=True)
         for step in range(done[1] if number == done[0] else 0, steps):
             first, last = plan["rate"]
-            warm = min(1.0, (step + 1) / _WARM_UP) if not number else 1.0
+            steps_taken = max((int(moments["step"]) for moments in optimizer.state.values()), default=0)
+            warm = min(1.0, (steps_taken + 1) / _WARM_UP)
             optimizer.param_groups[0]["lr"] = warm * (first + (last - first) * step / steps)
             for group in groups[step * _GROUPS_A_STEP :][:_GROUPS_A_STEP]:
                 loss, plain = loss_of(encoder, tokenizer, group)
@@ -123,7 +138,8 @@ def train(checkpoint: Checkpoint, data: Path, work: Path) -> None:
                 pace = (time.monotonic() - started) / len(losses)
                 print(f"step {step + 1}: loss {sum(losses) / len(losses):.3f}, {pace:.2f} s an example", flush=True)
                 started, losses = time.monotonic(), []
-    save_file(lora.shipped({name: tensor.cpu() for name, tensor in average.items()}), checkpoint.adapter)
+    adapter = lora.shipped({name: tensor.cpu() for name, tensor in average.items()})
+    save_file(adapter, checkpoint.adapter, {"rounds": str(len(rounds))})
 
 
 if __name__ == "__main__":
@@ -132,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("checkpoint", choices=checkpoints)
     parser.add_argument("--data", type=Path, required=True, help="the folder with ragtruth.jsonl and training/")
     parser.add_argument("--work", type=Path, default=Path("runs/train"), help="where the state is kept")
+    parser.add_argument("--afresh", action="store_true", help="with no state, start from the base checkpoint")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    train(checkpoints[given.checkpoint], given.data, given.work)
+    train(checkpoints[given.checkpoint], given.data, given.work, given.afresh)
