@@ -4,23 +4,27 @@ python benchmarks/claim_speed.py replies benchmarks/questions/open.txt -n 6
 python benchmarks/claim_speed.py replies ragtruth.jsonl -n 3 --characters 6600    # with each row's passages
 python benchmarks/claim_speed.py verifier ragtruth.jsonl -n 30
 python benchmarks/claim_speed.py many benchmarks/questions/open.txt -n 32 --looped 8    # ask_many against a loop
+python benchmarks/claim_speed.py clients squad.jsonl -n 48    # eight clients, with checks in the loop or on a worker
 """
 
 import argparse
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from timing import clear_caches, compare, timed
 
 from glibguard import GuardedGenerator, TextEvent, Verifier
-from glibguard.backends.driver import Task, draft_only, run
+from glibguard.backends.driver import Task, batches, draft_only, run
 from glibguard.evaluation.files import load_examples
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.models.onednn import inference_view
 from glibguard.turn.request import Request
 
-TOKENS = 200
+TOKENS, CLIENTS = 200, 8
 
 
 def generation(guard, turns):
@@ -73,6 +77,28 @@ def many(guard, questions, looped, tokens):
     print(f"  {alone.mean() * gain:.2f}x as fast ({low:.2f} to {high:.2f}, over the loop's questions)")
 
 
+def clients(guard, turns, tokens):
+    """Streams from passages, eight at once. Checks run in the decode loop, as on a CPU, or on a worker, as on a GPU."""
+
+    def streamed(turn):
+        list(guard.stream(turn[0], context=turn[1], max_new_tokens=tokens))
+
+    def served(count, inline_devices, batch):
+        with (
+            patch("glibguard.backends.local.session.INLINE_DEVICES", inline_devices),
+            ThreadPoolExecutor(count) as pool,
+        ):
+            list(pool.map(streamed, batch))
+
+    guard.ask("Who wrote Emma?", context="Jane Austen is the author of Emma.", max_new_tokens=8)
+    methods = {
+        "in the loop": partial(served, CLIENTS, ("cpu", "cuda")),
+        "on a worker": partial(served, CLIENTS, ()),
+        "one client at a time": partial(served, 1, ("cpu", "cuda")),
+    }
+    compare(f"Rounds of {CLIENTS} requests", methods, list(batches(turns, CLIENTS)), ["in the loop"])
+
+
 def verification(examples):
     def seconds(question, answer, context):
         clear_caches()
@@ -97,13 +123,13 @@ def verification(examples):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["replies", "verifier", "many"])
+    parser.add_argument("part", choices=["replies", "verifier", "many", "clients"])
     parser.add_argument("file", type=Path)
     parser.add_argument("-n", type=int, default=6)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--dtype")
     parser.add_argument("--looped", type=int, default=8, help="for many: how many questions the loop is timed on")
-    parser.add_argument("--tokens", type=int, default=TOKENS, help="for many: the length of each reply")
+    parser.add_argument("--tokens", type=int, default=TOKENS, help="for many and clients: the length of each reply")
     parser.add_argument("--characters", type=int, help="take the distinct contexts that are nearest to this length")
     given = parser.parse_args()
     chosen = list(load_examples(given.file))
@@ -115,7 +141,10 @@ if __name__ == "__main__":
         verification(chosen)
     else:
         guarded = GuardedGenerator.from_pretrained(given.model, dtype=given.dtype)
-        if given.part == "many":
+        turns = [(example.question, example.passages) for example in chosen]
+        if given.part == "clients":
+            clients(guarded, turns, given.tokens)
+        elif given.part == "many":
             many(guarded, [example.question for example in chosen], min(given.looped, len(chosen)), given.tokens)
         else:
-            generation(guarded, [(example.question, example.passages) for example in chosen])
+            generation(guarded, turns)
