@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --editable
 
-.PHONY: demo train fit test test-slow lint test-oldest test-install test-servers test-verifier test-gpu bench
+.PHONY: demo train fit test test-slow lint test-install test-servers test-verifier test-gpu bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -28,22 +28,6 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The low end of the range of transformers in pyproject.toml, laid over the environment with its dependencies.
-OLDEST := .venv-oldest
-OLDEST_TRANSFORMERS := 5.17.0
-# The newer hub client registers a pytest plugin that the older one lacks.
-ON_OLDEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/python
-OLDEST_TESTS := $(patsubst %,tests/backends/local/test_%.py,processor generate_call decoding joining branches loading prefill)
-OLDEST_TESTS += tests/runtime/test_generate.py
-test-oldest: $(VENV)/.dev $(OLDEST)/.$(OLDEST_TRANSFORMERS)
-	$(ON_OLDEST) -c 'import transformers as t; assert t.__version__ == "$(OLDEST_TRANSFORMERS)", t.__version__'
-	$(ON_OLDEST) -m pytest $(OLDEST_TESTS)
-
-$(OLDEST)/.$(OLDEST_TRANSFORMERS): | $(VENV)/.dev
-	rm -rf $(OLDEST)
-	$(BIN)/python -m pip install --quiet --target $(OLDEST) transformers==$(OLDEST_TRANSFORMERS)
-	touch $@
-
 test-install: $(VENV)/.dev
 	scripts/test-install.sh $(BIN)/python
 
@@ -67,16 +51,16 @@ PEER_uqlm := uqlm==0.6.7 'transformers<5' pyarrow==21.0.0 langchain-huggingface
 PEER_polygraph := lm-polygraph==0.7.0
 .venv-%/.ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt $(PEER_$*)
+	$(@D)/bin/python -m pip install --quiet $(PEER_$*)
 	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/.base

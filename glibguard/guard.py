@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Itera
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
+from typing import Any, Literal, Self, get_args, overload
 
 from glibguard.backends.base import Backend, cancellation
 from glibguard.backends.driver import batches, run_each
@@ -33,11 +33,13 @@ from glibguard.turn.messages import Prompt
 from glibguard.turn.request import Request
 from glibguard.verdict import Action, Cause, Verdict
 from glibguard.verifier import Verifier
-
-if TYPE_CHECKING:
-    from glibguard.grading.examples import Example
-
-T = TypeVar("T")
+lazy from glibguard.backends.local.backend import LocalBackend
+lazy from glibguard.backends.remote import RemoteBackend
+lazy from glibguard.calibration.fitting import calibrate
+lazy from glibguard.calibration.gathering import gather
+lazy from glibguard.grading.examples import Example
+lazy from glibguard.runtime.generate import guarded_generate
+lazy from glibguard.runtime.transformers_pipeline import guarded_pipeline
 
 Outcome = Verdict | GlibGuardError
 #: The mildest action that sends a turn to the fallback.
@@ -70,7 +72,7 @@ class GuardedGenerator:
         calibration: Calibration | None = None,
         allow_mismatch: bool = False,
         on_verdict: Callable[[Verdict], object] | None = None,
-        fallback: "GuardedGenerator | None" = None,
+        fallback: GuardedGenerator | None = None,
         fallback_on: FallbackOn = "abstain",
     ) -> None:
         """`model` is a transformers model, or a `Backend` with no `tokenizer`. For a model that reads images,
@@ -82,8 +84,6 @@ class GuardedGenerator:
         if fallback_on not in get_args(FallbackOn):
             raise InputError(f"fallback_on must be 'abstain' or 'flag', not {fallback_on!r}.")
         if tokenizer is not None or not hasattr(model, "open"):
-            from glibguard.backends.local.backend import LocalBackend
-
             model = LocalBackend(model, tokenizer)
         self.backend: Backend = model
         self.on_verdict, self.fallback, self.fallback_on = on_verdict, fallback, fallback_on
@@ -102,8 +102,6 @@ class GuardedGenerator:
         `settings` that are not the guard's go to transformers: `device_map`, `quantization_config`, `revision`...
         `image_options` go to the image processor of a model that reads images.
         """
-        from glibguard.backends.local.backend import LocalBackend
-
         known = {*inspect.signature(GuardedGenerator).parameters, *inspect.signature(cls).parameters}
         ours = {key: settings.pop(key) for key in known & settings.keys()}
         return cls(LocalBackend.from_pretrained(name, device=device, dtype=dtype, **settings), **ours)
@@ -122,8 +120,6 @@ class GuardedGenerator:
 
         With no `verifier`, the model sits a short exam on the first turn with evidence, and verifies if it passes.
         """
-        from glibguard.backends.remote import RemoteBackend
-
         limit: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
         backend = RemoteBackend(url, model=model, api_key=api_key, **limit)
         if settings.get("verifier") is None:
@@ -186,7 +182,7 @@ class GuardedGenerator:
         """`check`, in the manner of `aask`."""
         return await self._awaited(Request.for_answer(question, answer, context=context, **options))
 
-    def stream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> Generator[Event, None, None]:
+    def stream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> Generator[Event]:
         """Text events, then one verdict. Each claim is released once the policy can no longer withhold it.
 
         `live=True` releases every token as it is written, and needs a policy that only flags. `live=None` releases
@@ -194,7 +190,7 @@ class GuardedGenerator:
         """
         return self._events(self._streamable(prompt, live, options), live)
 
-    def astream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> AsyncGenerator[Event, None]:
+    def astream(self, prompt: Prompt, *, live: bool | None = False, **options: Any) -> AsyncGenerator[Event]:
         """`stream`, in the manner of `aask`."""
         return self._aevents(self._streamable(prompt, live, options), live)
 
@@ -204,19 +200,15 @@ class GuardedGenerator:
         With `return_dict_in_generate=True` the output also has `verdicts`. `context`, `choices` and `seed` are ours.
         The output is this model's tokens, so no row goes to the fallback.
         """
-        from glibguard.runtime.generate import guarded_generate
-
         return guarded_generate(self.backend, self.checker, self._deliver, args, kwargs)
 
     def pipeline(self, **options: Any) -> Any:
         """A transformers text-generation pipeline that writes through `generate`. `options` are the pipeline's."""
-        from glibguard.runtime.transformers_pipeline import guarded_pipeline
-
         return guarded_pipeline(self.backend, self.generate, options)
 
     def calibrate(
         self,
-        questions: "Iterable[Prompt | Example]",
+        questions: Iterable[Prompt | Example],
         *,
         answers: Iterable[str | Sequence[str]] | None = None,
         max_error: float | None = None,
@@ -228,9 +220,6 @@ class GuardedGenerator:
         About 50 questions set the energies' scales. With gold `answers` the weights are fitted too. `max_error` also
         chooses a policy that keeps the share of wrong answers among those served to that, with 90% confidence.
         """
-        from glibguard.calibration.fitting import calibrate
-        from glibguard.calibration.gathering import gather
-
         rows = gather(self.backend, self.checker, questions, answers, max_error, options, on_progress)
         return calibrate(self.checker, self.identity, rows, max_error=max_error)
 
@@ -238,7 +227,7 @@ class GuardedGenerator:
         started = time.perf_counter()
         return self._deliver(self._run([Attempt(self.backend, self.checker, request)])[0], started, request)
 
-    def _many(self, rows: Iterable[T], build: Callable[[T], Request], return_errors: bool) -> Iterator[Outcome]:
+    def _many[T](self, rows: Iterable[T], build: Callable[[T], Request], return_errors: bool) -> Iterator[Outcome]:
         for batch in batches(_as_rows(rows), self.backend.batch_size * self.backend.concurrency):
             started, built = time.perf_counter(), [_or_error(build, row) for row in batch]
             requests = [one for one in built if isinstance(one, Request)]
@@ -276,14 +265,14 @@ class GuardedGenerator:
             (verdict,) = [event.verdict async for event in events if isinstance(event, VerdictEvent)]
         return verdict
 
-    def _events(self, request: Request, live: bool | None) -> Generator[Event, None, None]:
+    def _events(self, request: Request, live: bool | None) -> Generator[Event]:
         started, inbox = time.perf_counter(), queue.SimpleQueue[TextEvent | Outcome]()
         with self._in_background(request, inbox.put, live, started):
             while isinstance(item := inbox.get(), TextEvent):
                 yield item
         yield VerdictEvent(self._deliver(item, started, request))
 
-    async def _aevents(self, request: Request, live: bool | None) -> AsyncGenerator[Event, None]:
+    async def _aevents(self, request: Request, live: bool | None) -> AsyncGenerator[Event]:
         started, inbox = time.perf_counter(), asyncio.Queue[TextEvent | Outcome]()
         loop = asyncio.get_running_loop()
 
@@ -356,13 +345,13 @@ def _shared(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _as_rows(rows: Iterable[T]) -> Iterable[T]:
+def _as_rows[T](rows: Iterable[T]) -> Iterable[T]:
     if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
         raise InputError("Pass a list of rows. For one, call ask() or check().")
     return rows
 
 
-def _or_error(build: Callable[[T], Request], row: T) -> Request | GlibGuardError:
+def _or_error[T](build: Callable[[T], Request], row: T) -> Request | GlibGuardError:
     try:
         return build(row)
     except GlibGuardError as error:

@@ -80,12 +80,12 @@ class GhostGuard:
                 raise InputError(f"{name} must be a string with text in it.")
 
     @staticmethod
-    def paper(**settings: Any) -> "PaperPolicy":
+    def paper(**settings: Any) -> PaperPolicy:
         """GLIB-SE's Algorithm 1 as published. See `PaperPolicy` for its settings."""
         return PaperPolicy(**settings)
 
     @staticmethod
-    def exhaustive(samples: int = 10, **settings: Any) -> "GhostGuard":
+    def exhaustive(samples: int = 10, **settings: Any) -> GhostGuard:
         """Always draw this many samples: the most accurate mode, and the dearest."""
         return GhostGuard(min_samples=samples, max_samples=samples, **settings)
 
@@ -149,7 +149,7 @@ class GhostGuard:
         split = abs(agreeing - 0.5) < _SPLIT / drawn * _FIRST_WAVE
         return min(self.max_samples - drawn, drawn) if split and abs(risk - 0.5) < _UNDECIDED else 0
 
-    def promising(self, threshold: float, *, trims: bool) -> "GhostGuard":
+    def promising(self, threshold: float, *, trims: bool) -> GhostGuard:
         """This policy for a promise: it withholds all above `threshold`, and draws only what a run records."""
         sample_above, flag_above = min(self.sample_above, threshold / 2), threshold if trims else None
         return replace(self, sample_above=sample_above, flag_above=flag_above, abstain_above=threshold, branch=False)

@@ -184,11 +184,11 @@ class Usage:
     judge_calls: int = 0
     seconds: float = field(default=0.0, compare=False)
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(operator.add, astuple(self), astuple(other)))
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*map(operator.add, astuple(self), astuple(other), strict=True))
 
-    def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*map(operator.sub, astuple(self), astuple(other)))
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(*map(operator.sub, astuple(self), astuple(other), strict=True))
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,7 +222,7 @@ class Verdict:
     #: If a turn with passages is withheld, the excerpts that bear most on its question.
     closest: tuple[Evidence, ...] = ()
     #: If this is a fallback's verdict, the one that sent the turn on. None of its draft was served.
-    earlier: "Verdict | None" = None
+    earlier: Verdict | None = None
     #: What a log of turns keeps, so that the turn can be replayed.
     transcript: Transcript | None = field(default=None, compare=False)
     turn_id: str = field(default_factory=new_turn_id, compare=False)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from glibguard.errors import InputError
 from glibguard.judges.lexical import LexicalJudge
@@ -21,9 +21,11 @@ from glibguard.turn.request import Request
 from glibguard.verdict import Verdict
 from glibguard.verifiers.checking import EvidenceCheck
 from glibguard.verifiers.local import Classifier, ClassifierReader, LocalReader
-
-if TYPE_CHECKING:
-    from glibguard.grading.examples import Example
+lazy from glibguard.backends.remote import RemoteBackend
+lazy from glibguard.calibration.fitting import calibrate
+lazy from glibguard.calibration.gathering import read_logged
+lazy from glibguard.grading.examples import Example
+lazy from glibguard.verifiers.llm import LLMReader
 
 
 class Verifier:
@@ -68,9 +70,6 @@ class Verifier:
 
         `timeout` is in seconds, for one request. `settings` are `policy`, `calibration` and `allow_mismatch`.
         """
-        from glibguard.backends.remote import RemoteBackend
-        from glibguard.verifiers.llm import LLMReader
-
         backend = RemoteBackend(url, model=model, api_key=api_key, timeout=timeout)
         return cls(EvidenceCheck(LLMReader(backend), device), **settings)
 
@@ -107,7 +106,7 @@ class Verifier:
 
     def calibrate(
         self,
-        rows: "Iterable[Mapping[str, Any] | Example]",
+        rows: Iterable[Mapping[str, Any] | Example],
         *,
         max_error: float | None = None,
         on_progress: Callable[[int], object] | None = None,
@@ -116,9 +115,6 @@ class Verifier:
 
         A row has a `question`, an `answer`, a `context`, and `correct` or `wrong_spans`. `max_error` is as for a guard.
         """
-        from glibguard.calibration.fitting import calibrate
-        from glibguard.calibration.gathering import read_logged
-
         observed = read_logged(self.checker, rows, _with_evidence, max_error, on_progress)
         return calibrate(self.checker, self.identity, observed, max_error=max_error)
 

@@ -120,7 +120,7 @@ class Outcome:
     samples: float
 
     @classmethod
-    def of(cls, rows: Sequence[dict], decisions: Sequence[tuple[float, int]]) -> "Outcome":
+    def of(cls, rows: Sequence[dict], decisions: Sequence[tuple[float, int]]) -> Outcome:
         risks, samples = np.array(decisions).T
         wrong, actions = np.array([row["wrong"] for row in rows]), np.array([_POLICY.action(r) for r in risks])
         order = (Action.ANSWER, Action.FLAG, Action.ABSTAIN)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from glibguard.backends.base import Backend, Written, cancellation
 from glibguard.errors import BackendError, GlibGuardError
@@ -13,12 +13,9 @@ from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
 from glibguard.turn.sampling import Program, Sampling
 
-R = TypeVar("R")
-T = TypeVar("T")
-
 
 @dataclass
-class Task(Generic[T]):
+class Task[T]:
     """A request, what to do with its draft, and in the end its outcome."""
 
     request: Request
@@ -50,14 +47,14 @@ def draft_only(draft: Generation) -> Program[Generation]:
     return draft
 
 
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     """Consecutive lists of at most `size` items, read lazily."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
-def run_each(backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]]) -> list[T | GlibGuardError]:
+def run_each[R, T](backend: Backend, rows: Sequence[R], start: Callable[[R], Task[T]]) -> list[T | GlibGuardError]:
     """Each row's outcome, in order. A row that `start` refuses has that error as its outcome."""
     started: list[Task[T] | GlibGuardError] = []
     for row in rows:
@@ -95,7 +92,7 @@ def run(backend: Backend, tasks: Sequence[Task[Any]], more: More | None = None) 
         run(backend, half)
 
 
-def _run_session(backend: Backend, runner: "ProgramRunner", more: More | None) -> GlibGuardError | None:
+def _run_session(backend: Backend, runner: ProgramRunner, more: More | None) -> GlibGuardError | None:
     arrivals = (lambda: runner.take(more(backend.batch_size - len(runner.unfinished)))) if more else None
     try:
         backend.open([task.request for task in runner.unfinished.values()]).run(runner, arrivals)

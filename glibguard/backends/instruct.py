@@ -9,6 +9,7 @@ from glibguard.backends.driver import Task, draft_only, run_each
 from glibguard.errors import GlibGuardError, JudgeError
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
+lazy from glibguard.backends.local.backend import LocalBackend
 
 
 class InstructModel:
@@ -19,8 +20,6 @@ class InstructModel:
         self._name = model if isinstance(model, str) else None
         self._backend: Backend | None = getattr(model, "backend", None)
         if self._name is None and self._backend is None:
-            from glibguard.backends.local.backend import LocalBackend
-
             self._backend = LocalBackend(model, tokenizer)
 
     @property
@@ -42,7 +41,5 @@ class InstructModel:
     def _loaded(self) -> Backend:
         with self._lock:
             if self._backend is None:
-                from glibguard.backends.local.backend import LocalBackend
-
                 self._backend = LocalBackend.from_pretrained(str(self._name))
             return self._backend

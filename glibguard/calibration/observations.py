@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 from glibguard.errors import CalibrationError, GlibGuardError, InputError
 from glibguard.grading.examples import Example
@@ -13,8 +13,6 @@ from glibguard.turn.sample_memo import SampleMemo
 from glibguard.turn.sampling import Program, replay
 from glibguard.turn.transcript import Draws
 from glibguard.verdict import Action, Verdict
-
-T = TypeVar("T")
 
 FEWEST_QUESTIONS = 10
 FEWEST_LABELS = 20
@@ -50,7 +48,7 @@ class Observation:
         request, draft = example.as_written(request, draft)
         return cls(request, draft, samples, wrong, example.conversation, example.wrong_spans, draws)
 
-    def replay(self, program: Program[T]) -> T:
+    def replay[T](self, program: Program[T]) -> T:
         """Run a program on this row's samples."""
         return replay(SampleMemo(self.draws).run(program), self.samples)
 

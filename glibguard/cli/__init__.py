@@ -13,6 +13,7 @@ from glibguard.cli.evaluate import check, evaluate
 from glibguard.cli.serve import serve
 from glibguard.cli.talk import ask, chat
 from glibguard.errors import GlibGuardError
+lazy from glibguard.cli.display import printable
 
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
@@ -44,6 +45,4 @@ def main() -> None:
     try:
         app()
     except GlibGuardError as error:
-        from glibguard.cli.display import printable
-
         sys.exit(f"Error: {printable(str(error))}")

@@ -11,6 +11,12 @@ from glibguard.cli.evaluate import VerifierOnly
 from glibguard.cli.files import Encoding, read_questions, require_writable
 from glibguard.cli.talk import Budget, Effort, Seed, ThinkingBudget
 from glibguard.errors import InputError
+lazy from glibguard.calibration import fitting
+lazy from glibguard.cli.display import progress
+lazy from glibguard.evaluation.runs import is_run, read_run
+lazy from glibguard.guard import GuardedGenerator
+lazy from glibguard.runtime.defaults import build_checker
+lazy from glibguard.turn.request import Decoding
 
 
 @with_guard_options
@@ -31,13 +37,6 @@ def calibrate(
     encoding: Encoding = None,
 ) -> None:
     """Fit the risk to a model: its energy scales from about 50 questions, and its weights if they have answers."""
-    from glibguard.calibration import fitting
-    from glibguard.cli.display import progress
-    from glibguard.evaluation.runs import is_run, read_run
-    from glibguard.guard import GuardedGenerator
-    from glibguard.runtime.defaults import build_checker
-    from glibguard.turn.request import Decoding
-
     options.require_one_model("calibrate")
     require_writable([out], [source])
     asked: dict[str, Any] = {"max_new_tokens": max_new_tokens, "seed": seed}

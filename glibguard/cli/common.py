@@ -8,18 +8,21 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from glibguard.errors import InputError
 from glibguard.models.loading import DEFAULT_MODEL
-
-if TYPE_CHECKING:
-    from glibguard.backends.base import Backend
-    from glibguard.backends.remote import RemoteBackend
-    from glibguard.guard import GuardedGenerator
-    from glibguard.verifier import Verifier
+lazy from glibguard.backends.base import Backend
+lazy from glibguard.backends.local.backend import LocalBackend
+lazy from glibguard.backends.remote import RemoteBackend
+lazy from glibguard.guard import GuardedGenerator
+lazy from glibguard.judges import AnswerJudge, NLIJudge
+lazy from glibguard.policy import GhostGuard
+lazy from glibguard.risk.calibration import Calibration
+lazy from glibguard.runtime.defaults import default_nli, server_verifier
+lazy from glibguard.verifier import Verifier, policy_for
 
 
 def _model(text: str) -> Any:
@@ -104,12 +107,6 @@ class GuardOptions:
 
     def settings(self) -> dict[str, Any]:
         """The `policy`, `judge`, `verifier` and `calibration` of a guard or a checker. None of them loads a model."""
-        from glibguard.judges import AnswerJudge, NLIJudge
-        from glibguard.policy import GhostGuard
-        from glibguard.risk.calibration import Calibration
-        from glibguard.runtime.defaults import default_nli, server_verifier
-        from glibguard.verifier import policy_for
-
         calibration = None if self.calibration is None else Calibration.load(self.calibration)
         given = {field.name: getattr(self, field.name, None) for field in fields(GhostGuard)}
         chosen = {name: value for name, value in given.items() if value is not None and value is not False}
@@ -122,7 +119,7 @@ class GuardOptions:
             verifier = self._verifier()
         return {"policy": policy, "calibration": calibration, "verifier": verifier, "judge": judge}
 
-    def verifier_alone(self, **unused: object) -> "Verifier":
+    def verifier_alone(self, **unused: object) -> Verifier:
         """The verifier, for --verifier-only. `unused` holds the command's own options that need a generator."""
         unused |= {name: getattr(self, name) for name in ("model", "server", "dtype", "nli", *_LOADING)}
         unused |= {"sample_above": self.sample_above, "max_samples": self.max_samples or None}
@@ -131,9 +128,7 @@ class GuardOptions:
         settings = {name: value for name, value in self.settings().items() if name in ("policy", "calibration")}
         return self._verifier(allow_mismatch=self.allow_mismatch, **settings)
 
-    def _verifier(self, **settings: Any) -> "Verifier":
-        from glibguard.verifier import Verifier
-
+    def _verifier(self, **settings: Any) -> Verifier:
         if self.verifier_server is None:
             return Verifier(self.verifier, device=self.device, **settings)
         key = os.environ.get("GLIBGUARD_VERIFIER_API_KEY")
@@ -142,10 +137,8 @@ class GuardOptions:
         )
 
     @functools.cached_property
-    def _remote(self) -> "RemoteBackend":
+    def _remote(self) -> RemoteBackend:
         """The generator and the verifier share it, so that the server is probed once."""
-        from glibguard.backends.remote import RemoteBackend
-
         return RemoteBackend(self.server or "", model=self.model, api_key=os.environ.get(self._key_variable))
 
     def require_one_model(self, command: str) -> None:
@@ -153,30 +146,26 @@ class GuardOptions:
         if given := _named({name: getattr(self, name) for name in _FALLBACK_OPTIONS}):
             raise InputError(f"`{command}` works on one model at a time. Leave out {given}, and run it for each.")
 
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         """Load the model, or connect to its server."""
         if self.server is not None:
             if given := _named({name: getattr(self, name) for name in _LOADING}):
                 raise InputError(f"A server has loaded its model already. Leave out {given}.")
             return self._remote
-        from glibguard.backends.local.backend import LocalBackend
-
         dtype = self.dtype and self.dtype.value
         images = json_option("--image-options", self.image_options or "null", '{"do_image_splitting": false}')
         pinned = {} if self.revision is None else {"revision": self.revision}
         name = self.model or DEFAULT_MODEL
         return LocalBackend.from_pretrained(name, device=self.device, dtype=dtype, image_options=images, **pinned)
 
-    def build(self, **more: Any) -> "GuardedGenerator":
+    def build(self, **more: Any) -> GuardedGenerator:
         """The guard. Bad settings are refused before the model loads."""
-        from glibguard.guard import GuardedGenerator
-
         settings = self.settings()
         if behind := self._behind():
             settings |= {"fallback": behind.build(), "fallback_on": (self.fallback_on or Trigger.ABSTAIN).value}
         return GuardedGenerator(self.backend(), allow_mismatch=self.allow_mismatch, **settings, **more)
 
-    def _behind(self) -> "GuardOptions | None":
+    def _behind(self) -> GuardOptions | None:
         """The fallback's options: its own model, server and calibration, and the rest as for the first."""
         if self.fallback is None and self.fallback_server is None:
             if given := _named({name: getattr(self, name) for name in _FALLBACK_OPTIONS}):

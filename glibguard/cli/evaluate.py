@@ -4,7 +4,7 @@ import json
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,9 +12,17 @@ from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents, read_questions, require_writable
 from glibguard.errors import BackendError, InputError
 from glibguard.storage.atomic import write_atomically
-
-if TYPE_CHECKING:
-    from glibguard.grading.examples import Example
+lazy from glibguard.cli.display import printable, progress
+lazy from glibguard.evaluation import page, replay, runs, tables
+lazy from glibguard.evaluation.files import read_examples
+lazy from glibguard.evaluation.grounding import grounded
+lazy from glibguard.evaluation.logs import check_log
+lazy from glibguard.evaluation.recording import RecordingSettings
+lazy from glibguard.grading.examples import Example
+lazy from glibguard.judges import DEFAULT_NLI, NLIJudge
+lazy from glibguard.locators import LLMLocator
+lazy from glibguard.runtime.defaults import build_checker
+lazy from glibguard.storage.turn_log import is_turn_log
 
 _UNLESS = ", except for a logged answer with a context."
 VerifierOnly = Annotated[
@@ -52,14 +60,6 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure the guard against semantic entropy and other baselines, on labelled questions."""
-    from glibguard.cli.display import printable, progress
-    from glibguard.evaluation import page, replay, runs, tables
-    from glibguard.evaluation.grounding import grounded
-    from glibguard.evaluation.recording import RecordingSettings
-    from glibguard.judges import DEFAULT_NLI, NLIJudge
-    from glibguard.locators import LLMLocator
-    from glibguard.runtime.defaults import build_checker
-
     options.require_one_model("eval")
     given = {"samples": samples, "max_new_tokens": max_new_tokens, "instruction": instruction, "seed": seed}
     given |= {"p_true": p_true, "reasoning_effort": reasoning_effort, "max_reasoning_tokens": max_reasoning_tokens}
@@ -123,10 +123,6 @@ def check(
     encoding: Encoding = None,
 ) -> None:
     """Give a verdict on each answer in a log. No labels are needed."""
-    from glibguard.cli.display import progress
-    from glibguard.evaluation.files import read_examples
-    from glibguard.evaluation.logs import check_log
-
     options.require_one_model("check")
     examples = read_examples(file, encoding=encoding)
     # Reading a row first refuses an unreadable file before the model loads.
@@ -153,9 +149,7 @@ def _unfinished(rows: int, cause: str) -> BackendError:
     return BackendError(f"A model failed on {rows:,} of the rows. {cause} Give the same command to try them again.")
 
 
-def _labelled(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
-    from glibguard.storage.turn_log import is_turn_log
-
+def _labelled(source: str, limit: int | None, encoding: str | None) -> list[Example]:
     examples, is_log = read_questions(source, limit, encoding), is_turn_log(Path(source))
     if any(example.labelled for example in examples):
         # Most of a server's turns have no label, and that is no failure.

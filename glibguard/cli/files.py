@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from glibguard.errors import InputError
-
-if TYPE_CHECKING:
-    from glibguard.documents import Documents
-    from glibguard.grading.examples import Example
+lazy from glibguard.cli.display import printable
+lazy from glibguard.documents import Documents
+lazy from glibguard.evaluation.files import load_examples, read_examples
+lazy from glibguard.evaluation.runs import is_run, read_run
+lazy from glibguard.grading.examples import Example
+lazy from glibguard.storage.journal import header_of
+lazy from glibguard.storage.turn_log import is_turn_log, read_ratings
 
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8, UTF-16 or cp1252.")]
 ContextTokens = Annotated[
@@ -19,13 +22,8 @@ ContextTokens = Annotated[
 ]
 
 
-def read_questions(source: str, limit: int | None, encoding: str | None) -> "list[Example]":
+def read_questions(source: str, limit: int | None, encoding: str | None) -> list[Example]:
     """The first rows of a question file, a run, a log of turns or a named data set."""
-    from glibguard.cli.display import printable
-    from glibguard.evaluation.files import load_examples, read_examples
-    from glibguard.evaluation.runs import is_run, read_run
-    from glibguard.storage.turn_log import is_turn_log
-
     if is_run(source):
         return [record.example for record in read_run(source, limit).records]
     examples = list(islice(load_examples(source, encoding=encoding), limit))
@@ -45,9 +43,7 @@ def read_questions(source: str, limit: int | None, encoding: str | None) -> "lis
     return examples
 
 
-def _about_ratings(source: str, turns: "list[Example]") -> str:
-    from glibguard.storage.turn_log import read_ratings
-
+def _about_ratings(source: str, turns: list[Example]) -> str:
     ratings, labelled = read_ratings(Path(source)), [turn for turn in turns if turn.labelled]
     note = f"{source} has {len(turns):,} turns, and ratings label {len(labelled):,} of them."
     if unused := sum(turn.id in ratings and not (turn.labelled or turn.problem) for turn in turns):
@@ -60,13 +56,10 @@ def _about_ratings(source: str, turns: "list[Example]") -> str:
     return note
 
 
-def read_documents(paths: Sequence[Path] | None, encoding: str | None) -> "Documents | None":
+def read_documents(paths: Sequence[Path] | None, encoding: str | None) -> Documents | None:
     """The documents in these files and folders. What cannot be read is reported, and left out."""
     if not paths:
         return None
-    from glibguard.cli.display import printable
-    from glibguard.documents import Documents
-
     documents = Documents.read(*paths, encoding=encoding)
     for problem in documents.problems:
         typer.echo(printable(problem), err=True)
@@ -75,8 +68,6 @@ def read_documents(paths: Sequence[Path] | None, encoding: str | None) -> "Docum
 
 def require_writable(outputs: Sequence[Path | None], sources: Sequence[str], runs: Iterable[Path] = ()) -> None:
     """Refuse now what would otherwise fail, or destroy an input, after hours of work. Only `runs` may be run files."""
-    from glibguard.storage.journal import header_of
-
     taken = {Path(source).resolve() for source in sources}
     for path in filter(None, (*outputs, *runs)):
         if path.resolve() in taken:

@@ -11,6 +11,8 @@ from glibguard.cli.common import GuardOptions, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents, require_writable
 from glibguard.server import ServerSettings, create_app, require_extra
 from glibguard.server.settings import KEY_VARIABLE
+lazy from glibguard.cli.settings import read_settings
+lazy from glibguard.server.listening import reserve, run
 
 
 def _limit(text: str) -> Any:
@@ -27,8 +29,6 @@ def _recording(text: str) -> Any:
 
 def _take_settings(context: typer.Context, file: Path | None) -> None:
     require_extra()
-    from glibguard.cli.settings import read_settings
-
     context.default_map = read_settings(serve, file)
 
 
@@ -73,8 +73,6 @@ def serve(
     ] = None,
 ) -> None:
     """Serve an OpenAI-compatible API and a chat page."""
-    from glibguard.server.listening import reserve, run
-
     settings = ServerSettings(api_key=os.environ.get(KEY_VARIABLE), allowed_hosts=allow_host or (), **asdict(given))
     require_writable([given.record] if given.record else [], [])
     with reserve(host, port, may_expose=allow_no_key or settings.api_key is not None) as reserved:

@@ -5,19 +5,23 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from rich.console import Console
+lazy from rich.live import Live
+lazy from rich.spinner import Spinner
+lazy from rich.text import Text
 
 from glibguard.cli.common import GuardOptions, json_option, with_guard_options
 from glibguard.cli.files import ContextTokens, Encoding, read_documents
 from glibguard.errors import GlibGuardError
 from glibguard.turn.messages import Message, as_messages
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from glibguard.guard import GuardedGenerator
+lazy from glibguard.cli import display
+lazy from glibguard.cli.display import printable
+lazy from glibguard.guard import GuardedGenerator
+lazy from glibguard.runtime.streaming import TextEvent
+lazy from glibguard.turn.request import Decoding
 
 Files = Annotated[list[Path] | None, typer.Option(help="A document, or a folder of them, to answer from. Repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system prompt.")]
@@ -47,10 +51,8 @@ class ReplyOptions:
         """The messages before the user's first."""
         return [{"role": "system", "content": self.system}] if self.system else []
 
-    def read(self) -> "Callable[[GuardedGenerator, Sequence[Message]], dict[str, Any]]":
+    def read(self) -> Callable[[GuardedGenerator, Sequence[Message]], dict[str, Any]]:
         """Gives the options of `GuardedGenerator.ask` for a conversation. Bad ones are refused before a model loads."""
-        from glibguard.turn.request import Decoding
-
         example = '{"enable_thinking": false}'
         arguments = json_option("--chat-template-kwargs", self.chat_template_kwargs or "{}", example)
         names = ("max_new_tokens", "reasoning_effort", "max_reasoning_tokens", "seed")
@@ -58,7 +60,7 @@ class ReplyOptions:
         Decoding.from_options(given)
         documents = read_documents(self.context, self.encoding)
 
-        def options(guard: "GuardedGenerator", messages: Sequence[Message]) -> dict[str, Any]:
+        def options(guard: GuardedGenerator, messages: Sequence[Message]) -> dict[str, Any]:
             return given | {"context": documents and documents.choose(messages, guard, max_tokens=self.context_tokens)}
 
         return options
@@ -76,10 +78,6 @@ def ask(
     reveal: Annotated[bool, typer.Option("--reveal", help="Include what is withheld in --json and --trace.")] = False,
 ) -> None:
     """Ask one question."""
-    from rich.console import Console
-
-    from glibguard.cli import display
-
     parts = [*({"type": "image", "image": path} for path in image or ()), {"type": "text", "text": question}]
     messages = as_messages([*reply.opening, {"role": "user", "content": parts}])
     settings, guard = reply.read(), options.build()
@@ -97,15 +95,11 @@ def ask(
 @with_guard_options
 def chat(options: GuardOptions, reply: ReplyOptions) -> None:
     """Talk to the guarded model. /new starts again, and /quit or Ctrl-D leaves."""
-    from rich.console import Console
-
-    from glibguard.cli.display import printable
-
     settings, guard, console, history = reply.read(), options.build(), Console(), reply.opening
     while True:
         try:
             said = console.input("[bold]> [/]").strip()
-        except (EOFError, KeyboardInterrupt):
+        except EOFError, KeyboardInterrupt:
             return
         if said == "/quit":
             return
@@ -122,15 +116,8 @@ def chat(options: GuardOptions, reply: ReplyOptions) -> None:
                 console.print("Stopped.", style="dim")
 
 
-def _turn(guard: "GuardedGenerator", console: "Console", messages: list[Message], **options: Any) -> str:
+def _turn(guard: GuardedGenerator, console: Console, messages: list[Message], **options: Any) -> str:
     """Stream one reply, then redraw it with its marks and citations. Returns the text that was shown."""
-    from rich.live import Live
-    from rich.spinner import Spinner
-    from rich.text import Text
-
-    from glibguard.cli import display
-    from glibguard.runtime.streaming import TextEvent
-
     text = ""
     events = guard.stream(messages, live=guard.streams_live, **options)
     with closing(events), Live(Spinner("dots"), console=console, transient=True) as live:

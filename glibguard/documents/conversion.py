@@ -6,12 +6,10 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+
+lazy import xberg
 
 from glibguard.errors import InputError
-
-if TYPE_CHECKING:
-    import xberg
 
 TABLES = (".csv", ".tsv")
 _SECONDS, _MOST_PAGES, _BYTES_A_CELL = 300, 20_000, 20
@@ -94,9 +92,7 @@ def _table(markdown: str) -> str:
     return "\n".join(lines)
 
 
-def _extract(data: bytes, suffix: str, max_unpacked: int) -> "xberg.ExtractedDocument":
-    import xberg
-
+def _extract(data: bytes, suffix: str, max_unpacked: int) -> xberg.ExtractedDocument:
     # Nothing is written to a cache, no OCR model is downloaded, and no file inside this one is opened.
     config = xberg.ExtractionConfig(
         use_cache=False,

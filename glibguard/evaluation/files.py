@@ -85,7 +85,7 @@ def _json_rows(lines: Iterator[str]) -> Iterator[FileRow]:
         first = False
         try:
             content = json.loads(text.removesuffix(","), strict=False)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             content = InputError("This is not JSON. Write one whole object a line.")
         yield FileRow(f"Line {number}", content)
 

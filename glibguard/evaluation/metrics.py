@@ -76,7 +76,7 @@ def _levels(scores: Values, wrong: Flags, weights: Values) -> tuple[Values, Valu
 
 
 def _ratio(top: Values, bottom: Values) -> Values:
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)  # type: ignore[no-any-return]
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
 
 
 def auroc(scores: Values, wrong: Flags, weights: Values) -> Values:

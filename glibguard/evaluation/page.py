@@ -8,6 +8,7 @@ from jinja2 import StrictUndefined, Template
 from glibguard.errors import InputError
 from glibguard.evaluation.summary import Report
 from glibguard.evaluation.tables import sections, settings_table
+lazy from glibguard.evaluation import plots
 
 
 def require_plots() -> None:
@@ -19,8 +20,6 @@ def require_plots() -> None:
 def to_html(report: Report) -> str:
     """The page. It holds no question or answer."""
     require_plots()
-    from glibguard.evaluation import plots
-
     source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     page: Template = Template(source, autoescape=True, undefined=StrictUndefined)
     return page.render(sections=sections(report), settings=settings_table(report), current=report.current, plots=plots)

@@ -45,7 +45,7 @@ def roc(section: ReportSection, current: Mapping[str, float]) -> str:
         curve = metrics.roc_curve(column(section.questions, name), wrong)
         axes.plot(*curve, color=_COLOURS[name], linewidth=4 if name == GUARD else 1.2, label=name)
     for name, risk in current.items():
-        x, y = ((risks[side] > risk).sum() / max(side.sum(), 1) for side in (~wrong, wrong))
+        x, y = ((risks[side] > risk).sum() / max(int(side.sum()), 1) for side in (~wrong, wrong))
         axes.plot(x, y, "o" if name == "abstain_above" else "^", color=_PURPLE, label=f"{MARKS[name]}: {risk:.3g}")
     return _data_url(axes)
 

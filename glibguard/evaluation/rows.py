@@ -154,7 +154,7 @@ def _example(name: str, fields: Mapping[str, Any], folder: Path) -> Example:
 def _transcript(stored: Any) -> Transcript | None:
     try:
         return None if stored is None else Transcript.from_dict(stored)
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         raise InputError("Its `transcript` is damaged. Delete that field.") from None
 
 
@@ -193,7 +193,7 @@ def _history(value: object, folder: Path) -> tuple[Message, ...]:
         raise InputError("`history` and `messages` must be lists of {role, content} or {question, answer} objects.")
     try:
         json.dumps(turns, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("A message holds a value that JSON lacks, such as NaN. Remove it.") from None
     messages = []
     for turn in turns:

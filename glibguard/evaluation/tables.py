@@ -34,7 +34,9 @@ class ReportTable:
     def __str__(self) -> str:
         rows = [[cell.replace("\n", " ") for cell in row] for row in (self.headings, *self.rows) if self.rows]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        lines = ("  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+        lines = (
+            "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows
+        )
         return "\n".join([fill(f"{self.title}. {self.note}", _WIDTH, break_on_hyphens=False), *lines, ""])
 
 

@@ -107,7 +107,7 @@ class CheckState:
         """A span's characters."""
         return self.draft.text[span.location.start : span.location.end]
 
-    def with_spans(self, changed: Sequence[ScoredSpan]) -> "CheckState":
+    def with_spans(self, changed: Sequence[ScoredSpan]) -> CheckState:
         """The state with these spans in place of those at the same locations."""
         new = {span.location: span for span in changed}
         claims = (replace(c, spans=tuple(new.get(span.location, span) for span in c.spans)) for c in self.claims)

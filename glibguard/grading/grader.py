@@ -90,7 +90,7 @@ def _chosen(labels: list[list[Token]], asked: list[Token], reply: list[Token]) -
         for label in sorted(labels, key=len, reverse=True)
         if label
         and len(words := [reply[i] for i in places[at : at + len(label)]]) == len(label)
-        and all(map(_names_label, label, words))
+        and all(map(_names_label, label, words, strict=False))
         and not (at and reply[places[at - 1]] in _NEGATIONS)
     ]
     echoed = _echoed(asked, reply)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from sentence_transformers import SentenceTransformer
 
 from glibguard.judges.base import Pair
 from glibguard.judges.lexical import answer_words, match
@@ -45,8 +46,6 @@ class EmbeddingJudge:
 
 
 def _load(name: str, device: str | None) -> Any:
-    from sentence_transformers import SentenceTransformer
-
     return SentenceTransformer(name, device=device)
 
 

@@ -3,13 +3,11 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar
 
 Pair = tuple[str, str]
-T = TypeVar("T")
 
 
-class PairCache(Generic[T]):
+class PairCache[T]:
     """Calls `compute` once for each distinct pair, and keeps the latest `size` results. Safe between threads."""
 
     def __init__(self, compute: Callable[[Sequence[Pair]], Iterable[T]], size: int | None = None) -> None:

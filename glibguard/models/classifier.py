@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
+lazy from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from glibguard.errors import InputError
 from glibguard.models.cache import Pair, PairCache
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import SmallModel
+lazy from glibguard.models.onednn import allow_packing, inference_view
 
 _CACHED_PAIRS = 20_000
 _BATCH = 16
@@ -35,8 +38,6 @@ class PairClassifier:
         return np.array(self.cache(pairs), dtype=np.float32).reshape(-1, 3)
 
     def _classify(self, pairs: Sequence[Pair]) -> list[NDArray[np.float32]]:
-        import torch
-
         results: dict[Pair, NDArray[np.float32]] = {}
         with self._model.held() as (model, tokenizer, order), torch.no_grad():
             window = min(tokenizer.model_max_length, 512)
@@ -50,10 +51,6 @@ class PairClassifier:
         return [results[pair] for pair in pairs]
 
     def _load(self, name: str) -> tuple[Any, Any, list[int]]:
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-        from glibguard.models.onednn import allow_packing, inference_view
-
         device = self._device or best_device()
         dtype = "bfloat16" if has_bfloat16(device) else "float32"
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).to(device)

@@ -7,6 +7,9 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+lazy import torch
+lazy from threadpoolctl import ThreadpoolController
+
 _sharing = ContextVar("sharing", default=False)
 _cudnn_lock = threading.Lock()
 #: The setting that each pass now under way found. The first is the user's.
@@ -15,8 +18,6 @@ _cudnn_found: list[bool] = []
 
 def best_device() -> str:
     """The machine's accelerator, or "cpu"."""
-    import torch
-
     found = torch.accelerator.current_accelerator()
     return found.type if found is not None and torch.accelerator.is_available() else "cpu"
 
@@ -24,8 +25,6 @@ def best_device() -> str:
 @cache
 def has_bfloat16(device: str) -> bool:
     """Whether this device multiplies bfloat16 in hardware."""
-    import torch
-
     if device.startswith("cuda"):
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
@@ -38,8 +37,6 @@ def without_cudnn_attention(device: str) -> Iterator[None]:
 
     The switch is the whole process's, so it is put back only when the last of our passes ends.
     """
-    import torch
-
     if not device.startswith("cuda"):
         yield
         return
@@ -69,8 +66,6 @@ def fair_threads() -> Iterator[None]:
 
     OpenMP's threads spin while they wait for each other, so two teams on the same cores slow each other tenfold.
     """
-    import torch
-
     # PyTorch sets a thread's limit when it is first asked, which would undo ours.
     if not _sharing.get() or torch.get_num_threads() == 1:
         yield
@@ -81,6 +76,4 @@ def fair_threads() -> Iterator[None]:
 
 @cache
 def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController()

@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+
+lazy import torch
 
 from glibguard.errors import GlibGuardError, InputError
 from glibguard.models.hardware import best_device, fair_threads, without_cudnn_attention
-
-T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -16,8 +15,6 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 @contextmanager
 def loading(kind: str, name: str) -> Iterator[None]:
     """Load a model without drawing on the global random state, and turn a failure into one clear error."""
-    import torch
-
     try:
         with torch.random.fork_rng(devices=[]):
             yield
@@ -30,7 +27,7 @@ def loading(kind: str, name: str) -> Iterator[None]:
         ) from error
 
 
-class SmallModel(Generic[T]):
+class SmallModel[T]:
     """A model that loads on first use, inside a `with` block that one thread at a time may enter.
 
     The lock covers use as well as loading, since a fast tokenizer changes its own settings on each call.

@@ -111,7 +111,7 @@ def has_onednn() -> bool:
     rows, weight, bias = numbers[:4].view(2, 2), numbers.view(3, 2), numbers[:3]
     try:
         products = [_linear(rows, weight, each).tolist() for each in (None, bias)]
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
     return products == [[[1, 3, 5], [3, 13, 23]], [[1, 4, 7], [3, 14, 25]]]
 

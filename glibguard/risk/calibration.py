@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+lazy from sklearn.mixture import GaussianMixture
 
 from glibguard.errors import CalibrationError, InputError
 from glibguard.policy import GhostGuard
@@ -30,8 +31,6 @@ _MAX_BYTES = 1_000_000
 
 def fit_tau(energies: Sequence[float]) -> float:
     """Eq. 7: where the two components of a Gaussian mixture are equally likely, or the median if there is one mode."""
-    from sklearn.mixture import GaussianMixture
-
     values = np.asarray(energies, dtype=np.float64)[:, None]
     median = float(np.median(values))
     if len(np.unique(values)) < 2:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 from glibguard.backends.base import Backend
 from glibguard.errors import InputError
@@ -16,9 +15,8 @@ from glibguard.verifier import Verifier, policy_for
 from glibguard.verifiers.checking import EvidenceCheck
 from glibguard.verifiers.exam import Exam
 from glibguard.verifiers.local import LocalReader
-
-if TYPE_CHECKING:
-    from glibguard.backends.remote import RemoteBackend
+lazy from glibguard.backends.remote import RemoteBackend
+lazy from glibguard.verifiers.llm import LLMReader
 
 _nli = cache(NLIJudge)
 _default_triage = cache(EmbeddingTriage)
@@ -29,13 +27,11 @@ def default_nli(device: str | None = None) -> NLIJudge:
     return _nli(device=device)
 
 
-def server_verifier(backend: "RemoteBackend", calibration: Calibration | None, device: str | None = None) -> Verifier:
+def server_verifier(backend: RemoteBackend, calibration: Calibration | None, device: str | None = None) -> Verifier:
     """The default for a guarded server: its own model if that passes the exam, and otherwise the local verifier.
 
     A calibration's weights hold only for the verifier that they were fitted with, so it settles the matter.
     """
-    from glibguard.verifiers.llm import LLMReader
-
     own, local = LLMReader(backend, renamed={}), LocalReader(device)
     if not isinstance(calibration, Calibration):
         return Verifier(EvidenceCheck(local, device, Exam(own)))

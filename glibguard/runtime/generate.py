@@ -79,9 +79,6 @@ def guarded_generate(
         if given_cache is not None and not served:
             # The caller's own cache holds the draft. An empty one is filled again by the next call.
             given_cache.reset()
-            # In transformers 5.17 a reset only zeroes the entries.
-            if length := int(given_cache.get_seq_length()):
-                given_cache.crop(-length)
         if streamer is not None:
             streamer.end()
 

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+lazy from transformers import TextGenerationPipeline
+
 from glibguard.backends.base import Backend
 from glibguard.backends.local.backend import LocalBackend
 from glibguard.backends.local.model_call import input_device, unwrap
@@ -12,8 +14,6 @@ from glibguard.errors import InputError
 
 def guarded_pipeline(backend: Backend, generate: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     """A text-generation pipeline that calls `generate` in place of the model's own."""
-    from transformers import TextGenerationPipeline
-
     if not isinstance(backend, LocalBackend) or backend.model.config.is_encoder_decoder:
         raise InputError("A text-generation pipeline needs a local, decoder-only model. With this one, call ask().")
     # A pipeline changes its tokenizer's padding and its model's settings, so it gets copies. The weights are shared.

@@ -2,21 +2,20 @@
 
 from contextvars import ContextVar
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from fastapi import FastAPI, Request
 
 from glibguard.errors import InputError
 from glibguard.server.settings import ServerSettings
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI, Request
-
-    from glibguard.documents import Documents
-    from glibguard.guard import GuardedGenerator
+lazy from glibguard.documents import Documents
+lazy from glibguard.guard import GuardedGenerator
+lazy from glibguard.server.app import build, warm_up
 
 __all__ = ["ServerSettings", "create_app", "current_request", "require_extra"]
 
 #: The HTTP request in hand, for an `on_verdict` that wants its headers, `state.user` or `state.metadata`.
-current_request: "ContextVar[Request | None]" = ContextVar("current_request", default=None)
+current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
 
 
 def require_extra() -> None:
@@ -26,17 +25,14 @@ def require_extra() -> None:
 
 
 def create_app(
-    guard: "GuardedGenerator", *, documents: "Documents | None" = None, warm: bool = True, **settings: Any
-) -> "FastAPI":
+    guard: GuardedGenerator, *, documents: Documents | None = None, warm: bool = True, **settings: Any
+) -> FastAPI:
     """An ASGI app that serves `guard`, with the fields of `ServerSettings` as its options.
 
     A request that brings no passages is answered from `documents`.
     Unless `warm` is false, every model that the guard uses is first loaded and run once.
     """
     require_extra()
-    from glibguard.documents import Documents
-    from glibguard.server.app import build, warm_up
-
     chosen = ServerSettings(**settings)
     if chosen.shadow and guard.fallback:
         raise InputError("Shadow mode serves every draft, so a fallback would get no turns. Leave one of them out.")

@@ -1,14 +1,13 @@
 """What a client may send. Guard options are built from named fields alone, so no other field can reach the guard."""
 
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from glibguard.server.errors import ApiError
 
-T = TypeVar("T")
 # Describing every fault of a long list would hold up the event loop.
-Items = Annotated[list[T], Field(fail_fast=True)]
+type Items[T] = Annotated[list[T], Field(fail_fast=True)]
 
 _MAX_CHOICES = 256
 # Parameters that we cannot honour, each with the values that ask for nothing, which many clients send by default.

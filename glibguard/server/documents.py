@@ -80,7 +80,7 @@ class DocumentRoutes:
         body = _FileBody.parse(raw)
         try:
             data = b64decode(body.data, validate=True)
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raise bad("data", "data must be the file in base64, with no line breaks.") from None
         result = read_file(body.name, data, max_bytes=self._settings.max_document_bytes)
         if sum(len(passage.text) for passage in result.passages) > MAX_CHARACTERS:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -13,8 +13,6 @@ from starlette.types import Receive, Scope, Send
 from glibguard.server.errors import ApiError
 from glibguard.turn.images import is_image_part, source_in
 from glibguard.turn.request import new_turn_id
-
-T = TypeVar("T")
 
 # The last one asks nginx not to hold the stream back.
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
@@ -56,7 +54,7 @@ class ClientExchange:
             raise _too_large(f"{limit:,} bytes. Shorten it.")
         return bytes(body)
 
-    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
+    async def while_connected[T](self, work: Coroutine[Any, Any, T]) -> T:
         """The result of `work`, which is cancelled if the client leaves. Call it once the body has been read."""
         working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(self.request.receive())
         try:
@@ -114,7 +112,7 @@ def _size_of_images(body: bytearray) -> int:
 
     try:
         messages = listed(json.loads(body), "messages", "input", "question")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return 0
     parts = (part for message in messages for part in listed(message, "content", "output"))
     return sum(len(url) for part in parts if is_image_part(part) and isinstance(url := source_in(part), str))

@@ -48,7 +48,7 @@ def reserve(host: str, port: int, *, may_expose: bool) -> socket.socket:
     """Bind without listening: a taken port shows before the model loads, and until then connections are refused."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise InputError(f"--host {host!r} is not an address. Pass one such as 127.0.0.1.") from None
     if not may_expose and not ipaddress.ip_address(address[0]).is_loopback:
         raise InputError(

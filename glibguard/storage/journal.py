@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from glibguard.errors import InputError
 from glibguard.storage.atomic import write_atomically
 
-T = TypeVar("T")
 Entry = Mapping[str, Any]
 
 VERSION = 1
@@ -48,7 +47,7 @@ class Journal:
             self._end += len(line)
             yield entry
 
-    def complete(
+    def complete[T](
         self,
         rows: Iterator[T],
         entries_for: Callable[[Iterable[T]], Iterable[Entry]],
@@ -174,7 +173,7 @@ def _header(file: BinaryIO) -> dict[str, Any]:
 def _parse(line: bytes) -> dict[str, Any]:
     try:
         parsed = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return parsed if isinstance(parsed, dict) else {}
 

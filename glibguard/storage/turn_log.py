@@ -91,7 +91,7 @@ class TurnLog:
             raise NotRecordedError(f"{self._file.path} can no longer be written. Free some space and restart.")
         try:
             self._file.append([entry])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise NotRecordedError("A message holds a value that JSON lacks, such as NaN.") from None
         except OSError as error:
             # Part of the line may have been written, and only as the last line is that harmless.

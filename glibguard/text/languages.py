@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
+lazy from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
 #: The languages whose units, currencies and months we read, English first.
 LANGUAGES = ("en", "de", "es", "fr", "it", "pt", "nl", "pl", "ru", "zh", "ja", "ko")
 #: How much likelier than English another language must be. Names and keys alone look like any language.
@@ -69,6 +71,4 @@ def _identify(text: str) -> str | None:
 
 @cache
 def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

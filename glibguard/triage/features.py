@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
+lazy import transformers
+lazy from tokenizers import Tokenizer
 
 from glibguard.errors import JudgeError
 from glibguard.models.loading import SmallModel
+lazy from glibguard.models.onednn import inference_view
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BUCKETS = 2**15
@@ -51,11 +55,6 @@ class SentenceEncoder:
 
 
 def _load(name: str) -> tuple[Any, Any]:
-    import transformers
-    from tokenizers import Tokenizer
-
-    from glibguard.models.onednn import inference_view
-
     model = transformers.AutoModel.from_pretrained(name, dtype="float32").to("cpu")
     # `AutoTokenizer` takes three times as long over this vocabulary of 250,000.
     tokenizer = Tokenizer.from_file(transformers.utils.cached_file(name, "tokenizer.json"))
@@ -66,8 +65,6 @@ def _load(name: str) -> tuple[Any, Any]:
 
 
 def _embed(model: Any, tokenizer: Any, texts: Sequence[str]) -> NDArray[np.float32]:
-    import torch
-
     batch = tokenizer.encode_batch(list(texts))
     ids, mask = torch.tensor([row.ids for row in batch]), torch.tensor([row.attention_mask for row in batch])
     with torch.inference_mode():

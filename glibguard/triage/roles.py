@@ -40,7 +40,7 @@ class RoleClassifier:
     bias: NDArray[np.float32]
 
     @classmethod
-    def load(cls) -> "RoleClassifier":
+    def load(cls) -> RoleClassifier:
         """The weights that ship with the package."""
         with np.load(WEIGHTS) as arrays:
             return cls(**{name: array.astype(np.float32) for name, array in arrays.items()})

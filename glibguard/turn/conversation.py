@@ -123,7 +123,7 @@ class Turn:
         texts = self.context or ()
         ids = self.passage_ids if len(self.passage_ids) == len(texts) else range(len(texts))
         titles = self.passage_titles if len(self.passage_titles) == len(texts) else ("",) * len(texts)
-        return tuple(map(Passage, ids, texts, titles))
+        return tuple(map(Passage, ids, texts, titles, strict=True))
 
     @property
     def sources(self) -> tuple[Passage, ...]:
@@ -135,11 +135,11 @@ class Turn:
         """Whether the passages, if there are any, may leave a claim to the generator's own uncertainty."""
         return self.context is None or self.inherited or self.unmarked or self.sees_image
 
-    def without_sources(self) -> "Turn":
+    def without_sources(self) -> Turn:
         """This turn as if it had neither passages nor a system prompt."""
         return replace(self, context=None, instructions="", inherited=False, unmarked=False)
 
-    def with_passages(self, passages: Sequence[Passage]) -> "Turn":
+    def with_passages(self, passages: Sequence[Passage]) -> Turn:
         """This turn with these as its context."""
         return replace(
             self,

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+lazy from PIL.Image import Image
 
 from glibguard.errors import InputError
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 #: For one image.
 MAX_IMAGE_BYTES = 32 * 2**20
@@ -123,7 +122,7 @@ class ImageFile:
             _upright(image).save(file := io.BytesIO(), kind, quality=95)
         return f"image/{kind}", file.getvalue()
 
-    def image(self) -> "Image":
+    def image(self) -> Image:
         """As a viewer shows it: upright, in RGB, and on white. Of an animation it is the first frame."""
         data = self._data()
         with _decoding(), require_pillow().Image.open(io.BytesIO(data), formats=_FORMATS) as image:
@@ -193,7 +192,7 @@ def _read(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _upright(image: "Image") -> "Image":
+def _upright(image: Image) -> Image:
     pillow = require_pillow()
     upright: Image = pillow.ImageOps.exif_transpose(image)
     if upright.mode.startswith("I;16"):
@@ -220,7 +219,7 @@ def _decoding() -> Iterator[None]:
     pillow = require_pillow().Image
     try:
         yield
-    except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
+    except pillow.DecompressionBombError, pillow.DecompressionBombWarning:
         raise InputError(_TOO_MANY_PIXELS) from None
     except Exception:
         raise InputError("An image is damaged, or is not PNG, JPEG, WebP or GIF. Save it as one of those.") from None

@@ -112,7 +112,7 @@ def _unpacked(number: int, message: Message) -> Message:
                 of_call, of_message = json.loads(base64.urlsafe_b64decode(packed + "=="))
                 calls[at] = {**of_call, **call, "id": plain}
                 carried.update(**of_message)
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise InputError(f"A call's id in message {number} is damaged. Send it back unchanged.") from None
     return {**carried, "content": None, **message, "tool_calls": calls}
 

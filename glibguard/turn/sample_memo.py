@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import TypeVar
 
 from glibguard.turn.generation import Generation
 from glibguard.turn.sampling import Branches, Fork, Program, SampleRequest, Sampling
 from glibguard.turn.transcript import Draws
-
-T = TypeVar("T")
 
 
 class SampleMemo:
@@ -17,7 +14,7 @@ class SampleMemo:
     def __init__(self, draws: Draws | None = None) -> None:
         self.draws = dict(draws or {})
 
-    def run(self, program: Program[T]) -> Program[T]:
+    def run[T](self, program: Program[T]) -> Program[T]:
         """`program`, asking only for what has not been drawn."""
         try:
             wanted = next(program)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from glibguard.errors import InputError
 from glibguard.text.structure import before_reply
 from glibguard.turn.generation import FinishReason, Generation
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class SampleRequest:
     #: Given a sample's text so far, whether it may stop: what follows cannot change its answer.
     enough: Callable[[str], bool] | None = None
 
-    def shorten(self, sample: Generation) -> Generation:
+    def shorten[T](self, sample: Generation) -> Generation:
         """A complete sample, ended where it would have been if it had been drawn token by token for this request."""
         text, tokens, replied = "", sample.trace.tokens, 0
         for count, token in enumerate(tokens[:-1], 1):
@@ -65,14 +62,14 @@ class Branches:
 
 Sampling = SampleRequest | Branches
 #: Asks for samples, is handed each answer, and returns its result.
-Program = Generator[Sampling, Sequence[Generation], T]
+type Program[T] = Generator[Sampling, Sequence[Generation], T]
 
 
 class TooFewSamplesError(InputError):
     """A replay wants more samples than were recorded."""
 
 
-def replay(program: Program[T], samples: Sequence[Generation]) -> T:
+def replay[T](program: Program[T], samples: Sequence[Generation]) -> T:
     """Run a program on recorded samples. These hold no branches, so it is handed none."""
     try:
         wanted = next(program)

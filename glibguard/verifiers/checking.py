@@ -56,7 +56,7 @@ class EvidenceCheck:
         """The reader of a request with evidence, from its first piece to its last. Any exam that is due comes first."""
         return self._reading(request).reader
 
-    def without_exam(self) -> "EvidenceCheck":
+    def without_exam(self) -> EvidenceCheck:
         """A check that keeps to the reader in force."""
         return EvidenceCheck(self.reader, self._device) if self._exam else self
 

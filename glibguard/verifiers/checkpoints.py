@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+lazy import transformers
+lazy from tokenizers import Tokenizer
+lazy from transformers.utils import cached_file
+
 
 @dataclass(frozen=True)
 class Pinned:
@@ -14,15 +18,10 @@ class Pinned:
 
     def model(self, auto_class: str, dtype: str) -> Any:
         """The model, as this `Auto` class of transformers loads it."""
-        import transformers
-
         return getattr(transformers, auto_class).from_pretrained(self.name, revision=self.revision, dtype=dtype)
 
     def tokenizer(self) -> Any:
         """Its `tokenizers.Tokenizer`, to which "[SEP]" in a text is only text."""
-        from tokenizers import Tokenizer
-        from transformers.utils import cached_file
-
         tokenizer = Tokenizer.from_file(cached_file(self.name, "tokenizer.json", revision=self.revision))
         tokenizer.encode_special_tokens = True
         tokenizer.no_padding()

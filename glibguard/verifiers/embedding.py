@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
 
 from glibguard.models.hardware import best_device, has_bfloat16
 from glibguard.models.loading import SmallModel
 from glibguard.verifiers.checkpoints import Pinned
+lazy from glibguard.models.onednn import allow_packing, inference_view
 
 _MAX_TOKENS, _LENGTH_STEP, _BATCH = 128, 16, 8
 
@@ -23,8 +25,6 @@ class Embedder:
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A vector of length 1 for each text."""
-        import torch
-
         with self._model.held() as (model, tokenizer), torch.inference_mode():
             rows = [tokenizer.encode(text).ids[:_MAX_TOKENS] for text in texts]
             vectors = np.zeros((len(rows), model.config.hidden_size), dtype=np.float32)
@@ -41,8 +41,6 @@ class Embedder:
             return vectors
 
     def _load(self, name: str) -> tuple[Any, Any]:
-        from glibguard.models.onednn import allow_packing, inference_view
-
         device = self._device or best_device()
         model = self._checkpoint.model("AutoModel", "bfloat16" if has_bfloat16(device) else "float32").to(device)
         model.pooler = None

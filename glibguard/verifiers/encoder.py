@@ -12,6 +12,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
+lazy from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
 MAX_TOKENS = 640
 _MAX_PIECE_TOKENS = 256
@@ -82,8 +83,6 @@ class CrossEncoder(nn.Module):
     """Built from transformers' `DebertaV2ForSequenceClassification`. Until trained, "wrong" is "not entailed"."""
 
     def __init__(self, base: Any) -> None:
-        from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
-
         super().__init__()
         encoder, width = base.deberta.encoder, base.config.hidden_size
         span = encoder.position_buckets

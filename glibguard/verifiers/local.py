@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
+lazy import torch
+lazy from safetensors.torch import load_file
 
 from glibguard.claims.pieces import Piece, Role
 from glibguard.errors import JudgeError, RequestCancelledError
@@ -24,6 +26,8 @@ from glibguard.verifiers.excerpts import Excerpt
 from glibguard.verifiers.pairs import Pair, Pairs
 from glibguard.verifiers.retrieval import Index
 from glibguard.verifiers.verification import Verification
+lazy from glibguard.models.onednn import allow_packing, inference_view
+lazy from glibguard.verifiers.encoder import CrossEncoder, tokenize
 
 #: A piece whose log-odds of being wrong are above this is read again, with this much more of the passages.
 _IN_DOUBT, _WIDE_CHARACTERS = 0.0, 1500
@@ -43,10 +47,6 @@ class AdaptedEncoder:
         self.scores = PairCache(self._score, _PAIRS_KEPT)
 
     def _score(self, pairs: Sequence[tuple[str, str]]) -> list[list[float]]:
-        import torch
-
-        from glibguard.verifiers.encoder import tokenize
-
         with self._model.held() as (model, tokenizer), torch.inference_mode():
             # One pair fills a CPU's matrix units, and alone its scores cannot vary with what else is being read.
             scores = [model([tokenize(tokenizer, *pair)])[0][0].tolist() for pair in pairs]
@@ -55,11 +55,6 @@ class AdaptedEncoder:
         return scores
 
     def _load(self, name: str) -> tuple[Any, Any]:
-        from safetensors.torch import load_file
-
-        from glibguard.models.onednn import allow_packing, inference_view
-        from glibguard.verifiers.encoder import CrossEncoder
-
         device, base = self._device or best_device(), self._checkpoint.base
         dtype = "bfloat16" if has_bfloat16(device) else "float32"
         encoder = CrossEncoder(base.model("AutoModelForSequenceClassification", dtype))

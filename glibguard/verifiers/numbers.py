@@ -79,7 +79,7 @@ class NumberIndex:
         """A claim's numbers. A claim too short to show its language is read in that of the evidence."""
         return find_quantities(claim, language(claim[:2000]) or self._language)
 
-    def lacking(self, claim: str, also: "NumberIndex | None" = None) -> list[Quantity]:
+    def lacking(self, claim: str, also: NumberIndex | None = None) -> list[Quantity]:
         """The claim's numbers that neither these texts nor `also` give or imply."""
         sources = [self] if also is None else [self, also]
         return [

@@ -61,13 +61,13 @@ class ResponseBuilder:
         original = follow_up(self.prompt[-1]["content"]) if verdict.withholds else None
         return self._with_verdict(ChatResponse(message=_message(*split_reasoning(original or verdict.text))), verdict)
 
-    def stream(self, events: Generator[Event, None, None]) -> Generator[ChatResponse, None, None]:
+    def stream(self, events: Generator[Event]) -> Generator[ChatResponse]:
         """A response for each piece of text, then one with the verdict."""
         with closing(events):
             for event in events:
                 yield from self._responses(event)
 
-    async def astream(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[ChatResponse, None]:
+    async def astream(self, events: AsyncGenerator[Event]) -> AsyncGenerator[ChatResponse]:
         """`stream`, for asynchronous events."""
         async with aclosing(events):
             async for event in events:

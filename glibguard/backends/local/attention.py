@@ -22,7 +22,7 @@ from glibguard.errors import BackendError
 _NAME = "glibguard_tree"
 # For more tokens than this, as in a prefill, a mask for grouped heads costs more than the grouping saves.
 _MAX_GROUPED_TOKENS = 128
-_current: ContextVar["TreeAttention"] = ContextVar("attention")
+_current: ContextVar[TreeAttention] = ContextVar("attention")
 
 
 class TreeAttention:

@@ -45,7 +45,7 @@ def copied(items: Sequence[Any], shared: Sequence[object]) -> list[Any]:
     for item in items:
         try:
             result.append(copy.deepcopy(item, {id(thing): thing for thing in shared}))
-        except (TypeError, RuntimeError):
+        except TypeError, RuntimeError:
             result.append(item)
     return result
 

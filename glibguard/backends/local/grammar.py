@@ -83,7 +83,7 @@ def _schema(response_format: Any) -> Mapping[str, Any] | None:
 def _dumped(value: object) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         raise InputError("A schema is not plain JSON data. Pass one such as Model.model_json_schema().") from None
 
 

@@ -39,7 +39,7 @@ class KVCache:
         store.narrow(2, start, count).copy_(states)
         return store.narrow(2, 0, self.used)
 
-    def copy_from(self, other: "KVCache", path: Path) -> Path:
+    def copy_from(self, other: KVCache, path: Path) -> Path:
         """Append the tokens of a path in another cache. Returns their slots here."""
         slots = self.allocate(len(path))
         for layer, states in enumerate(other._select(path)):

@@ -53,7 +53,7 @@ def accepts(model: Any, name: str) -> bool:
     return name in _parameters(model_class)
 
 
-#: The cache's name depends on the release of transformers and on the model's family.
+#: The cache's name depends on the model's family.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 

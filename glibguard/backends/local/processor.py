@@ -26,7 +26,7 @@ class EnergyLogitsProcessor(LogitsProcessor):
         self._log: EnergyLog | None = None
         self._call: Any = None
 
-    def __deepcopy__(self, memo: Any) -> "EnergyLogitsProcessor":
+    def __deepcopy__(self, memo: Any) -> EnergyLogitsProcessor:
         # A copy is for another sequence, so it starts afresh. Above all it must not copy the model.
         return EnergyLogitsProcessor(self._model)
 

@@ -6,9 +6,6 @@ pass of its own if it was a candidate.
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import TypeVar
-
-K = TypeVar("K")
 
 # About how often a candidate is right, by the length of the n-gram that matched.
 _CHANCES = {3: 0.7, 2: 0.5, 1: 0.25}
@@ -44,7 +41,7 @@ class PromptLookup:
             latest = (*latest[-_LONGEST:], token)
 
 
-def choose_candidates(
+def choose_candidates[K](
     proposed: Mapping[K, Iterator[tuple[float, int]]], count: int, cache_size: int
 ) -> dict[K, list[int]]:
     """The likeliest of the tokens proposed for each sequence, at most `count` in all."""

@@ -21,7 +21,7 @@ from glibguard.turn.trace import Trace
 class Decoder(Protocol):
     """Prompts that are prefilled once, and the sequences that continue them."""
 
-    def step(self, seqs: Sequence["TokenSequence"]) -> tuple[Sequence["TokenSequence"], Tensor]:
+    def step(self, seqs: Sequence[TokenSequence]) -> tuple[Sequence[TokenSequence], Tensor]:
         """At least one of these sequences, and the logits [rows, vocabulary] that follow what each has written.
 
         A sequence starts when it is first given, and is dropped when it is no longer given.

@@ -117,7 +117,7 @@ def _function(call: Mapping[str, Any]) -> dict[str, Any]:
             "name": function["name"],
             "arguments": json.loads(arguments) if isinstance(arguments, str) else arguments,
         }
-    except (KeyError, ValueError, RecursionError):
+    except KeyError, ValueError, RecursionError:
         raise InputError(
             "An earlier tool call needs a 'name', and JSON as its 'arguments'. Mend or remove it."
         ) from None

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+lazy from mistral_common.integrations.chat_templates.chat_templates import convert_tokenizer_to_chat_template
+lazy from transformers.integrations.mistral import convert_tekken_tokenizer
+lazy from transformers.utils.chat_template_utils import render_jinja_template
+
 from glibguard.errors import InputError
 from glibguard.turn.messages import Message
 
@@ -22,9 +26,6 @@ def standard_tokenizer(tokenizer: Any) -> Any:
             "The guard reads Mistral's Tekken tokenizers, and this one is SentencePiece. "
             "Load it with AutoTokenizer.from_pretrained(name, mistral_format=False)."
         )
-    from mistral_common.integrations.chat_templates.chat_templates import convert_tokenizer_to_chat_template
-    from transformers.integrations.mistral import convert_tekken_tokenizer
-
     converted = convert_tekken_tokenizer(path, chat_template=convert_tokenizer_to_chat_template(path))
     converted.padding_side = tokenizer.padding_side
     return converted
@@ -55,8 +56,6 @@ def _in_parts(message: Message) -> Message:
 
 @cache
 def _reads_only_parts(template: str) -> bool:
-    from transformers.utils.chat_template_utils import render_jinja_template
-
     def shows(message: Message) -> bool:
         try:
             return (

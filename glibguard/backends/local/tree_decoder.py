@@ -89,7 +89,7 @@ class TreeDecoder:
             tree.prompt, tree.shared_prefix = tree.prompt[-len(unpadded) :], None
         return self
 
-    def join(self, other: "TreeDecoder") -> None:
+    def join(self, other: TreeDecoder) -> None:
         """Take over the prompts of a new decoder on the same model."""
         self._trees |= other._trees
 

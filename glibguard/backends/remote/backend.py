@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from glibguard.backends.base import Arrivals, OnWritten
 from glibguard.backends.remote.client import ChatClient
@@ -22,8 +22,6 @@ from glibguard.errors import InputError
 from glibguard.models.hardware import sharing_cores
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
-
-T = TypeVar("T")
 
 # OpenAI's models take other fields under each of these: one that reasons refuses `temperature` and `logprobs`.
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -87,7 +85,7 @@ class RemoteBackend:
         """The API's root."""
         return self._transport.url
 
-    def open(self, requests: Sequence[Request]) -> "RemoteSession":
+    def open(self, requests: Sequence[Request]) -> RemoteSession:
         return RemoteSession(self, requests)
 
     def sampler(self, request: Request) -> RemoteSampler:
@@ -127,7 +125,7 @@ class RemoteBackend:
 
         return ChatClient(self._transport, self._once(f"effort {effort}", probe, deadline), deadline)
 
-    def _once(self, key: str, find: Callable[[], T], deadline: Deadline) -> T:
+    def _once[T](self, key: str, find: Callable[[], T], deadline: Deadline) -> T:
         """What `find` gave. While one thread asks the server the others wait, each within its own time-out."""
         while key not in self._found:
             if self._probing.acquire(timeout=deadline.next_wait()):

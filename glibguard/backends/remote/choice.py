@@ -166,7 +166,7 @@ class Choice:
             if not self.steps:
                 self.first_candidates = sorted(best, reverse=True)
             self.steps.append(Step.untempered(entry["logprob"], best, self._temperature))
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             self.scored = False
 
     def _write(self, text: str) -> None:

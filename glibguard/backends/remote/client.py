@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from glibguard.backends.remote import ollama
 from glibguard.backends.remote.choice import Choice, read_choices
@@ -14,8 +14,6 @@ from glibguard.backends.remote.token_stream import TokenStream
 from glibguard.backends.remote.transport import Deadline, PendingReplies, Transport
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import Request
-
-T = TypeVar("T")
 
 _PADDING = "one two three four\n"
 
@@ -76,7 +74,7 @@ class ChatClient:
         if choice.reasoned and not self.dialect.reasons and (choice.hit_limit or not choice.finished):
             raise UnbudgetedReasoningError
 
-    def retrying(self, write: Callable[[Self], T]) -> T:
+    def retrying[T](self, write: Callable[[Self], T]) -> T:
         """What `write` gives, tried again if the token limit or asking for log-probabilities was at fault."""
         try:
             return write(self)

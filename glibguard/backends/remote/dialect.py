@@ -218,5 +218,5 @@ def require_sendable(request: Request) -> None:
         parts = {"messages": wire_messages(request.messages), "tools": list(decoding.tools), **extra}
         for name, part in {**parts, "chat_template_kwargs": dict(decoding.chat_template_kwargs)}.items():  # noqa: B007
             json.dumps(part, allow_nan=False)
-    except (TypeError, ValueError, KeyError, AttributeError, RecursionError):
+    except TypeError, ValueError, KeyError, AttributeError, RecursionError:
         raise InputError(f"{name} cannot be sent to a server. Give plain JSON data in OpenAI's format.") from None

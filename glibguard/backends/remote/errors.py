@@ -167,7 +167,7 @@ def parsing(url: str) -> Iterator[None]:
     """Report a reply of the wrong shape."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+    except ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError:
         raise BackendError(
             f"The server at {url} sent a reply that is unfinished or not in OpenAI's format. Check the URL and its log."
         ) from None

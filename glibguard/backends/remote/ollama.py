@@ -33,7 +33,7 @@ def request(body: Body) -> Body:
         raise RefusedError(f"Ollama has no option {name}. Remove it.")
     try:
         return _request(body)
-    except (TypeError, ValueError, LookupError, AttributeError):
+    except TypeError, ValueError, LookupError, AttributeError:
         raise InputError(
             "The messages, response_format or reasoning cannot be sent to Ollama. Give them in OpenAI's format, "
             "with tool arguments as JSON and images as data URLs."

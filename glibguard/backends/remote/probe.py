@@ -36,7 +36,7 @@ def find_model(transport: Transport, model: str | None, deadline: Deadline) -> S
         return ServedModel(model or deployment, model or deployment)
     try:
         listing = transport.fetch("models", None, deadline)
-    except (RefusedError, DeniedError):
+    except RefusedError, DeniedError:
         if model is None:
             raise
         return ServedModel(model, model)
@@ -114,7 +114,7 @@ def _first_contact(client: ChatClient) -> tuple[ChatClient, Choice]:
     """A client whose requests the server takes, and its reply to one."""
     try:
         greedy = client.ask(_body(client))[0]
-    except (RefusedError, DeniedError):
+    except RefusedError, DeniedError:
         client = _negotiate(client)
         greedy = client.ask(_body(client))[0]
     if greedy.fingerprint != ollama.FINGERPRINT:

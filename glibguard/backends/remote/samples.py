@@ -102,9 +102,9 @@ class RemoteSampler:
         (pending, limit), self._early = self._early, None
         try:
             replies = client.generations(pending, min(limit, wanted.max_new_tokens))
-        except (BackendTimeoutError, RequestCancelledError):
+        except BackendTimeoutError, RequestCancelledError:
             raise
-        except (GlibGuardError, UnbudgetedReasoningError):
+        except GlibGuardError, UnbudgetedReasoningError:
             # They are drawn again, and a fault that lasts is raised then.
             return []
         usable: list[Generation] = []

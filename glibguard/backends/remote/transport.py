@@ -32,7 +32,7 @@ ApiKey = str | Callable[[], str] | None
 Inbox = queue.SimpleQueue[tuple[int, Any]]
 
 #: Follows the last part of a reply.
-_END = object()
+_END = sentinel("_END")
 _POLL_SECONDS = 0.05
 
 
@@ -254,7 +254,7 @@ def _api_root(url: str) -> tuple[str, dict[str, str]]:
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except (ValueError, AttributeError, TypeError):
+    except ValueError, AttributeError, TypeError:
         valid = False
     if not valid:
         raise InputError("The server's URL must look like http://localhost:8000/v1, with its http:// or https://.")

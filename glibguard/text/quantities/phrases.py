@@ -3,26 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
+
+lazy from babel import Locale, localedata, numbers
 
 from glibguard.text.languages import LANGUAGES
-
-T = TypeVar("T")
 
 
 @cache
 def locales() -> dict[str, Any]:
     """The Unicode CLDR data of each language whose names we read, English first."""
-    from babel import Locale
-
     return {name: Locale(name) for name in LANGUAGES}
 
 
 @cache
 def has_decimal_comma(language: str) -> bool:
     """Whether "1,500" is one and a half in this language."""
-    from babel import localedata, numbers
-
     return localedata.exists(language) and numbers.get_decimal_symbol(language) == ","
 
 
@@ -31,7 +27,7 @@ def is_letter(character: str) -> bool:
     return character.isalpha() and character < "\u2e80"
 
 
-class Phrases(Generic[T]):
+class Phrases[T]:
     """Names and their meanings, from (name, meaning, language) rows with English first."""
 
     def __init__(self, rows: Iterable[tuple[str, T, str]]) -> None:

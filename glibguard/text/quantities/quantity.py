@@ -62,7 +62,7 @@ class Quantity:
     #: Other readings: 4 September for "04/09", 21:00 for "9:00".
     alternatives: tuple[Value, ...] = ()
     #: Of a date with a year: its day and month, and its year.
-    parts: tuple["Quantity", ...] = ()
+    parts: tuple[Quantity, ...] = ()
 
     @property
     def values(self) -> tuple[Value, ...]:

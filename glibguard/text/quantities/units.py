@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
 
+lazy from babel import Locale
+
 from glibguard.text.quantities.phrases import Phrases, locales
 from glibguard.text.quantities.quantity import Unit
 
@@ -112,8 +114,6 @@ def _signs() -> Iterator[tuple[str, Unit, str]]:
 
 
 def _names() -> Iterator[tuple[str, Unit, str]]:
-    from babel import Locale
-
     for language, locale in [("en", Locale("en", "GB")), *locales().items()]:
         # Babel's public functions format one amount at a time, and give no list of a unit's names.
         patterns, plurals = locale._data["unit_patterns"], locale._data["currency_names_plural"]
