@@ -11,8 +11,7 @@ from tiers import GROUNDED, in_turn, tier
 from typer.testing import CliRunner
 
 from glibguard import Calibration, GhostGuard, InputError
-from glibguard.backends import remote
-from glibguard.cli import app
+from glibguard.cli import app, common
 from glibguard.models.classifier import PairClassifier
 from glibguard.storage.turn_log import TurnLog
 
@@ -41,7 +40,7 @@ def shell(tmp_path, monkeypatch):
 
     run.keys = {}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(remote, "RemoteBackend", connect)
+    monkeypatch.setattr(common, "RemoteBackend", connect)
     monkeypatch.setattr(PairClassifier, "probabilities", lambda _, pairs: np.array(Literal().probabilities(pairs)))
     Path("ferry.md").write_text(SOUND)
     return run

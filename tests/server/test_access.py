@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from importlib import import_module
 
 import httpx
 import pytest
@@ -53,7 +54,7 @@ def test_allowed_hosts_are_bare_names(hosts):
 def test_the_command_allows_the_names_that_it_is_given_and_bound_by(monkeypatch):
     chosen, app = {}, typer.Typer()
     monkeypatch.setattr(GuardOptions, "build", lambda options: None)
-    monkeypatch.setattr(listening, "run", lambda *_, **__: None)
+    monkeypatch.setattr(import_module("glibguard.cli.serve"), "run", lambda *_, **__: None)
     monkeypatch.setitem(command.__wrapped__.__globals__, "create_app", lambda _, **settings: chosen.update(settings))
     app.command()(command)
     CliRunner().invoke(app, ["--host", "localhost", "--port", "0", "--allow-host", "a.test"], catch_exceptions=False)

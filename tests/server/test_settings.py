@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from glibguard import InputError
 from glibguard.cli.common import GuardOptions
 from glibguard.cli.settings import read_settings
-from glibguard.server import listening
 
 # In `glibguard.cli`, the command hides the module of the same name.
 command = import_module("glibguard.cli.serve")
@@ -22,7 +21,7 @@ def started(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(GuardOptions, "build", lambda options: options)
     monkeypatch.setattr(command, "create_app", lambda options, **settings: seen.update(vars(options), **settings))
-    monkeypatch.setattr(listening, "run", lambda *_, **__: None)
+    monkeypatch.setattr(command, "run", lambda *_, **__: None)
     app = typer.Typer()
     app.command()(command.serve)
 
