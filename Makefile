@@ -48,11 +48,12 @@ test-verifier: $(VENV)/.dev
 bench: $(VENV)/.dev .venv-uqlm/.ready .venv-polygraph/.ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-# The libraries that the benchmark compares with need other releases of transformers and NumPy than ours.
+# The libraries that the benchmark compares with need older releases of Python, transformers and NumPy than ours.
+PEER_PYTHON ?= python3.13
 PEER_uqlm := uqlm==0.6.7 'transformers<5' pyarrow==21.0.0 langchain-huggingface
 PEER_polygraph := lm-polygraph==0.7.0
 .venv-%/.ready:
-	$(PYTHON) -m venv $(@D)
+	$(PEER_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PEER_$*)
 	touch $@
 
