@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
-import atexit
 import gc
 import io
 import os
@@ -37,9 +36,8 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # With huge pages, PyTorch fills the gigabytes of a model's weights in about half the time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # Importing PyTorch makes a million objects that stay, and the collector would keep going over them, at exit too.
+    # Importing PyTorch makes a million objects that stay, and the collector would keep going over them.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    atexit.register(gc.freeze)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

@@ -111,3 +111,9 @@ def test_bad_input_is_one_message(arguments, message, monkeypatch):
         main()
     assert caught.value.code.startswith("Error: ")
     assert message in caught.value.code
+
+
+def test_a_command_that_loaded_torchs_compiler_exits_quietly():
+    """Triton, which transformers imports, reports leaks at exit if its objects are not collected."""
+    code = "import torch._dynamo; from glibguard.cli import main; main()"
+    assert subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True).stderr == ""
