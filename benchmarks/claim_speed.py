@@ -22,6 +22,7 @@ from glibguard.backends.driver import Task, batches, draft_only, run
 from glibguard.evaluation.files import load_examples
 from glibguard.models.loading import DEFAULT_MODEL
 from glibguard.models.onednn import inference_view
+from glibguard.server.app import warm_up
 from glibguard.turn.request import Request
 
 TOKENS, CLIENTS = 200, 8
@@ -51,7 +52,6 @@ def generation(guard, turns):
         shares.append(first / (time.perf_counter() - started))
         print(f"  {verdict.action}, {verdict.usage.prompt_tokens} + {verdict.usage.draft_tokens} tokens", flush=True)
 
-    guard.ask("Who wrote Emma?", context="Jane Austen is the author of Emma.", max_new_tokens=8)
     bases = {"unguarded": plain, "generate with prompt lookup": lookup}
     compare("A streamed reply", bases | {"guarded": streamed}, turns, list(bases))
     print(f"  first text after {np.median(shares):.0%} of the time, from {min(shares):.0%} to {max(shares):.0%}")
@@ -65,7 +65,6 @@ def many(guard, questions, looped, tokens):
     def loop(part):
         return [timed(lambda question: guard.ask(question, **options), question) for question in part]
 
-    guard.ask_many(["Who wrote Emma?", "Why is the sky blue?"], max_new_tokens=8)
     before = loop(chosen[::2])
     together = timed(lambda: verdicts.extend(guard.ask_many(questions, **options)))
     alone = np.array(before + loop(chosen[1::2]))
@@ -90,7 +89,6 @@ def clients(guard, turns, tokens):
         ):
             list(pool.map(streamed, batch))
 
-    guard.ask("Who wrote Emma?", context="Jane Austen is the author of Emma.", max_new_tokens=8)
     methods = {
         "in the loop": partial(served, CLIENTS, ("cpu", "cuda")),
         "on a worker": partial(served, CLIENTS, ()),
@@ -141,6 +139,7 @@ if __name__ == "__main__":
         verification(chosen)
     else:
         guarded = GuardedGenerator.from_pretrained(given.model, dtype=given.dtype)
+        warm_up(guarded)
         turns = [(example.question, example.passages) for example in chosen]
         if given.part == "clients":
             clients(guarded, turns, given.tokens)

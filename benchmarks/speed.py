@@ -36,6 +36,7 @@ from glibguard.evaluation.recording import SENTENCE_INSTRUCTION
 from glibguard.models.onednn import inference_view
 from glibguard.runtime.defaults import default_nli
 from glibguard.server import create_app
+from glibguard.server.app import warm_up
 
 STOCK, VIEW = "plain generate", "plain generate, faster view"
 LOOKUP = "the same, with prompt lookup"
@@ -149,7 +150,7 @@ class Bench:
         self.sampling = GuardedGenerator(self.guard.backend, policy=replace(self.guard.policy, min_samples=3))
 
     def warm_up(self):
-        self.guard.ask("Who wrote Emma?", context="Jane Austen wrote Emma.", max_new_tokens=4)
+        warm_up(self.guard)
         self.model.generate(**self.encode(["Hello"]), max_new_tokens=2)
 
     def encode(self, questions):
