@@ -10,6 +10,8 @@ from typing import Any
 lazy import torch
 lazy from threadpoolctl import ThreadpoolController
 
+_OMP_PAUSE_SOFT = 1
+
 _sharing = ContextVar("sharing", default=False)
 _cudnn_lock = threading.Lock()
 #: The setting that each pass now under way found. The first is the user's.
@@ -72,6 +74,17 @@ def fair_threads() -> Iterator[None]:
         return
     with _thread_pools().limit(limits=1, user_api="openmp"):
         yield
+
+
+def release_threads() -> None:
+    """End this thread's team of OpenMP threads. Its next operation starts another.
+
+    Each thread that has run a model keeps a team. Once those outnumber the cores, even while idle, GNU OpenMP sleeps
+    between operations, and a decoding step takes up to 1.7 times as long.
+    """
+    for library in _thread_pools().select(prefix="libgomp").lib_controllers:
+        if pause := getattr(library.dynlib, "omp_pause_resource_all", None):
+            pause(_OMP_PAUSE_SOFT)
 
 
 @cache

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 lazy import torch
 
 from glibguard.errors import GlibGuardError, InputError
-from glibguard.models.hardware import best_device, fair_threads, without_cudnn_attention
+from glibguard.models.hardware import best_device, fair_threads, release_threads, without_cudnn_attention
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -47,3 +47,4 @@ class SmallModel[T]:
                     self._loaded = self._load(self._name)
             with fair_threads(), without_cudnn_attention(best_device()):
                 yield self._loaded
+            release_threads()

@@ -8,6 +8,7 @@ from typing import Any
 
 from glibguard.backends.base import Backend
 from glibguard.backends.driver import Task, run
+from glibguard.models.hardware import release_threads
 
 # Long enough for requests that were sent together to be batched together.
 _LINGER_SECONDS = 0.002
@@ -26,6 +27,9 @@ class Batcher:
 
     def submit(self, task: Task[Any]) -> None:
         """Queue a task. Its `on_done` is called on a worker thread."""
+        if self._backend.device == "cpu":
+            # The caller may have run a model of its own, as a retriever does.
+            release_threads()
         with self._lock:
             self._waiting.append(task)
             # When a running session takes in a task, that task's call of `_work` stays queued, and can be reused.

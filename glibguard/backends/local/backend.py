@@ -21,6 +21,7 @@ from glibguard.backends.local.tokens import Codec
 from glibguard.backends.local.tree_decoder import TreeDecoder, suits_tree
 from glibguard.backends.local.vision import Vision
 from glibguard.errors import ContextLengthError, GlibGuardError, InputError
+from glibguard.models.hardware import release_threads
 from glibguard.models.onednn import allow_packing_if_mapped
 from glibguard.turn.generation import END_THINK
 from glibguard.turn.messages import Message, images_in
@@ -48,6 +49,8 @@ class LocalBackend:
             )
         self.model = model
         allow_packing_if_mapped(model)
+        # The thread that loaded the model may never run it.
+        release_threads()
         self.codec = Codec(tokenizer, model.config.is_encoder_decoder, getattr(processor, "chat_template", None))
         self._grammars = Grammars(self.codec)
         self._vision = None if processor is None else Vision(model, lambda: processor)

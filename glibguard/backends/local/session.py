@@ -20,6 +20,7 @@ from glibguard.backends.local.sampler import Decoder
 from glibguard.backends.local.tree_decoder import TreeDecoder
 from glibguard.backends.local.worker import INLINE_DEVICES, monitored_on
 from glibguard.errors import GlibGuardError
+from glibguard.models.hardware import release_threads
 from glibguard.turn.request import Request
 
 
@@ -68,6 +69,7 @@ class LocalSession:
                 if arrivals and self.prepare:
                     for request in arrivals():
                         scheduler.enqueue(next(ids), self.prepare(request))
+        release_threads()
 
 
 class _Scheduler:

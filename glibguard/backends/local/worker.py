@@ -9,7 +9,7 @@ from glibguard.turn.generation import Generation
 from glibguard.turn.request import Monitor
 from glibguard.turn.sampling import Sampling
 
-#: On a CPU a check would only take cores from the decode loop, and two teams of OpenMP threads slow each other badly.
+#: On a CPU a check would only take cores from the decode loop, so a worker gains nothing.
 INLINE_DEVICES = ("cpu",)
 
 
