@@ -129,6 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     given = parser.parse_args()
     loaded, rows = Bench(given.model, [], TOKENS), list(islice(load_examples(given.questions), 200))
+    loaded.warm_up()
     with tempfile.TemporaryDirectory() as scratch, serving(loaded.guard) as http:
         print("| Entry point, and what grows | Size | Seconds | At ten times | Growth |\n|---|---|---|---|---|")
         for name, size, call in cases(loaded, http, rows, Path(scratch)):

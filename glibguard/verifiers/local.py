@@ -40,7 +40,7 @@ _SAMPLE_CHARACTERS, _TELLING_CHARACTERS = 600, 30
 class AdaptedEncoder:
     """A checkpoint with our adapter. It loads on first use, and may be shared between threads."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self._checkpoint, self._device = checkpoint, device
         self._model = SmallModel("verifier", checkpoint.base.name, self._load)
         #: Gives the encoder's five log-odds for each pair of texts.
@@ -55,7 +55,7 @@ class AdaptedEncoder:
         return scores
 
     def _load(self, name: str) -> tuple[Any, Any]:
-        device, base = self._device or best_device(), self._checkpoint.base
+        device, base = self._device, self._checkpoint.base
         dtype = "bfloat16" if has_bfloat16(device) else "float32"
         encoder = CrossEncoder(base.model("AutoModelForSequenceClassification", dtype))
         encoder.merge(load_file(self._checkpoint.adapter))
@@ -110,8 +110,10 @@ class LocalReader:
         return verifications
 
     def _verify(self, turn: Turn, piece: Piece, checkpoint: Checkpoint, pairs: Pairs) -> Verification:
+        encoder = _encoder(checkpoint, self._device or best_device())
+
         def scores(pair: Pair) -> NDArray[np.float64]:
-            return np.clip(_encoder(checkpoint, self._device).scores([(pair.first, pair.second)])[0], -_SUREST, _SUREST)
+            return np.clip(encoder.scores([(pair.first, pair.second)])[0], -_SUREST, _SUREST)
 
         pair = pairs.of(piece)
         narrow = wide = scores(pair)
