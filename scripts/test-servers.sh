@@ -5,7 +5,7 @@
 #
 # vllm serves raw logits and vllm-stock log-probabilities. COMMAND runs in place of the tests, with the server's URL in
 # GLIBGUARD_TEST_SERVER. What is missing is installed under .cache/servers; llama.cpp needs micromamba, mamba or conda,
-# and vLLM needs python3.14.
+# and vLLM and LiteLLM need python3.14.
 #
 # litellm is LiteLLM's proxy in front of llama.cpp. It is large, so all leaves it out.
 #
@@ -56,7 +56,7 @@ install_vllm() {
 
 install_litellm() {
     [ -f "$CACHE/litellm/installed" ] && return
-    "$PYTHON" -m venv "$CACHE/litellm"
+    python3.14 -m venv "$CACHE/litellm"
     "$CACHE/litellm/bin/python" -m pip install -q 'litellm[proxy]==1.108.36'
     touch "$CACHE/litellm/installed"
 }
