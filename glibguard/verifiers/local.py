@@ -63,13 +63,14 @@ class AdaptedEncoder:
         return inference_view(encoder), base.tokenizer()
 
 
+# Callers name the device in full, so that a guard on "cpu" and a verifier on the default share one copy.
 _encoder, _embedder = cache(AdaptedEncoder), cache(Embedder)
 
 
 @lru_cache(_INDEXES_KEPT)
 def index_of(passages: tuple[Passage, ...], checkpoint: Checkpoint, device: str | None) -> Index:
     """The searchable passages. Turns that have the same ones share their index."""
-    return Index(passages, _embedder(checkpoint.embedder, device))
+    return Index(passages, lambda texts: _embedder(checkpoint.embedder, device or best_device())(texts))
 
 
 def checkpoint_for(turn: Turn, piece: Piece | None = None) -> Checkpoint:
