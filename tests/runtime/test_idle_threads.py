@@ -5,15 +5,18 @@ import time
 import psutil
 import pytest
 import torch
+from models import draft_of
 from threadpoolctl import ThreadpoolController
 
 from glibguard import GuardedGenerator, Verifier
 from glibguard.models.hardware import release_threads
+from glibguard.turn.request import Request
 
 pytestmark = pytest.mark.skipif(not ThreadpoolController().select(prefix="libgomp"), reason="needs GNU OpenMP")
 
 CALLS = {
     "wrapping a model": lambda guard: GuardedGenerator(guard.backend.model, guard.backend.codec.tokenizer),
+    "a draft alone": lambda guard: draft_of(guard.backend, Request.build("Who wrote Emma?", max_new_tokens=2)),
     "ask": lambda guard: guard.ask("Who wrote Emma?", max_new_tokens=2),
     "stream": lambda guard: list(guard.stream("Who wrote Emma?", max_new_tokens=2)),
     "the verifier": lambda _: Verifier().check("When do you shut?", "At a quarter to six.", "We shut at 5:45."),
