@@ -34,6 +34,7 @@ from glibguard.evaluation.files import load_examples
 from glibguard.evaluation.metrics import Estimate, auroc, resample
 from glibguard.judges import LexicalJudge
 from glibguard.runtime.defaults import build_checker
+from glibguard.server.app import warm_up
 from glibguard.text.words import split_sentences
 from glibguard.turn.generation import Generation
 from glibguard.turn.request import DEFAULT_MAX_NEW_TOKENS
@@ -257,6 +258,7 @@ def speed(arguments):
     guard, verdicts = GuardedGenerator.from_server(url, timeout=600), []
     client = openai.OpenAI(base_url=os.environ["GLIBGUARD_TEST_SERVER_TWIN"] or url, api_key="unused")
     model = client.models.list().data[0].id
+    warm_up(guard)
 
     def plain(question, limit):
         messages, own_cache = [{"role": "user", "content": question}], {"cache_salt": "plain"}
@@ -282,7 +284,6 @@ def speed(arguments):
         sides = [partial(plain, limit=limit), partial(ours, limit=limit)]
         for side in sides:
             side("Who wrote Middlemarch?")
-        guard.checker.judge.support("Who?", [("George Eliot wrote it.", "It is by Mary Ann Evans.")])
         verdicts.clear()
         spent = np.zeros((2, len(asked), 3))
         for i, question in enumerate(asked):
